@@ -1,0 +1,1 @@
+"""Content-addressed storage and safe file handling. Nothing here knows of runs or bundles."""

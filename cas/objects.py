@@ -1,0 +1,33 @@
+"""What a stage may do with the store: read objects by digest, and add new ones."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import BinaryIO, NamedTuple
+
+from cas.digest import Chunk, Digest
+
+
+class Blob(NamedTuple):
+    digest: Digest
+    size: int
+
+
+class Objects(ABC):
+    """Immutable byte strings, named by their SHA-256."""
+
+    @abstractmethod
+    def open(self, digest: Digest) -> BinaryIO:
+        """Check the object against its digest and open it. A bad or absent one is `store.damaged`."""
+
+    @abstractmethod
+    def add(self, chunks: Iterable[Chunk]) -> Blob:
+        """Store the concatenation of `chunks`."""
+
+    def read(self, digest: Digest) -> bytes:
+        with self.open(digest) as file:
+            return file.read()
+
+    def put(self, data: Chunk) -> Digest:
+        return self.add((data,)).digest

@@ -1,0 +1,100 @@
+"""Recorded results: what a computation was given, and which objects it produced.
+
+A record is one line of JSON followed by its own digest, so a damaged one reads as absent.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NewType
+
+from cas.digest import Digest, digest_of, hex_of
+from cas.store import Store
+
+StageKey = NewType("StageKey", str)
+"""64 hex digits that identify a computation. It is not the digest of any object."""
+
+_KEY = re.compile("[0-9a-f]{64}")
+
+
+@dataclass(frozen=True)
+class KeyParts:
+    """Everything that may change a computation's output. Kept, so that a miss can be explained."""
+
+    name: str
+    parameters: Mapping[str, str]
+    inputs: Mapping[str, Digest]
+    code: Mapping[str, str]
+    libraries: Mapping[str, str]
+
+    @property
+    def key(self) -> StageKey:
+        return StageKey(hex_of(digest_of(json.dumps(vars(self), sort_keys=True).encode())))
+
+
+@dataclass(frozen=True)
+class Result:
+    parts: KeyParts
+    outputs: Mapping[str, Digest]
+    objects: list[Digest]
+    """Every object that the outputs need. If one is gone, so is the result."""
+    origin: list[Digest]
+    """The digests that identify the source, by which its content can be forgotten."""
+    seconds: float
+    notes: Mapping[str, str] = field(default_factory=dict)
+    """Facts about this machine's run of it, which no later computation may depend on."""
+
+
+def result_path(store: Store, key: StageKey) -> Path:
+    return store.root / "results" / key
+
+
+def record(store: Store, result: Result) -> None:
+    line = json.dumps(vars(result) | {"parts": vars(result.parts)}, sort_keys=True).encode()
+    blob, staged = store.stage((line, b"\n", digest_of(line).encode()))
+    store.place(staged, str(result_path(store, result.parts.key)), blob.size)
+
+
+def load(store: Store, key: StageKey) -> Result | None:
+    """Return the record for `key`, whether or not its objects are still there."""
+    with suppress(OSError, TypeError, KeyError):
+        line, _, digest = result_path(store, key).read_bytes().partition(b"\n")
+        if digest_of(line).encode() == digest:
+            fields = json.loads(line)
+            result = Result(**fields | {"parts": KeyParts(**fields["parts"])})
+            return result if result.parts.key == key else None
+    return None
+
+
+def recall(store: Store, key: StageKey) -> Result | None:
+    """Return the result for `key` if all its objects are there, and mark them as in use."""
+    result = load(store, key)
+    if result is None or not all(map(store.touch, result.objects)):
+        return None
+    with suppress(FileNotFoundError):
+        os.utime(result_path(store, key))
+    return result
+
+
+def recorded_keys(store: Store) -> list[StageKey]:
+    return sorted(map(StageKey, filter(_KEY.fullmatch, os.listdir(store.root / "results"))))
+
+
+def all_results(store: Store) -> Iterator[Result]:
+    return filter(None, (load(store, key) for key in recorded_keys(store)))
+
+
+def last_used(store: Store, key: StageKey) -> float:
+    with suppress(FileNotFoundError):
+        return result_path(store, key).stat().st_mtime
+    return 0.0
+
+
+def latest_first(store: Store) -> list[Result]:
+    return sorted(all_results(store), key=lambda result: -last_used(store, result.parts.key))

@@ -1,0 +1,163 @@
+"""The store: an owner-only, disposable folder of objects and recorded results.
+
+    objects/<2 hex>/<62 hex>    bytes, named by their SHA-256
+    results/<key>               see `cas.results`
+    work/                       one locked folder for each process that is using the store
+
+Everything appears by an atomic rename, so concurrent processes and a kill at any point are safe.
+Nothing is flushed to disk: every read is checked instead, and what fails is dropped and rebuilt.
+A file's mtime is its last use.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from cas.create_once import make_folders, write_all
+from cas.digest import Chunk, Digest, digest_of_chunks, finish, hex_of
+from cas.errors import CasCode, EvibagError, attempting
+from cas.objects import Blob, Objects
+from cas.scratch import scratch, sweep
+from cas.streams import CHUNK, read_chunks
+
+GROWTH_UNIT = 1 << 16
+_TAG = b"Signature: 8a477f597d28d172789f06886806bc55\n# The evibag store. It is safe to delete.\n"
+_ENTRIES = {"objects", "results", "work", "growth", "CACHEDIR.TAG", "lost+found", ".DS_Store"}
+_WRITING = "write to the store"
+
+
+def damaged(digest: Digest) -> EvibagError:
+    return CasCode.STORE_DAMAGED(f"The store's object {digest} is damaged or gone.")
+
+
+class Store(Objects):
+    """An open store. `added` lists the objects that were stored through this value."""
+
+    def __init__(self, root: Path, work: Path) -> None:
+        self.root = root
+        self.work = work
+        self.added: list[Digest] = []
+
+    def fresh(self) -> Store:
+        """The same store, with nothing in `added`."""
+        return Store(self.root, self.work)
+
+    def path_of(self, digest: Digest) -> str:
+        name = hex_of(digest)
+        return f"{self.root}/objects/{name[:2]}/{name[2:]}"
+
+    def touch(self, digest: Digest) -> bool:
+        """Mark an object as in use. False if it is gone."""
+        try:
+            os.utime(self.path_of(digest))
+        except FileNotFoundError:
+            return False
+        return True
+
+    def drop(self, digest: Digest) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(self.path_of(digest))
+
+    def open_unchecked(self, digest: Digest) -> BinaryIO:
+        """Open an object for a caller that checks the bytes itself."""
+        with attempting("read the store"):
+            try:
+                return open(self.path_of(digest), "rb")
+            except FileNotFoundError:
+                raise damaged(digest) from None
+
+    def open(self, digest: Digest) -> BinaryIO:
+        file = self.open_unchecked(digest)
+        with suppress(OSError):
+            if digest_of_chunks(read_chunks(file.fileno())) == digest:
+                os.lseek(file.fileno(), 0, os.SEEK_SET)
+                return file
+        file.close()
+        self.drop(digest)
+        raise damaged(digest)
+
+    def is_sound(self, digest: Digest) -> bool:
+        """Check an object, and drop it if it is damaged."""
+        try:
+            self.open(digest).close()
+        except EvibagError as error:
+            if error.code != CasCode.STORE_DAMAGED.code:
+                raise
+            return False
+        return True
+
+    def stage(self, chunks: Iterable[Chunk]) -> tuple[Blob, str]:
+        """Write chunks to a working file, which becomes an object only through `admit`."""
+        with attempting(_WRITING):
+            descriptor, path = tempfile.mkstemp(dir=self.work)
+        hasher, size, pending = hashlib.sha256(), 0, bytearray()
+
+        def write(data: Chunk) -> None:
+            hasher.update(data)
+            with attempting(_WRITING):
+                write_all(descriptor, data)
+
+        try:
+            for chunk in chunks:
+                size += len(chunk)
+                if not pending and len(chunk) >= CHUNK // 4:
+                    write(chunk)
+                    continue
+                pending += chunk
+                if len(pending) >= CHUNK:
+                    write(memoryview(pending))
+                    pending = bytearray()
+            write(memoryview(pending))
+        finally:
+            os.close(descriptor)
+        return Blob(finish(hasher), size), path
+
+    def place(self, staged: str, target: str, size: int) -> None:
+        """Move a working file into place, replacing a copy that may be damaged."""
+        with attempting(_WRITING):
+            with suppress(FileExistsError):
+                os.mkdir(os.path.dirname(target), 0o700)
+            os.replace(staged, target)
+            # One byte for each unit written: the file's size says when a trim is due, without a scan.
+            descriptor = os.open(self.root / "growth", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+            try:
+                write_all(descriptor, bytes(size // GROWTH_UNIT + 1))
+            finally:
+                os.close(descriptor)
+
+    def admit(self, blob: Blob, staged: str) -> None:
+        self.place(staged, self.path_of(blob.digest), blob.size)
+        self.added.append(blob.digest)
+
+    def add(self, chunks: Iterable[Chunk]) -> Blob:
+        blob, staged = self.stage(chunks)
+        self.admit(blob, staged)
+        return blob
+
+
+@contextmanager
+def open_store(root: Path) -> Iterator[Store]:
+    """Open the store at `root`, creating it if need be, and clear what killed processes left."""
+    with attempting("open the store"):
+        make_folders(root)
+        status = root.stat()
+        if status.st_uid != os.geteuid():
+            raise CasCode.STORE_UNSAFE("The store's folder belongs to another user.")
+        if not set(os.listdir(root)) <= _ENTRIES:
+            raise CasCode.STORE_UNSAFE("The store's folder holds files that are not evibag's.")
+        if status.st_mode & 0o077:
+            root.chmod(0o700)
+        for name in ("objects", "results", "work"):
+            (root / name).mkdir(0o700, exist_ok=True)
+        if not (root / "CACHEDIR.TAG").exists():
+            (root / "CACHEDIR.TAG").write_bytes(_TAG)
+        sweep(root / "work")
+    with attempting("use the store"), scratch(root / "work", folder=True) as (work, _):
+        (work / "since").touch()
+        yield Store(root, work)

@@ -1,0 +1,111 @@
+"""Bytes in motion, as iterators of chunks, so that nothing large is ever held whole."""
+
+from __future__ import annotations
+
+import os
+import queue
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+from cas.errors import CasCode, attempting, shown
+
+CHUNK = 1 << 20
+
+Progress = Callable[[str, int, int | None], None]
+"""Called with what is being done, the amount done, and the total if it is known."""
+
+Item = TypeVar("Item")
+
+
+def silent(label: str, done: int, total: int | None) -> None:
+    """The `Progress` that shows nothing."""
+
+
+def read_chunks(descriptor: int) -> Iterator[bytes]:
+    """Read to the end. A short read is not the end; an empty one is."""
+    while chunk := os.read(descriptor, CHUNK):
+        yield chunk
+
+
+def read_range(descriptor: int, offset: int, size: int) -> Iterator[bytes]:
+    """Read `size` bytes at `offset`, or fewer if the file ends first. Safe across threads."""
+    end = offset + size
+    while offset < end and (chunk := os.pread(descriptor, min(CHUNK, end - offset), offset)):
+        offset += len(chunk)
+        yield chunk
+
+
+def reporting(chunks: Iterable[bytes], progress: Progress, label: str, total: int | None) -> Iterator[bytes]:
+    done = 0
+    for chunk in chunks:
+        done += len(chunk)
+        progress(label, done, total)
+        yield chunk
+
+
+def passing_to(chunks: Iterable[bytes], sink: Callable[[bytes], object]) -> Iterator[bytes]:
+    for chunk in chunks:
+        sink(chunk)
+        yield chunk
+
+
+def ahead(items: Iterable[Item], depth: int = 4) -> Generator[Item, None, None]:
+    """Produce `items` on a thread while the caller consumes them. Short inputs start no thread.
+
+    Closing the generator waits for the item in hand, so the producer never outlives its files.
+    """
+    source = iter(items)
+    yield from islice(source, depth)
+    ready: queue.Queue[list[Item] | BaseException] = queue.Queue(depth)
+    abandoned = threading.Event()
+
+    def produce() -> None:
+        try:
+            while not abandoned.is_set():
+                ready.put(batch := list(islice(source, 1)))
+                if not batch:
+                    return
+        except BaseException as error:
+            ready.put(error)
+
+    first = list(islice(source, 1))
+    if not first:
+        return
+    thread = threading.Thread(target=produce, daemon=True)
+    thread.start()
+    try:
+        batch: list[Item] | BaseException = first
+        while batch:
+            if isinstance(batch, BaseException):
+                raise batch
+            yield batch[0]
+            batch = ready.get()
+    finally:
+        abandoned.set()
+        while not ready.empty():
+            ready.get()
+        thread.join()
+
+
+def open_named(path: Path) -> BinaryIO:
+    """Open a file that the user named. Links are followed here: the user chose the path."""
+    with attempting(f"read {shown(path)}"):
+        try:
+            return path.open("rb")
+        except (FileNotFoundError, NotADirectoryError):
+            raise CasCode.NOT_FOUND(f"There is no file {shown(path)}.") from None
+        except IsADirectoryError:
+            raise CasCode.NOT_FOUND(f"{shown(path)} is a folder, and a file is needed.") from None
+
+
+def read_bounded(path: Path, limit: int) -> bytes:
+    """Read a whole file that the user named, refusing one of more than `limit` bytes."""
+    with open_named(path) as file, attempting(f"read {shown(path)}"):
+        if os.fstat(file.fileno()).st_size <= limit and len(data := file.read(limit + 1)) <= limit:
+            return data
+    raise CasCode.LIMIT(
+        f"{shown(path)} is larger than the limit of {limit:,} bytes.", "Check that it is the right file."
+    )
