@@ -1,0 +1,156 @@
+"""Recognising sealed documents and the content that they point to, without RAES.
+
+A document is known by its own `schema_version`, never by its name or role. Nothing here assumes
+that it conforms, and nothing here returns free text that could reach new metadata, except a URI.
+"""
+
+from __future__ import annotations
+
+import pkgutil
+import re
+from collections.abc import Container
+from typing import NamedTuple
+
+from cas.digest import HEX_LENGTH
+from cas.strict_json import Json
+from stages.bundle import paths
+from stages.bundle.packaging import SENSITIVITIES
+
+
+def _words(name: str) -> frozenset[str]:
+    return frozenset((pkgutil.get_data("stages.bundle", f"data/documents.{name}.txt") or b"").decode().split())
+
+
+RAES_CONTRACTS = _words("raes-contracts")
+_FIELD_NAMES = _words("field-names")
+_MEDIA_TYPES = {name: name for name in _words("media-types")}
+_HEX = re.compile("[0-9a-fA-F]+")
+_RUN_STATUSES = ("sealed", "completed", "failed", "aborted", "invalidated", "superseded")
+_OUTCOMES = ("succeeded", "failed", "partial", "inconclusive", "not-evaluated")
+
+Steps = tuple[str | int, ...]
+
+
+class Pointer(NamedTuple):
+    """A place where a document names bytes. A record's content may lack a usable checksum."""
+
+    steps: Steps
+    checksum: str | None
+    uri: str | None
+    size: int | None
+    media_type: str | None
+    sensitivity: str | None
+
+
+class RunStatus(NamedTuple):
+    """The run's own words, or "unrecognised" for any that RAES does not define."""
+
+    run_status: str
+    outcome_status: str
+
+
+def checksum_in(value: Json) -> str | None:
+    """Read an `{algorithm, value}` object as `algorithm:hex`, in lowercase."""
+    try:
+        algorithm, digits = value["algorithm"].lower(), value["value"]
+        valid = len(digits) == HEX_LENGTH[algorithm] and _HEX.fullmatch(digits)
+    except (AttributeError, KeyError, TypeError):
+        return None
+    return f"{algorithm}:{digits.lower()}" if valid else None
+
+
+def media_type_in(value: Json) -> str | None:
+    """A declared media type, if it is a well-known one: any other is free text."""
+    if type(value) is not str:
+        return None
+    return _MEDIA_TYPES.get(value) or _MEDIA_TYPES.get(value.partition(";")[0].strip().lower())
+
+
+def sensitivity_in(holder: Json) -> str | None:
+    """A declared sensitivity. One that RAES does not define counts as the strictest."""
+    value = holder.get("sensitivity")
+    if value is None:
+        return None
+    return SENSITIVITIES[SENSITIVITIES.index(value) if value in SENSITIVITIES else -1]
+
+
+def contract_of(value: Json) -> str | None:
+    version = value.get("schema_version") if type(value) is dict else None
+    known = type(version) is str and (version in RAES_CONTRACTS or version in paths.ROLE_OF_CONTRACT)
+    return version if known else None
+
+
+def raes_documents(value: Json) -> list[tuple[Steps, str, Json]]:
+    """Each RAES document in a file's value, with its place and its contract."""
+    items = (((index,), item) for index, item in enumerate(value)) if type(value) is list else [((), value)]
+    return [(at, item["schema_version"], item) for at, item in items if contract_of(item) in RAES_CONTRACTS]
+
+
+def role_of(contracts: list[str]) -> str:
+    return (
+        paths.ROLE_OF_CONTRACT.get(contracts[0], paths.OTHER_DOCUMENT) if len(contracts) == 1 else paths.OTHER_DOCUMENT
+    )
+
+
+def _pointer(holder: Json, steps: Steps, checksum: Json, uri: Json) -> Pointer:
+    size = holder.get("size_bytes")
+    return Pointer(
+        steps,
+        checksum_in(checksum),
+        uri if type(uri) is str else None,
+        size if type(size) is int else None,
+        media_type_in(holder.get("media_type")),
+        sensitivity_in(holder),
+    )
+
+
+def _collect(value: Json, steps: Steps, found: list[Pointer]) -> None:
+    if type(value) is dict:
+        if "checksum" in value and "uri" in value:
+            found.append(_pointer(value, steps, value["checksum"], value["uri"]))
+        elif value.get("content_checksum") is not None or value.get("content_uri") is not None:
+            found.append(_pointer(value, steps, value.get("content_checksum"), value.get("content_uri")))
+    for key, child in value.items() if type(value) is dict else enumerate(value):
+        if type(child) is dict or type(child) is list:
+            _collect(child, (*steps, key), found)
+
+
+def pointers_in(document: Json, at: Steps = ()) -> list[Pointer]:
+    """Every artifact reference and content pointer, wherever it is in the document."""
+    found: list[Pointer] = []
+    _collect(document, at, found)
+    return found
+
+
+def status_in(value: Json) -> RunStatus | None:
+    for _, contract, run in raes_documents(value):
+        if contract == paths.RUN:
+            status, outcome = run.get("run_status"), run.get("outcome_status")
+            return RunStatus(
+                status if status in _RUN_STATUSES else "unrecognised",
+                outcome if outcome in _OUTCOMES else "unrecognised",
+            )
+    return None
+
+
+class Locator:
+    """Makes JSON Pointers into one value that quote no key but known field names: any other goes by position."""
+
+    def __init__(self, value: Json) -> None:
+        self.value = value
+        self._positions: dict[int, dict[str, int]] = {}
+
+    def __call__(self, steps: Steps, names: Container[str] = ()) -> str:
+        value, at = self.value, ""
+        for step in steps:
+            known = step in _FIELD_NAMES or step in names
+            if not (step in value if type(value) is dict else type(value) is list and step in range(len(value))):
+                return f"{at}/{step}" if known else at
+            if known or type(step) is int:
+                at += f"/{step}"
+            else:
+                if id(value) not in self._positions:
+                    self._positions[id(value)] = {key: position for position, key in enumerate(value)}
+                at += f"/*{self._positions[id(value)][str(step)]}"
+            value = value[step]
+        return at

@@ -1,0 +1,203 @@
+"""Reading a verified bundle in place. Whatever is read is checked again against its digest."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+from cas import strict_json
+from cas.digest import Chunk, Digest, digest_of, finish
+from cas.errors import attempting, requiring, shown
+from cas.streams import CHUNK, read_range
+from cas.strict_json import Json
+from stages.bundle import documents, limits, packaging, paths, ustar
+from stages.bundle.codes import Code
+from stages.bundle.containers import Folder, changed
+from stages.bundle.limitations import OMISSIONS
+from stages.bundle.rows import LimitationRow, Member, parse_limitations, parse_members
+from stages.bundle.verifier import Verified
+
+if TYPE_CHECKING:
+    import pyarrow
+
+
+class Document(NamedTuple):
+    """One RAES document, with the member that holds it and, in an array file, its position."""
+
+    member: Member
+    position: int | None
+    contract: str
+    value: Json
+
+
+class _Extent(NamedTuple):
+    offset: int
+    size: int
+    digest: str
+
+
+def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    pending: list[bytes] = []
+    for chunk in chunks:
+        whole, end, rest = chunk.rpartition(b"\n")
+        if end:
+            yield from io.BytesIO(b"".join([*pending, whole, end]))
+            pending.clear()
+        pending.append(rest)
+
+
+class Bundle:
+    """A verified bundle, from `evibag.open`. Close it, or use it in a `with` block."""
+
+    def __init__(self, verified: Verified, storage: Folder | int, compressed: bool, held: ExitStack) -> None:
+        self.verified = verified
+        self.compressed = compressed
+        self._storage = storage
+        self._extents: dict[str, _Extent] = {}
+        self._end = 0
+        envelope = verified.envelope
+        self.attestation: bytes | None = None
+        """The bundle's own attestation, as it is stored."""
+        if verified.attestation:
+            self._place(paths.ATTESTATION, *verified.attestation)
+            self.attestation = self.read(paths.ATTESTATION)
+        self._place(paths.BAGIT, digest_of(paths.BAGIT_BYTES), len(paths.BAGIT_BYTES))
+        self._place(paths.ENVELOPE, verified.root, len(envelope.encode()))
+        self._place(paths.INVENTORY, envelope.inventory, envelope.inventory_size)
+        self._members = {member.path: member for member in parse_members(_lines(self.stream(paths.INVENTORY)))}
+        for member in self._members.values():
+            self._place(member.path, member.digest, member.size)
+        manifest_size = sum(len(paths.manifest_line(member.digest, member.path)) for member in self.members())
+        self._place(paths.MANIFEST, envelope.manifest, manifest_size)
+        tags = paths.tag_manifest(self.attestation, verified.root, envelope.inventory, envelope.manifest)
+        self._place(paths.TAG_MANIFEST, digest_of(tags), len(tags))
+        self._held = held.pop_all()
+
+    def _place(self, path: str, digest: str, size: int) -> None:
+        offset = self._end + ustar.header_size(size)
+        self._extents[path] = _Extent(offset, size, digest)
+        self._end = offset + size + -size % ustar.BLOCK
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._held.close()
+        self._storage = -1
+
+    @property
+    def root(self) -> Digest:
+        return self.verified.root
+
+    def files(self) -> Iterator[tuple[str, int]]:
+        """The path and size of every file in the bag, tag files included, in the archive's order."""
+        return ((path, extent.size) for path, extent in self._extents.items())
+
+    def members(self) -> Iterator[Member]:
+        """The inventory: every file in `data/`, by path."""
+        return iter(self._members.values())
+
+    def member(self, path: str) -> Member:
+        if path not in self._members:
+            raise Code.NOT_IN_BUNDLE(f"The bundle has no member {shown(path)}.")
+        return self._members[path]
+
+    def stream(self, path: str) -> Iterator[bytes]:
+        """A file's bytes, in chunks. If it changed since it was verified, the last chunk raises instead."""
+        offset, size, digest = self._extents[path if path in self._extents else self.member(path).path]
+        storage, hasher, last = self._storage, hashlib.sha256(), b""
+        chunks: Iterable[Chunk] = (
+            storage.stream(path, size) if isinstance(storage, Folder) else read_range(storage, offset, size)
+        )
+        with attempting("read the bundle"):
+            for chunk in chunks:
+                hasher.update(chunk)
+                if last:
+                    yield last
+                last = bytes(chunk)
+        if finish(hasher) != digest:
+            raise changed(path)
+        yield last
+
+    def read(self, path: str) -> bytes:
+        return b"".join(self.stream(path))
+
+    def archive(self, attestation: bytes | None) -> Iterator[bytes]:
+        """The bundle as an uncompressed tar, with this attestation in place of its own."""
+        envelope = self.verified.envelope
+        pending = bytearray(ustar.entry(paths.ATTESTATION, attestation) if attestation else b"")
+        for path, size in self.files():
+            if path in (paths.ATTESTATION, paths.TAG_MANIFEST):
+                continue
+            pending += ustar.header(path, size)
+            for chunk in self.stream(path):
+                if len(pending) + len(chunk) < CHUNK:
+                    pending += chunk
+                else:
+                    yield from (bytes(pending), chunk)
+                    pending.clear()
+            pending += ustar.padding(size)
+        tags = paths.tag_manifest(attestation, self.root, envelope.inventory, envelope.manifest)
+        yield bytes(pending) + ustar.entry(paths.TAG_MANIFEST, tags) + ustar.END
+
+    def limitations(self) -> Iterator[LimitationRow]:
+        return parse_limitations(_lines(self.stream(paths.LIMITATIONS)))
+
+    def _packaging(self, path: str, name: str) -> Json:
+        limits.require(self.member(path).size, limits.DOCUMENT_BYTES, f"The size of {path}")
+        data = self.read(path)
+        if not packaging.SHAPES[name].canonical.fullmatch(data.decode("latin-1")):
+            raise Code.BUNDLE_MALFORMED(f"{path} does not follow its packaging schema.")
+        return strict_json.parse(data)
+
+    def dictionary(self) -> Json:
+        """`data/dictionary.json`: the schema of each contract, and every column of each projection."""
+        return self._packaging(paths.DICTIONARY, "dictionary")
+
+    def validation(self) -> Json:
+        """`data/validation.json`: each check, as passed, failed or not run."""
+        return self._packaging(paths.VALIDATION, "validation")
+
+    def documents(self, contract: str | None = None) -> Iterator[Document]:
+        """The RAES documents, or those whose `schema_version` is `contract`."""
+        for member in self.members():
+            if member.role.startswith("raes/") and contract in (None, *member.contracts):
+                for at, found, value in documents.raes_documents(strict_json.parse_lenient(self.read(member.path))):
+                    if contract in (None, found):
+                        yield Document(member, int(at[0]) if at else None, found, value)
+
+    @cached_property
+    def by_checksum(self) -> dict[str, Member | LimitationRow]:
+        """The sealed files, shipped or omitted, by every checksum that binds them."""
+        rows: list[Member | LimitationRow] = [member for member in self.members() if member.role in paths.SOURCE_ROLES]
+        rows += (row for row in self.limitations() if row.code in OMISSIONS)
+        return {checksum: row for row in rows for checksum in (row.digest, *row.checksums) if checksum}
+
+    def content(self, record: Document) -> Iterator[bytes]:
+        """Stream the content that an evidence record points to."""
+        pointers = documents.pointers_in({"raw_content": record.value.get("raw_content")})
+        rows = [self.by_checksum[pointer.checksum] for pointer in pointers if pointer.checksum in self.by_checksum]
+        for row in rows:
+            if isinstance(row, Member):
+                return self.stream(row.path)
+        cause = "was left out of the bundle" if rows else "is not in the bundle"
+        raise Code.NOT_IN_BUNDLE(f"The content of the record in {record.member.path} {cause}.")
+
+    def table(self, name: str) -> pyarrow.Table:
+        """A Parquet table: `evidence_records`, `runs`, `derived_measures`, `content`, `references`."""
+        path = paths.projection_path("parquet", f"{name}.parquet")
+        if path not in self._members:
+            raise Code.NOT_IN_BUNDLE(
+                f"The bundle has no Parquet table {shown(name)}.",
+                "Check the name. `evibag export BUNDLE TRUST -p parquet -o NEW` adds the tables.",
+            )
+        with requiring("pyarrow", "Reading a table"):
+            import pyarrow.parquet
+        return pyarrow.parquet.ParquetFile(pyarrow.BufferReader(self.read(path))).read()

@@ -1,0 +1,107 @@
+"""Trust inputs, and the rules for them. Only `Trust.of` does any I/O.
+
+1. Nothing is relied on without a trust input, and `unauthenticated` must be asked for.
+2. Any one of the keys suffices, and so does any one of the pins. Keys and pins together must both hold.
+3. A key that comes with a run or a bundle is never a trust input.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from cas.digest import Digest, parse_digest
+from cas.errors import CasCode, shown
+from cas.streams import read_bounded
+from stages.bundle.codes import Code
+from stages.bundle.dsse import Attestation
+from stages.bundle.keys import PublicKey, load_public_key
+
+StrPath = str | os.PathLike[str]
+
+_PIN_FILE_BYTES = 256 << 20
+_PIN_LINE = re.compile(r"\\?(?:sha256:)?([0-9a-f]{64})(?:\s.*)?|sha2?-?256 ?\(.*\) ?= ([0-9a-f]{64})", re.IGNORECASE)
+_PIN_FILE_HINT = "Make the file with `sha256sum RUNS/*/seal.json`."
+
+
+def load_public_keys(keys: StrPath | Iterable[StrPath]) -> tuple[PublicKey, ...]:
+    return tuple(load_public_key(Path(key)) for key in ([keys] if isinstance(keys, str | os.PathLike) else keys))
+
+
+def _read_pins(path: Path) -> list[Digest]:
+    """Read the digests of a `sha256sum` listing. The names are not used, so runs may have moved since."""
+    pins = []
+    for number, line in enumerate(read_bounded(path, _PIN_FILE_BYTES).decode("utf-8-sig", "replace").splitlines(), 1):
+        if not line.strip() or line.lstrip().startswith("#"):
+            continue
+        match = _PIN_LINE.fullmatch(line.strip())
+        if match is None:
+            cause = "is UTF-16; save it as UTF-8" if "\0" in line else "does not begin with a SHA-256 digest"
+            raise CasCode.USAGE(f"Line {number} of {shown(path)} {cause}.", _PIN_FILE_HINT)
+        pins.append(parse_digest(match[1] or match[2]))
+    if not pins:
+        raise CasCode.USAGE(f"{shown(path)} holds no pins.", _PIN_FILE_HINT)
+    return pins
+
+
+@dataclass(frozen=True)
+class Trust:
+    """What you rely on for a run or a bundle.
+
+    Trust.of(keys="lab.pub")           # signed by this key, or by any one of a list
+    Trust.of(pin="sha256:...")         # a run's seal.json, or a bundle's root
+    Trust.of(unauthenticated=True)     # integrity only
+    """
+
+    keys: tuple[PublicKey, ...] = ()
+    pins: frozenset[Digest] = frozenset()
+    unauthenticated: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        keys: StrPath | Iterable[StrPath] = (),
+        pin: str | Iterable[str] = (),
+        pin_file: StrPath | None = None,
+        unauthenticated: bool = False,
+    ) -> Trust:
+        pins = {*map(parse_digest, [pin] if isinstance(pin, str) else pin)}
+        listed = () if pin_file is None else _read_pins(Path(pin_file))
+        return cls(load_public_keys(keys), frozenset(pins.union(listed)), unauthenticated)
+
+    @classmethod
+    def pinned(cls, digest: Digest) -> Trust:
+        return cls(pins=frozenset({digest}))
+
+    def __post_init__(self) -> None:
+        if self.unauthenticated and (self.keys or self.pins):
+            raise CasCode.USAGE("--unauthenticated contradicts --trust and --pin.", "Leave it out.")
+        if not (self.keys or self.pins or self.unauthenticated):
+            raise Code.TRUST_MISSING("No trust input was given, and a list of checksums is no authority by itself.")
+
+    def require_authentication(self, action: str) -> None:
+        if self.unauthenticated:
+            raise Code.TRUST_REQUIRED(f"{action} does not take --unauthenticated.")
+
+    def check_pin(self, actual: Digest, what: str) -> None:
+        if self.pins and actual not in self.pins:
+            pinned = f"the pinned {min(self.pins)}" if len(self.pins) == 1 else f"any of the {len(self.pins):,} pins"
+            raise Code.TRUST_PIN(f"{what} is {actual}, not {pinned}.")
+
+    def check_signature(self, attestation: Attestation | None, what: str) -> tuple[str, ...]:
+        """Return the fingerprints of the trusted keys that signed. With keys, there must be one."""
+        if not self.keys:
+            return ()
+        if attestation is None:
+            raise Code.TRUST_UNSIGNED(f"{what} is not signed.")
+        if signers := attestation.signers(self.keys):
+            return signers
+        tried = ", ".join(key.fingerprint for key in self.keys)
+        raise Code.TRUST_SIGNATURE(f"{what} is not signed by a trusted key (tried {tried}).")
+
+
+INTEGRITY_ONLY = Trust(unauthenticated=True)

@@ -1,0 +1,218 @@
+"""The verifier: one bounded pass that accounts for every byte of a bundle.
+
+Trust is settled as soon as the envelope is read. The root binds the inventory, the inventory binds
+each member, and the rest of the archive follows from those two and the attestation. A member is
+parsed only after its digest has been checked.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO
+
+from cas.digest import Chunk, Digest, algorithm_of, checksums_of, digest_of, digest_of_chunks, finish
+from cas.errors import EvibagError, attempting
+from cas.objects import Blob
+from cas.streams import CHUNK
+from stages.bundle import dsse, limits, paths
+from stages.bundle.bindings import Bindings
+from stages.bundle.codes import Code
+from stages.bundle.containers import Container, changed, read_tag_file
+from stages.bundle.documents import RunStatus
+from stages.bundle.envelope import Envelope, parse_envelope, refuse_newer
+from stages.bundle.keys import PublicKey
+from stages.bundle.limitations import OMISSIONS, Limitation
+from stages.bundle.rows import Member, parse_limitations, parse_members, read_lines
+from stages.bundle.trust import Trust
+
+_SPOOL_IN_MEMORY = 8 << 20
+_REQUIRED = (paths.README, paths.DICTIONARY, paths.LIMITATIONS, paths.VALIDATION)
+
+
+@dataclass(frozen=True)
+class Verified:
+    """What a verification established."""
+
+    root: Digest
+    envelope: Envelope
+    attestation: Blob | None
+    signatures: int
+    """How many signatures the bundle carries, checked or not."""
+    signers: tuple[str, ...]
+    """The trusted keys whose signatures over the root verified."""
+    pinned: bool
+    source_signers: tuple[str, ...]
+    """The keys whose signatures over the run were checked again here."""
+    status: RunStatus | None
+    deep: int | None = None
+    """How many documents were checked against the bundle's schemas, if that was asked for."""
+
+    @property
+    def authenticated(self) -> bool:
+        return self.pinned or bool(self.signers)
+
+
+@contextmanager
+def _spooled(chunks: Iterable[Chunk], digest: Digest, path: str) -> Iterator[IO[bytes]]:
+    hasher = hashlib.sha256()
+    with tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY) as spool:
+        for chunk in chunks:
+            hasher.update(chunk)
+            with attempting("write a temporary file"):
+                spool.write(chunk)
+        if finish(hasher) != digest:
+            raise changed(path)
+        spool.seek(0)
+        yield spool
+
+
+def _expect(container: Container, path: str, data: bytes) -> None:
+    if container.read(path, len(data)) != data:
+        raise changed(path)
+
+
+class _Payload:
+    """The pass over `data/`."""
+
+    def __init__(self, container: Container, envelope: Envelope, source_keys: tuple[PublicKey, ...]) -> None:
+        self.container = container
+        self.envelope = envelope
+        self.source_keys = source_keys
+        self.source_signers: tuple[str, ...] = ()
+        self.bindings = Bindings(envelope)
+        self.generated: dict[str, Member] = {}
+        self.manifest_size = 0
+
+    def check(self, members: Iterable[Member]) -> None:
+        manifest, count, late = hashlib.sha256(), 0, 0
+        for count, member in enumerate(members, 1):
+            if count > self.envelope.members:
+                break
+            manifest.update(line := paths.manifest_line(member.digest, member.path))
+            self.manifest_size += len(line)
+            late += member.sealed_after_run
+            if member.role not in paths.SOURCE_ROLES:
+                self._generated(member)
+                continue
+            self.bindings.claim(member, member.digest, member.size, member.role)
+            if member.role.startswith("raes/"):
+                self.bindings.read_documents(member, self._read(member, limits.DOCUMENT_BYTES))
+            else:
+                self._hash(member)
+        stated = (self.envelope.members, self.envelope.sealed_after_run, self.envelope.manifest)
+        if (count, late, finish(manifest)) != stated:
+            raise Code.BUNDLE_MALFORMED(f"{paths.INVENTORY} does not agree with {paths.ENVELOPE}.")
+        self._check_generated()
+        self.bindings.finish()
+
+    def _compare(self, member: Member, chunks: Iterable[Chunk]) -> None:
+        expected = [member.digest, *member.checksums]
+        if checksums_of(chunks, map(algorithm_of, expected)) != expected:
+            raise changed(member.path)
+
+    def _read(self, member: Member, limit: int) -> bytes:
+        if member.size > limit:
+            limits.require(member.size, limit, f"The size of {member.path}")
+        data = self.container.read(member.path, member.size)
+        if member.checksums or digest_of(data) != member.digest:
+            self._compare(member, (data,))
+        return data
+
+    def _hash(self, member: Member) -> None:
+        if member.size <= CHUNK:
+            self._read(member, CHUNK)
+        else:
+            self._compare(member, self.container.stream(member.path, member.size))
+
+    def _generated(self, member: Member) -> None:
+        self.generated[member.path] = member
+        if member.path == paths.LIMITATIONS:
+            with _spooled(self.container.stream(member.path, member.size), member.digest, member.path) as spool:
+                self._limitations(read_lines(spool))
+        elif member.path == paths.MARKER:
+            self.bindings.check_marker(self._read(member, limits.SEAL_BYTES))
+        elif member.path == paths.RUN_ATTESTATION:
+            attestation = dsse.parse_attestation(self._read(member, limits.SEAL_BYTES))
+            if self.source_keys:
+                self.source_signers = Trust(self.source_keys).check_signature(attestation, "The bundle's run")
+            self.bindings.check_subjects(attestation.subjects(dsse.RUN_PREDICATE))
+        else:
+            self._hash(member)
+
+    def _limitations(self, lines: Iterable[bytes]) -> None:
+        counts: Counter[str] = Counter()
+        for row in parse_limitations(lines):
+            counts[row.code] += 1
+            if row.code in OMISSIONS:
+                if row.digest is None or row.size is None:
+                    raise Code.BUNDLE_MALFORMED(f"{paths.LIMITATIONS} discloses an omission without a digest and size.")
+                self.bindings.claim(row, row.digest, row.size, None)
+        envelope = self.envelope
+        if (
+            sorted(counts.items()) != sorted((stated.code, stated.count) for stated in envelope.limitations)
+            or (Limitation.WITHHELD_OMITTED.code in counts) != (envelope.withheld == "omit")
+            or (Limitation.UNAUTHENTICATED.code in counts) == bool(envelope.account.authenticated_by)
+        ):
+            raise Code.BUNDLE_MALFORMED(f"{paths.LIMITATIONS} does not agree with {paths.ENVELOPE}.")
+
+    def _check_generated(self) -> None:
+        account = self.envelope.account
+        for path in _REQUIRED:
+            if path not in self.generated:
+                raise Code.BUNDLE_MALFORMED(f"The inventory lacks {path}.")
+        for path, digest in ((paths.MARKER, account.marker), (paths.RUN_ATTESTATION, account.attestation)):
+            if (self.generated[path].digest if path in self.generated else None) != digest:
+                raise Code.BUNDLE_UNBOUND(f"{path} is not the one that {paths.ENVELOPE} names.")
+        for member in self.generated.values():
+            folder = paths.projection_path((member.mapping or "").partition("@")[0], "")
+            declared = member.mapping in self.envelope.projections and member.path.startswith(folder)
+            if declared != (member.role == "projection"):
+                raise Code.BUNDLE_MALFORMED(f"{member.path} does not follow a mapping that {paths.ENVELOPE} declares.")
+
+
+def _check_attestation(data: bytes | None, root: Digest, trust: Trust) -> tuple[int, tuple[str, ...]]:
+    attestation = None if data is None else dsse.parse_attestation(data)
+    signers = trust.check_signature(attestation, "The bundle")
+    if attestation and attestation.subjects(dsse.BUNDLE_PREDICATE) != {paths.ENVELOPE: root}:
+        raise Code.BUNDLE_DAMAGED(f"{paths.ENVELOPE} is not the one that {paths.ATTESTATION} attests.")
+    return len(attestation.signatures) if attestation else 0, signers
+
+
+def verify_container(container: Container, trust: Trust, source_keys: tuple[PublicKey, ...] = ()) -> Verified:
+    attestation = read_tag_file(container, paths.ATTESTATION)
+    _expect(container, paths.BAGIT, paths.BAGIT_BYTES)
+    data = read_tag_file(container, paths.ENVELOPE)
+    if data is None:
+        raise Code.BUNDLE_DAMAGED(f"The tar header of {paths.ENVELOPE} is damaged.")
+    root = digest_of(data)
+    trust.check_pin(root, "The bundle's root")
+    refuse_newer(data)
+    signatures, signers = _check_attestation(attestation, root, trust)
+    envelope = parse_envelope(data)
+    if source_keys and not envelope.account.attestation:
+        raise Code.TRUST_UNSIGNED("The bundle holds no attestation of its run.", "Leave out --trust-source.")
+
+    payload = _Payload(container, envelope, source_keys)
+    chunks = container.stream(paths.INVENTORY, envelope.inventory_size)
+    with _spooled(chunks, envelope.inventory, paths.INVENTORY) as inventory:
+        try:
+            payload.check(parse_members(read_lines(inventory)))
+        except EvibagError as failure:
+            inventory.seek(0)
+            raise container.explain(failure, parse_members(read_lines(inventory))) from None
+
+    if digest_of_chunks(container.stream(paths.MANIFEST, payload.manifest_size)) != envelope.manifest:
+        raise changed(paths.MANIFEST)
+    tags = paths.tag_manifest(attestation, root, envelope.inventory, envelope.manifest)
+    if container.read(paths.TAG_MANIFEST, len(tags)) != tags:
+        raise changed(f"{paths.ATTESTATION} or {paths.TAG_MANIFEST}" if attestation else paths.TAG_MANIFEST)
+    container.finish()
+    stored = Blob(digest_of(attestation), len(attestation)) if attestation else None
+    return Verified(
+        root, envelope, stored, signatures, signers, bool(trust.pins), payload.source_signers, payload.bindings.status
+    )
