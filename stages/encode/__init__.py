@@ -1,0 +1,1 @@
+"""`encode`: the archive, as a list of ranges of objects whose concatenation is the tar."""

@@ -1,0 +1,1 @@
+"""`inventory`: the list of members, the packaging metadata, and the root that binds them."""

@@ -1,0 +1,104 @@
+"""The `inventory` stage. The digest of its `bundle.json` is the root."""
+
+from __future__ import annotations
+
+import json
+import pkgutil
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from operator import attrgetter
+
+import jsonschema
+
+from cas.digest import Digest
+from cas.objects import Blob
+from stages.bundle import limits, packaging, paths
+from stages.bundle.codes import Code
+from stages.bundle.envelope import Account, Envelope
+from stages.bundle.limitations import BY_CODE, LimitationCount
+from stages.bundle.schema_check import compile_schema
+from stages.inventory.rows import InventoryRow, generated_row, sealed_row
+from stages.inventory.secrets import screened
+from stages.sealed import Sealed
+from stages.task import Outputs, Task
+from stages.values import FINDINGS, MEMBERS, Annotation, Finding, Generated, as_lines, canonical, generated, load_lines
+
+_RANK = {code: rank for rank, code in enumerate(BY_CODE)}
+
+
+def _add(task: Task, name: str, blocks: Iterable[bytes]) -> Blob:
+    return task.objects.add(screened(name, block) for block in blocks)
+
+
+def _require_valid(valid: bool, path: str) -> None:
+    if not valid:
+        raise Code.METADATA_REFUSED(f"{path} would not follow its packaging schema.")
+
+
+def _packaging(task: Task, findings: list[Finding]) -> list[Generated]:
+    """The files that describe the bundle. The verifier holds each row of the two JSON Lines files to its schema."""
+    schemas = {name: canonical(packaging.json_schema(name)) for name in packaging.SHAPES}
+    dictionary = {
+        "contracts": json.loads(task.read("validate/contracts.json")),
+        "projections": [json.loads(task.read(name)) for name in task.each("dictionary.json")],
+    }
+    validation = json.loads(screened(paths.VALIDATION, task.read("validate/validation.json")))
+    _require_valid(compile_schema(schemas["dictionary"])(dictionary), paths.DICTIONARY)
+    _require_valid(compile_schema(schemas["validation"])(validation), paths.VALIDATION)
+    readme = pkgutil.get_data("stages.inventory", "data/stage.README.md") or b""
+    return [
+        generated(paths.README, "packaging", _add(task, paths.README, [readme]), "text/markdown"),
+        generated(paths.DICTIONARY, "packaging", _add(task, paths.DICTIONARY, [canonical(dictionary)])),
+        generated(
+            paths.LIMITATIONS, "packaging", _add(task, paths.LIMITATIONS, as_lines(findings)), "application/x-ndjson"
+        ),
+        *(
+            generated(paths.schema_path("packaging", name), "schema", task.objects.add([data]))
+            for name, data in schemas.items()
+        ),
+    ]
+
+
+def _rows(task: Task, sealed: Sealed, findings: list[Finding]) -> list[InventoryRow]:
+    codes: dict[Digest, list[str]] = defaultdict(list)
+    for found in findings:
+        if found.source and found.code not in codes[found.source]:
+            codes[found.source].append(found.code)
+    notes = {
+        note.digest: note for note in load_lines(task.objects, task.inputs["validate/annotations.jsonl"], Annotation)
+    }
+    made = [file for name in task.each(MEMBERS) for file in load_lines(task.objects, task.inputs[name], Generated)]
+    rows = [sealed_row(file, notes.get(file.digest), codes) for file in sealed.files if not file.omitted]
+    rows += (generated_row(file, codes) for file in made + _packaging(task, findings))
+    limits.require(len(rows), limits.MEMBERS, "The number of members")
+    return sorted(rows, key=attrgetter("path"))
+
+
+def run(task: Task) -> Outputs:
+    findings = [found for name in task.each(FINDINGS) for found in load_lines(task.objects, task.inputs[name], Finding)]
+    findings.sort(key=lambda found: _RANK[found.code])
+    with Sealed.of(task) as sealed:
+        rows, summary = _rows(task, sealed, findings), sealed.summary
+    inventory = _add(task, paths.INVENTORY, as_lines(rows))
+    manifest = task.objects.add(paths.manifest_line(row.digest, row.path) for row in rows)
+    envelope = Envelope(
+        account=Account.from_json(json.loads(task.read("verify-seal/account.json"))),
+        run=summary.run,
+        sealed_after_run=sum(row.sealed_after_run for row in rows),
+        withheld=summary.withheld,
+        projections=tuple(task.parameters["projections"].split()),
+        libraries=json.loads(task.parameters["libraries"]),
+        limitations=tuple(LimitationCount(*pair) for pair in Counter(found.code for found in findings).items()),
+        members=len(rows),
+        inventory=inventory.digest,
+        inventory_size=inventory.size,
+        manifest=manifest.digest,
+    ).encode()
+    _require_valid(
+        jsonschema.Draft202012Validator(packaging.json_schema("bundle")).is_valid(json.loads(envelope)), paths.ENVELOPE
+    )
+    return {
+        paths.ENVELOPE: _add(task, paths.ENVELOPE, [envelope]).digest,
+        paths.INVENTORY: inventory.digest,
+        paths.MANIFEST: manifest.digest,
+    }

@@ -1,0 +1,109 @@
+"""A mapping's declaration. The code that projects and the data dictionary both follow from it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cas.digest import Digest
+from cas.objects import Blob
+from stages.bundle import paths
+from stages.bundle.limitations import Limitation
+from stages.sealed import SealedDocument
+from stages.task import Outputs, Task
+from stages.values import FINDINGS, MEMBERS, Finding, Generated, Verdict, canonical, finding, load_lines, put_lines
+
+DICTIONARY_ENTRY = "dictionary.json"
+DOCUMENT_ORDER = "By document_digest, then by position."
+
+
+class Column(NamedTuple):
+    column: str
+    type: str
+    encoding: str
+    source: str | None = None
+    """The field of the source document, where `*` is any item."""
+    meaning: str | None = None
+
+
+class Written(NamedTuple):
+    """One file of a projection."""
+
+    name: str
+    media_type: str
+    blob: Blob
+    rows: int
+    row_order: str
+    sources: Sequence[str]
+    columns: Sequence[Column]
+
+
+@dataclass(frozen=True)
+class Declaration:
+    format: str
+    version: int
+    target: str
+    null_rules: Sequence[str]
+    references: str
+    encodings: Mapping[str, str]
+    losses: Sequence[str]
+
+    def left_out(self, source: Digest, at: str | None, reason: str) -> Finding:
+        return finding(Limitation.LEFT_OUT, source, at, self.format, reason)
+
+    def outputs(self, task: Task, files: Iterable[Written], findings: Sequence[Finding]) -> Outputs:
+        """Admit the files, with their entry in the dictionary and their limitations."""
+        mapping, by_path = (
+            f"{self.format}@{self.version}",
+            {paths.projection_path(self.format, file.name): file for file in files},
+        )
+        left_out = sum(found.places for found in findings if found.code == Limitation.LEFT_OUT.code)
+        named = (
+            f"{paths.LIMITATIONS} names what was left out, under {Limitation.LEFT_OUT.code} with check {self.format}."
+        )
+        entry = {
+            "mapping": mapping,
+            "target": self.target,
+            "null_rules": self.null_rules,
+            "references": self.references,
+            "encodings": [{"name": name, "rule": rule} for name, rule in self.encodings.items()],
+            "losses": [*self.losses, *[named] * bool(left_out)],
+            "left_out": left_out,
+            "tables": [
+                {
+                    "path": path,
+                    "rows": file.rows,
+                    "row_order": file.row_order,
+                    "sources": file.sources,
+                    "columns": [{k: v for k, v in column._asdict().items() if v} for column in file.columns],
+                }
+                for path, file in by_path.items()
+            ],
+        }
+        members = [
+            Generated(path, "projection", *file.blob, file.media_type, mapping) for path, file in by_path.items()
+        ]
+        return {file.name: file.blob.digest for file in by_path.values()} | {
+            DICTIONARY_ENTRY: task.objects.put(canonical(entry)),
+            FINDINGS: put_lines(task.objects, findings),
+            MEMBERS: put_lines(task.objects, members),
+        }
+
+
+RUN_ID = "The ID of the run that was exported. IDs are not unique across runs, so join on source_digest."
+SOURCE_DIGEST = "The digest of the run's seal: its marker, or else its attestation."
+DOCUMENT_DIGEST = "The digest of the sealed file that holds the document."
+POSITION = "The document's index in that file if the file is an array; otherwise null."
+CONFORMS = "Whether it passed validation under the recorded RAES release; null if nothing could check it."
+
+
+class Verdicts:
+    """Whether each document conformed, as `validate` found."""
+
+    def __init__(self, task: Task) -> None:
+        rows = load_lines(task.objects, task.inputs["validate/verdicts.jsonl"], Verdict)
+        self._others = {(row.digest, row.position): row.conforms for row in rows}
+
+    def conforms(self, document: SealedDocument) -> bool | None:
+        return self._others.get((document.file.digest, document.position), True)

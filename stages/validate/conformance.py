@@ -1,0 +1,125 @@
+"""One document alone: its JSON, its published schema, and RAES's own validators for it."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from functools import cache
+from typing import NamedTuple
+
+from cas import strict_json
+from cas.strict_json import Json
+from stages.bundle import paths
+from stages.bundle.documents import Locator
+from stages.bundle.limitations import Limitation
+from stages.bundle.schema_check import compile_schema
+from stages.sealed import SealedDocument
+from stages.validate import raes_release as raes
+from stages.validate.raes_release import Fault, Model, Published
+from stages.validate.tally import Tally
+from stages.values import finding
+
+# Explaining a failure takes 200 times as long as finding it, and failures come in thousands alike.
+_EXPLAINED_PER_CONTRACT = 20
+_EXPLAINED_UP_TO = 1 << 20
+_DATETIME_CHECKS = {
+    paths.RUN: "validate_experiment_run_archival_datetimes",
+    paths.TASK: "validate_experiment_task_archival_datetimes",
+    paths.STUDY: "validate_experiment_study_archival_datetimes",
+    paths.APPARATUS: "validate_experiment_apparatus_context_archival_datetimes",
+}
+
+
+class Outcome(NamedTuple):
+    conforms: bool | None
+    model: Model = None
+
+
+@cache
+def _field_names(schema: bytes) -> frozenset[str]:
+    """The schema's own property names, which a location may quote."""
+    value = strict_json.parse_lenient(schema)
+    holders = (value, *value.get("$defs", {}).values())
+    names = (name for holder in holders if type(holder) is dict for name in holder.get("properties", ()))
+    return frozenset(name for name in names if re.fullmatch("[a-z0-9_]{1,64}", name))
+
+
+def explain(schema: bytes, value: Json) -> Fault:
+    import jsonschema
+
+    errors = jsonschema.Draft202012Validator(strict_json.parse_lenient(schema)).iter_errors(value)
+    faults = []
+    for error in errors:
+        steps = tuple(error.absolute_path)
+        if error.validator == "required":
+            steps += tuple(name for name in error.validator_value if name not in error.instance)[:1]
+        faults.append(Fault(steps, str(error.validator)))
+    return min(faults, key=str, default=Fault((), "invalid"))
+
+
+def _passes(schema: bytes, value: Json) -> bool:
+    try:
+        return compile_schema(schema)(value)
+    except ValueError:
+        return False
+
+
+class Conformance:
+    def __init__(self, tally: Tally) -> None:
+        self.used: dict[str, tuple[Published, ...]] = {}
+        self._tally = tally
+        self._explained: Counter[str] = Counter()
+
+    def check(self, document: SealedDocument, value: Json) -> Outcome:
+        contract, tally, digest = document.contract, self._tally, document.file.digest
+        entries = self.used[contract] = raes.published(contract)
+        tally.count("json", not document.file.flaw, contract)
+        if document.file.flaw or not entries:
+            reason = "The JSON is flawed." if document.file.flaw else "This RAES release does not have the contract."
+            tally.not_run("schema", reason, contract)
+            tally.not_run("model", reason, contract)
+            limitation = Limitation.NONCONFORMING if document.file.flaw else Limitation.NOT_VALIDATED
+            tally.findings.append(
+                finding(limitation, digest, document.at, document.file.flaw and "json", document.file.flaw)
+            )
+            return Outcome(False if document.file.flaw else None)
+        fitting = [entry for entry in entries if _passes(entry.schema, value)]
+        entry = (fitting or entries)[0]
+        faults = {"schema": None if fitting else self._schema_fault(document, entry, value)}
+        checked = raes.check_model(contract, entry, value)
+        if checked.not_run:
+            tally.not_run("model", checked.not_run, contract)
+        else:
+            faults["model"] = checked.fault
+        if checked.model is not None and contract in _DATETIME_CHECKS:
+            faults |= self._semantics(contract, checked.model)
+        for check, fault in faults.items():
+            tally.count(check, fault is None, contract)
+        failed = [(check, fault) for check, fault in faults.items() if fault]
+        if not failed:
+            return Outcome(True, checked.model)
+        check, fault = next((pair for pair in failed if pair[1].reason != "invalid"), failed[0])
+        at = document.at + Locator(value)(fault.steps, _field_names(entry.schema))
+        reason = re.sub("[^a-z0-9_.-]", "", fault.reason.lower())[:80]
+        tally.findings.append(finding(Limitation.NONCONFORMING, digest, at, check, reason))
+        return Outcome(False)
+
+    def _schema_fault(self, document: SealedDocument, entry: Published, value: Json) -> Fault:
+        self._explained[document.contract] += 1
+        affordable = self._explained[document.contract] <= _EXPLAINED_PER_CONTRACT
+        return (
+            explain(entry.schema, value)
+            if affordable and len(document.text or b"") <= _EXPLAINED_UP_TO
+            else Fault((), "invalid")
+        )
+
+    def _semantics(self, contract: str, model: Model) -> dict[str, Fault | None]:
+        faults: dict[str, Fault | None] = {}
+        if datetimes := raes.public(_DATETIME_CHECKS[contract]):
+            try:
+                faults["datetimes"] = datetimes(model)
+            except ValueError:
+                faults["datetimes"] = Fault((), "value_error")
+        if contract == paths.RUN and (model.augmentation_disclosures or model.realized_form_disclosures):
+            faults["observability"] = next((Fault((), code) for code in raes.observability_faults(model)), None)
+        return faults

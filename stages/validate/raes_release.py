@@ -1,0 +1,130 @@
+"""The installed RAES release. This is the only module that imports RAES, and it uses only public names.
+
+RAES changes between releases, so a name that one lacks is None here and its check is not run.
+Its errors quote source values: only their location and their type leave this module.
+"""
+
+from __future__ import annotations
+
+import gc
+import importlib
+from collections.abc import Callable
+from functools import cache
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import pydantic
+
+from cas import strict_json
+from cas.strict_json import Json
+from stages.bundle import paths
+from stages.bundle.documents import Steps
+
+Model = Any
+"""An instance of one of RAES's models."""
+
+_CONTRACT_IDS = {
+    "runtime-operation/v1": ("operation-receipt-v1", "operation-status-v1"),
+    "scenario-instantiation/v1": ("scenario-instantiation-request-v1",),
+}
+
+
+@cache
+def _module(name: str) -> ModuleType:
+    """Import with pydantic's `defer_build`: RAES defines a thousand models, and an export uses a few.
+
+    That and pausing the collector more than halve the import, and change no model's behaviour.
+    """
+    config, collecting = pydantic.BaseModel.model_config, gc.isenabled()
+    before = config.copy()
+    config["defer_build"] = True
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        config.pop("defer_build", None)
+        config.update(before)
+        if collecting:
+            gc.enable()
+
+
+_contracts = _module("raes_contracts.contracts")
+_corpus = _module("raes_contracts.corpus")
+
+
+class Published(NamedTuple):
+    """One contract, as the corpus publishes it."""
+
+    contract_id: str
+    schema: bytes
+    publication: bytes | None
+    model_name: str
+
+
+class Fault(NamedTuple):
+    steps: Steps
+    reason: str
+
+
+class Checked(NamedTuple):
+    """The outcome of RAES's own validator. If none ran, `not_run` says why."""
+
+    model: Model = None
+    fault: Fault | None = None
+    not_run: str | None = None
+
+
+def public(name: str) -> Callable[..., Any] | None:
+    """A public function or class of RAES's contracts, if this release has it."""
+    return getattr(_contracts, name, None) or getattr(_module("raes_contracts.contracts.time_model"), name, None)
+
+
+@cache
+def published(contract: str) -> tuple[Published, ...]:
+    """What the corpus publishes for a `schema_version`. A few versions are shared by two contracts."""
+    found = []
+    for contract_id in _CONTRACT_IDS.get(contract, (contract.replace("/", "-"),)):
+        for path in sorted(_corpus.corpus_family_root(_corpus.SCHEMAS).glob(f"*/{contract_id}.json")):
+            entry = _corpus.corpus_root() / "schema-publication" / "entries" / path.name
+            schema = path.read_bytes()
+            title = strict_json.parse_lenient(schema).get("title", "")
+            found.append(Published(contract_id, schema, entry.read_bytes() if entry.is_file() else None, title))
+    return tuple(found)
+
+
+def _build(model: Any, value: Json) -> Checked:
+    try:
+        return Checked(model.model_validate(value))
+    except pydantic.ValidationError as error:
+        first = error.errors(include_url=False, include_context=False, include_input=False)[0]
+        return Checked(fault=Fault(first["loc"], first["type"]))
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+        return Checked(fault=Fault((), "value_error"))
+
+
+def check_model(contract: str, entry: Published, value: Json) -> Checked:
+    """Validate with the contract's public model, or with RAES's conformance registry, which is slow to load."""
+    model = public(entry.model_name)
+    if contract not in paths.ROLE_OF_CONTRACT or model is None:
+        found = _module("raes_conformance.conformance").validate_contract_payload(entry.contract_id, value)
+        codes = sorted({diagnostic.code for diagnostic in found} - {"conformance.semantic-context-required"})
+        if codes and codes != ["conformance.contract-unknown"]:
+            return Checked(fault=Fault((), codes[0]))
+        if model is None:
+            return Checked(not_run="This RAES release publishes no validator for the contract." if codes else None)
+    return _build(model, value)
+
+
+def observability_faults(run: Model) -> list[str]:
+    found = _module("raes_conformance.conformance").observability_evidence_conformance_diagnostics(run)
+    return sorted(diagnostic.code for diagnostic in found)
+
+
+def artifact_manifest_faults(manifest: Model, parent: Model, readers: object) -> list[str]:
+    validate = _module("raes_contracts.associated_artifacts").validate_associated_artifact_manifest
+    return sorted(diagnostic.code for diagnostic in validate(manifest, parent=parent, artifact_readers=readers))
+
+
+# Nearly every export needs these two, and this module is loaded while the source is being hashed.
+for _name in ("ExperimentRunModel", "ExperimentEvidenceRecordModel"):
+    getattr(_contracts, _name).model_rebuild()

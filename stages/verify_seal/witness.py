@@ -1,0 +1,69 @@
+"""What a run's folder looked like when its closure was gathered, so a rerun can tell that it still does.
+
+A file is hashed again when its size, mtime, ctime or inode changed, or when its timestamps were
+too recent to tell (Git's "racily clean" case). A file that was absent is looked for again.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+
+from cas.digest import Digest, digest_of_chunks
+from cas.errors import EvibagError
+from cas.streams import ahead, read_chunks
+from cas.tree import Tree
+
+RACY_NS = 2_100_000_000  # The coarsest common file systems keep times to two seconds.
+
+
+def _signature(status: os.stat_result) -> str:
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino} {status.st_nlink}"
+
+
+class Witness:
+    def __init__(self, data: bytes = b"{}") -> None:
+        self._seen: dict[str, str | None] = json.loads(data)
+        """By name: None if absent, else the digest followed by the signature, if that can be relied on."""
+
+    def encode(self) -> bytes:
+        return json.dumps(self._seen).encode()
+
+    def absent(self, name: str) -> None:
+        self._seen[name] = None
+
+    def present(self, name: str, status: os.stat_result, digest: Digest, opened_at: int) -> None:
+        racy = max(status.st_mtime_ns, status.st_ctime_ns) > opened_at - RACY_NS
+        self._seen[name] = digest if racy else f"{digest} {_signature(status)}"
+
+    def recheck(self, tree: Tree) -> bool | None:
+        """None if the run differs. Otherwise, whether this witness was brought up to date on the way."""
+        updated = False
+        try:
+            for name, seen in self._seen.items():
+                status = tree.status(name)
+                if status is None or seen is None:
+                    if status is not None or seen is not None:
+                        return None
+                elif seen[72:] != _signature(status):
+                    if not self._hashes_to(tree, name, Digest(seen[:71])):
+                        return None
+                    updated |= self._seen[name] != seen
+        except EvibagError:
+            return None  # Gathering meets the same trouble, and gives the verdict of a cold run.
+        return updated
+
+    def _hashes_to(self, tree: Tree, name: str, digest: Digest) -> bool:
+        now = time.time_ns()
+        opened = tree.open(name)
+        if opened is None:
+            return False
+        try:
+            same = digest_of_chunks(ahead(read_chunks(opened[0]))) == digest
+        except OSError:
+            return False
+        finally:
+            os.close(opened[0])
+        self.present(name, opened[1], digest, now)
+        return same
