@@ -1,0 +1,1 @@
+"""The `evibag` command. Each module imports only click until its command runs."""

@@ -1,0 +1,71 @@
+"""The command's entry point, and the one place where failures become messages and exit codes."""
+
+from __future__ import annotations
+
+import gc
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+import click
+
+from cas.errors import CasCode, EvibagError, shown, unforeseen
+from pipeline.cli import export, inspect, keys, rebuild, stage, store, verify
+from pipeline.cli.output import report_failure
+
+INTERRUPTED = 130
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="evibag", prog_name="evibag")
+def evibag() -> None:
+    """Turn a sealed RAES experiment run into one evidence bundle that anyone can verify offline.
+
+    \b
+      evibag keygen lab
+      evibag seal runs/trial-7 --key lab
+      evibag export runs/trial-7 -o trial-7.tar --trust lab.pub --key lab -p parquet
+      evibag verify trial-7.tar --trust lab.pub
+
+    \b
+    Exit codes: 0 done; 1 refused or failed verification; 2 usage; 3 trust not established;
+    4 the environment failed; 5 --strict met a limitation.
+    """
+
+
+for _module in (keys, export, verify, inspect, rebuild, stage, store):
+    for _command in _module.COMMANDS:
+        evibag.add_command(_command)
+
+
+def main(arguments: Sequence[str]) -> int:
+    try:
+        return evibag.main(list(arguments), "evibag", standalone_mode=False) or 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return error.exit_code
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "evibag"
+        failure = CasCode.USAGE(shown(error.format_message())[1:-1], f"See `{command} --help`.")
+    except click.Abort:
+        click.echo("Interrupted. Nothing unfinished was published; run the same command to go on.", err=True)
+        return INTERRUPTED
+    except EvibagError as error:
+        failure = error
+    except Exception as error:
+        if os.environ.get("EVIBAG_DEBUG"):
+            raise
+        failure = unforeseen(error)
+    return report_failure(failure, "--json" in arguments)
+
+
+def run() -> None:
+    # An export makes millions of small objects and almost no cycles.
+    gc.set_threshold(200_000, 20, 100)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    code = main(sys.argv[1:])
+    gc.freeze()  # Spares the interpreter a last collection on its way out.
+    sys.exit(code)

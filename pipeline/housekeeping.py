@@ -1,0 +1,88 @@
+"""Finding things in the store by what people know them by."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from cas import gc, results
+from cas.digest import Digest, digest_of, hex_of, parse_digest
+from cas.errors import CasCode, shown
+from cas.store import Store
+from cas.streams import read_bounded, read_range
+from cas.tree import Tree
+from pipeline.graph import VERIFY_SEAL
+from pipeline.origins import is_bundle
+from stages.bundle import limits, paths
+from stages.bundle.trust import INTEGRITY_ONLY
+from stages.verify_seal.authenticate import attestation_beside, read_marker
+
+
+class Usage(NamedTuple):
+    digest: Digest
+    size: int
+    used: float
+
+
+def usage(store: Store, *, by_run: bool) -> tuple[int, list[Usage]]:
+    """The store's size, and what each run or each object takes of it, the latest first. Runs may share objects."""
+    entries = list(gc.entries(store))
+    objects = {entry.digest: Usage(entry.digest, entry.size, entry.used) for entry in entries if entry.digest}
+    runs: dict[Digest, set[Usage]] = {}
+    for result in results.all_results(store) if by_run else ():
+        runs.setdefault(result.origin[0], set()).update(filter(None, map(objects.get, result.objects)))
+    totals = (
+        Usage(run, sum(item.size for item in own), max(item.used for item in own)) for run, own in runs.items() if own
+    )
+    return sum(entry.size for entry in entries), sorted(
+        totals if by_run else objects.values(), key=lambda row: -row.used
+    )
+
+
+def identity_of(store: Store, run: str) -> set[Digest]:
+    """The digests by which the store knows a run, given its folder, a bundle of it, its seal's digest or a root."""
+    path, found = Path(run), set[Digest]()
+    if not path.exists():
+        if not re.fullmatch(r"(?:sha256:)?[0-9a-f]{64}", run.strip().lower()):
+            raise CasCode.NOT_FOUND(f"{shown(run)} is no run, bundle or digest.", "`evibag store ls` lists the runs.")
+        found.add(parse_digest(run))
+    elif is_bundle(path):
+        from stages.bundle.opening import verify
+
+        found.update(verify(path, INTEGRITY_ONLY).envelope.account.origin)
+    else:
+        with Tree(path) as tree:
+            seals = [read_marker(tree)]
+        if (attestation := attestation_beside(path)).exists():
+            seals.append(read_bounded(attestation, limits.SEAL_BYTES))
+        found.update(digest_of(data) for data in seals if data)
+    # A run that was exported both by its marker and by an attestation goes by both.
+    for result in results.all_results(store):
+        if not found.isdisjoint((*result.origin, result.outputs.get(paths.ENVELOPE))):
+            found.update(result.origin)
+    return found
+
+
+def contents_of(store: Store, digest_or_prefix: str) -> Iterator[bytes]:
+    """An object's checked bytes, or those of a small sealed file inside a pack."""
+    from stages.sealed import Sealed
+
+    prefix = digest_or_prefix.strip().lower().removeprefix("sha256:")
+    found = {entry.digest for entry in gc.entries(store) if entry.digest and hex_of(entry.digest).startswith(prefix)}
+    if len(found) == 1:
+        with store.open(found.pop()) as file:
+            yield from read_range(file.fileno(), 0, file.seek(0, 2))
+        return
+    for result in () if found else results.all_results(store):
+        if result.parts.name == VERIFY_SEAL and results.recall(store, result.parts.key):
+            with Sealed(store, result.outputs) as sealed:
+                packed = [file for file in sealed.files if hex_of(file.digest).startswith(prefix) and not file.omitted]
+                if len(packed) == 1:
+                    yield sealed.read(packed[0])
+                    return
+    raise CasCode.NOT_FOUND(
+        f"{len(found) or 'No'} objects in the store match {shown(digest_or_prefix)}.",
+        "`evibag store ls --objects` and `evibag stage show` list digests.",
+    )

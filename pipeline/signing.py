@@ -1,0 +1,52 @@
+"""Signing or countersigning a finished bundle. The root does not change."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from cas.create_once import check_destination
+from cas.digest import Digest
+from cas.streams import Progress, reporting, silent
+from stages.bundle import dsse, zstd
+from stages.bundle.keys import Passphrase, load_signing_key
+from stages.bundle.opening import open_bundle
+from stages.bundle.trust import StrPath, Trust
+from stages.publish.output import write_bundle
+
+
+@dataclass(frozen=True)
+class Signed:
+    path: Path
+    root: Digest
+    digest: Digest
+    size: int
+    signer: str
+    signatures: int
+
+
+def sign(
+    bundle: StrPath,
+    output: StrPath,
+    trust: Trust,
+    key: StrPath,
+    *,
+    passphrase: Passphrase = None,
+    progress: Progress = silent,
+) -> Signed:
+    """Verify `bundle` against `trust`, and write it to `output` with one more signature, compressed if it was.
+
+    evibag.sign("from-ci.tar", "signed.tar", Trust.of(pin=root), "release-key")
+    """
+    trust.require_authentication("Signing")
+    path, signing_key = Path(output), load_signing_key(Path(key), passphrase)
+    check_destination(path, [Path(bundle)])
+    with open_bundle(bundle, trust, progress=progress) as opened:
+        before = dsse.parse_attestation(opened.attestation) if opened.attestation else dsse.root_statement(opened.root)
+        tar: Iterator[bytes] = reporting(
+            opened.archive(before.signed_with(signing_key).encode()), progress, "Writing", None
+        )
+        expected = Trust((signing_key.public,), frozenset({opened.root}))
+        blob, verified = write_bundle(zstd.compress(tar) if opened.compressed else tar, path, expected)
+    return Signed(path, verified.root, *blob, signing_key.public.fingerprint, verified.signatures)
