@@ -18,6 +18,7 @@ from pipeline.planning import Plan, plan
 from pipeline.reproducing import Reproduced, reproduce
 from pipeline.sealing import KeyPair, SealedRun, keygen, seal
 from pipeline.signing import Signed, sign
+from pipeline.transfer import Pulled, Pushed, pull, push
 from pipeline.unpacking import unpack
 from stages.bundle.opening import open_bundle as open
 from stages.bundle.opening import verify
@@ -39,6 +40,8 @@ __all__ = [
     "LimitationRow",
     "Member",
     "Plan",
+    "Pulled",
+    "Pushed",
     "Reproduced",
     "SealedRun",
     "Signed",
@@ -51,6 +54,8 @@ __all__ = [
     "keygen",
     "open",
     "plan",
+    "pull",
+    "push",
     "reproduce",
     "seal",
     "sign",
