@@ -78,6 +78,7 @@ class RunBuilder:
         self.path, self.run_id, self.legacy = path, run_id, legacy
         self.inventory: dict[str, Document] = {}
         self.record_ids: list[str] = []
+        self.specs = {SPEC["ref_id"]: SPEC}
         self._folders: set[str] = set()
         data = compact({"range": "harbour", "run": run_id, "state": "ready"})
         self.write("lifecycle/setup.json", data)
@@ -131,6 +132,7 @@ class RunBuilder:
             record["raw_content"] = raw_content | {"loss_disclosure": "Hidden from the participants."}
             record |= {} if self.legacy else {"redaction_policy": "evaluator-only/v1"}
         record |= fields
+        self.specs.setdefault(record["capture_spec_ref"]["ref_id"], record["capture_spec_ref"])
         self.record_ids.append(str(record["evidence_record_id"]))
         return record
 
@@ -257,7 +259,7 @@ class RunBuilder:
             "run_status": "completed",
             "outcome_status": "succeeded",
             "traceability": {
-                "capture_spec_refs": [SPEC],
+                "capture_spec_refs": list(self.specs.values()),
                 "evidence_record_refs": [ref("evidence-record", name) for name in self.record_ids],
             },
             "evidence_artifacts": evidence,
@@ -289,7 +291,9 @@ def example(path: Path, *, withheld: bool = False, legacy: bool = False) -> Run:
     builder.ocsf()
     builder.record(b'{"event":"login","user":"operator","result":"denied"}\n')
     builder.record(b'{"event":"gate","command":"open","result":"accepted"}\n', captured_at="2026-03-02T10:11:12+01:00")
-    builder.record(b'{"event":"login","password":"[redacted]"}\n', redaction_state="redacted", sensitivity="restricted")
+    # As in most real runs, one capture spec is named and not sealed.
+    restricted = {"capture_spec_ref": ref("capture-spec", "console-capture"), "sensitivity": "restricted"}
+    builder.record(b'{"event":"login","password":"[redacted]"}\n', redaction_state="redacted", **restricted)
     if withheld:
-        builder.record(b'{"gate_code":"the-answer-is-4417"}\n', redaction_state="withheld", sensitivity="restricted")
+        builder.record(b'{"gate_code":"the-answer-is-4417"}\n', redaction_state="withheld", **restricted)
     return builder.seal()

@@ -1,7 +1,7 @@
 """Declared field types, and what follows from each: its Arrow type, its dictionary entries, and its encoder.
 
 A type is `text`, `boolean`, `integer`, `timestamp`, `scalar`, `json`, `[item]`, `{value}`, or the name
-of a structure. Encoders turn a source value into the JSON that Arrow reads as that type, and raise
+of a structure. Encoders turn a source value into the value that Arrow takes for that type, and raise
 `Misfit` for anything that the declaration does not describe.
 """
 
@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 import msgspec
@@ -36,8 +36,9 @@ decode_exact = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 """Decodes a document so that no number passes through a float."""
 
 _encode = msgspec.json.Encoder().encode
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _RFC_3339 = re.compile(
-    r"(\d{4}-\d\d-\d\d)[Tt]((?:[01]\d|2[0-3]):\d\d:\d\d)(?:(\.\d{1,9})0*)?([Zz]|[+-](?:[01]\d|2[0-3]):[0-5]\d)",
+    r"(\d{4}-\d\d-\d\d)[Tt]((?:[01]\d|2[0-3]):\d\d:\d\d)(?:\.(\d{1,9})0*)?([Zz]|[+-](?:[01]\d|2[0-3]):[0-5]\d)",
     re.ASCII,
 )
 _SCALAR_PARTS = {
@@ -86,16 +87,16 @@ def _scalar(value: Json, *_: object) -> Json:
     raise Misfit("wrong-type")
 
 
-def utc_instant(text: str) -> str | None:
-    """The timestamp as Arrow reads one, if it names an instant that nanoseconds hold exactly."""
+def utc_nanoseconds(text: str) -> int | None:
+    """Nanoseconds since the epoch, if they hold the timestamp's instant exactly."""
     match = _RFC_3339.fullmatch(text)
     if match is None or not "1678" <= text[:4] <= "2261":
         return None
     try:
-        datetime.fromisoformat(f"{match[1]}T{match[2]}")
+        elapsed = datetime.fromisoformat(f"{match[1]}T{match[2]}{match[4].upper()}") - _EPOCH
     except ValueError:
         return None
-    return f"{match[1]}T{match[2]}{match[3] or ''}{match[4].upper()}"
+    return (elapsed.days * 86_400 + elapsed.seconds) * 10**9 + int((match[3] or "").ljust(9, "0"))
 
 
 class _Leaf(NamedTuple):
@@ -121,7 +122,7 @@ _LEAVES = {
     "scalar": _Leaf(pa.struct(_SCALAR_PARTS), _scalar),
 }
 _SIBLINGS = {
-    "timestamp": _Sibling("_utc", "utc", pa.timestamp("ns", "UTC"), utc_instant),
+    "timestamp": _Sibling("_utc", "utc", pa.timestamp("ns", "UTC"), utc_nanoseconds),
     "integer": _Sibling("_json", "json", pa.string(), _json),
 }
 

@@ -7,15 +7,21 @@ follow from the rows alone, each is one chunk, and every option is fixed.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 import pyarrow as pa
-import pyarrow.json
 import pyarrow.parquet
 
 from cas.objects import Blob, Objects
+from cas.strict_json import Json
 from stages.bundle.codes import Code
 
-_GROUP_BYTES = 16 << 20
+Item = TypeVar("Item")
+Rows = Iterable[tuple[Json, int]]
+"""Each row, with about how many bytes of source it stands for."""
+
+_BATCH_BYTES = 1 << 20
+_GROUP_BYTES = 24 << 20
 _WRITER = {
     "version": "2.6",
     "data_page_version": "1.0",
@@ -32,41 +38,47 @@ _WRITER = {
 }
 
 
-def _groups(blocks: Iterable[bytes]) -> Iterator[bytearray]:
-    group = bytearray()
-    for block in blocks:
-        group += block
-        if len(group) >= _GROUP_BYTES:
-            yield group
-            group = bytearray()
+def _grouped(items: Iterable[tuple[Item, int]], limit: int) -> Iterator[tuple[list[Item], int]]:
+    group: list[Item] = []
+    total = 0
+    for item, weight in items:
+        group.append(item)
+        total += weight
+        if total >= limit:
+            yield group, total
+            group, total = [], 0
     if group:
-        yield group
+        yield group, total
 
 
-def _write(schema: pa.Schema, blocks: Iterable[bytes]) -> tuple[pa.Buffer, list[int]]:
+def _write(row_type: pa.StructType, rows: Rows) -> tuple[pa.Buffer, list[int]]:
     sink, counts = pa.BufferOutputStream(), []
-    parse = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
-    with pyarrow.parquet.ParquetWriter(sink, schema, **_WRITER) as writer:
-        for group in _groups(blocks):
-            options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(group) + 1)
-            table = pyarrow.json.read_json(pa.BufferReader(group), options, parse).combine_chunks()
-            table.validate(full=True)
+    batches = (
+        (pa.RecordBatch.from_struct_array(pa.array(batch, row_type)), size)
+        for batch, size in _grouped(rows, _BATCH_BYTES)
+    )
+    with pyarrow.parquet.ParquetWriter(sink, pa.schema(row_type), **_WRITER) as writer:
+        for group, _ in _grouped(batches, _GROUP_BYTES):
+            table = pa.Table.from_batches(group).combine_chunks()
             writer.write_table(table, row_group_size=len(table))
-            counts.append(group.count(b"\n"))
+            counts.append(len(table))
     return sink.getvalue(), counts
 
 
-def _reads_back(data: pa.Buffer, schema: pa.Schema, counts: list[int]) -> bool:
+def _reads_back(data: pa.Buffer, row_type: pa.StructType, counts: list[int]) -> bool:
     file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
-    found = [len(file.read_row_group(group, use_threads=False)) for group in range(file.num_row_groups)]
-    return found == counts and bool(file.schema_arrow.equals(schema))
+    for group, count in enumerate(counts):
+        table = file.read_row_group(group, use_threads=False)
+        if len(table) != count or not table.schema.equals(pa.schema(row_type)):
+            return False
+    return bool(file.num_row_groups == len(counts))
 
 
-def write_table(objects: Objects, name: str, schema: pa.Schema, blocks: Iterable[bytes]) -> tuple[Blob, int]:
-    """Store the table whose rows are these blocks of JSON Lines, once it reads back. Return it and its row count."""
+def write_table(objects: Objects, name: str, row_type: pa.StructType, rows: Rows) -> tuple[Blob, int]:
+    """Store the table once it has been read back. Return it and its row count."""
     try:
-        data, counts = _write(schema, blocks)
-        valid = _reads_back(data, schema, counts)
+        data, counts = _write(row_type, rows)
+        valid = _reads_back(data, row_type, counts)
     except pa.ArrowInvalid:
         valid = False
     if not valid:

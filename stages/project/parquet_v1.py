@@ -8,23 +8,23 @@ from __future__ import annotations
 
 import json
 import pkgutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple
 
+import msgspec
 import pyarrow as pa
 
-from cas.streams import CHUNK
 from cas.strict_json import Json
 from stages.bundle import documents, paths
 from stages.bundle.limitations import Limitation
 from stages.project import declaration
 from stages.project.columns import ENCODINGS, Misfit, Types, decode_exact
 from stages.project.declaration import Column, Declaration, Verdicts, Written
-from stages.project.parquet_file import write_table
+from stages.project.parquet_file import Rows, write_table
 from stages.sealed import Sealed
 from stages.task import Outputs, Task
-from stages.values import Finding, as_lines, encode
+from stages.values import Finding
 
 FIELDS = json.loads(pkgutil.get_data("stages.project", "data/parquet_v1.fields.json") or b"")
 TYPES = Types(FIELDS["structures"])
@@ -96,6 +96,8 @@ _REFERENCE = {
     "status": ("text", "resolved, mismatch, unresolved or external."),
     "target_digest": ("text", "The digest of the sealed file that holds the target."),
 }
+_MEDIA_TYPE = "application/vnd.apache.parquet"
+_ROW_BYTES = 200
 TABLES = (
     _Table("evidence_records", declaration.DOCUMENT_ORDER, _RECORD, paths.RECORD),
     _Table("runs", declaration.DOCUMENT_ORDER, {k: v for k, v in _DOCUMENT.items() if k != "run_id"}, paths.RUN),
@@ -111,7 +113,7 @@ _OMITTED = {
 
 
 @cache
-def _layout(name: str) -> tuple[pa.Schema, list[Column]]:
+def _layout(name: str) -> tuple[pa.StructType, list[Column]]:
     table = next(table for table in TABLES if table.name == name)
     fields, columns = [], []
     for column, (kind, meaning) in table.derived.items():
@@ -121,7 +123,7 @@ def _layout(name: str) -> tuple[pa.Schema, list[Column]]:
     if table.contract:
         fields += TYPES.arrow(FIELDS["contracts"][table.contract])
         columns += TYPES.columns(FIELDS["contracts"][table.contract])
-    return pa.schema(fields), columns
+    return pa.struct(fields), columns
 
 
 def _content_of(sealed: Sealed, record: Json) -> dict[str, str | None]:
@@ -132,7 +134,7 @@ def _content_of(sealed: Sealed, record: Json) -> dict[str, str | None]:
     return {"content_digest": pointers[0].checksum, "content_availability": "unavailable"} if pointers else {}
 
 
-def _document_rows(sealed: Sealed, contract: str, verdicts: Verdicts, findings: list[Finding]) -> Iterator[Json]:
+def _document_rows(sealed: Sealed, contract: str, verdicts: Verdicts, findings: list[Finding]) -> Rows:
     encoder = TYPES.encoder(FIELDS["contracts"][contract])
     source = {"source_digest": sealed.summary.source} | (
         {} if contract == paths.RUN else {"run_id": sealed.summary.run_id}
@@ -155,10 +157,10 @@ def _document_rows(sealed: Sealed, contract: str, verdicts: Verdicts, findings: 
         )
         if contract == paths.RECORD:
             row.update(_content_of(sealed, value))
-        yield row
+        yield row, len(document.text)
 
 
-def _content_rows(sealed: Sealed) -> Iterator[Json]:
+def _content_rows(sealed: Sealed) -> Rows:
     source = (sealed.summary.run_id, sealed.summary.source)
     for file in sealed.files:
         if file.referrers or file.omitted:
@@ -173,18 +175,20 @@ def _content_rows(sealed: Sealed) -> Iterator[Json]:
                 file.disclosures,
                 file.referrers,
             )
-            yield dict(zip(_CONTENT, source + values, strict=True))
+            yield source + values, _ROW_BYTES * (1 + len(file.referrers))
     for absent in sealed.absent():
         unavailable = (absent.checksum, absent.size, None, "unavailable", absent.role, None, (), absent.referrers)
-        yield dict(zip(_CONTENT, source + unavailable, strict=True))
+        yield source + unavailable, _ROW_BYTES * (1 + len(absent.referrers))
 
 
-def _reference_blocks(task: Task, sealed: Sealed) -> Iterator[bytes]:
+def _reference_rows(task: Task, sealed: Sealed) -> Rows:
     """The rows that `validate` wrote, with the two columns that every table has."""
-    ending = b"," + encode({"run_id": sealed.summary.run_id, "source_digest": sealed.summary.source})[1:] + b"\n"
+    source, decode = (
+        {"run_id": sealed.summary.run_id, "source_digest": sealed.summary.source},
+        msgspec.json.Decoder().decode,
+    )
     with task.objects.open(task.inputs["validate/references.jsonl"]) as file:
-        while block := file.read(CHUNK) + file.readline():
-            yield block.replace(b"}\n", ending)
+        yield from ((decode(line) | source, len(line)) for line in file)
 
 
 def run(task: Task) -> Outputs:
@@ -192,23 +196,12 @@ def run(task: Task) -> Outputs:
     verdicts, files = Verdicts(task), []
     with Sealed.of(task) as sealed:
         for table in TABLES:
-            blocks: Iterable[bytes]
             if table.contract:
-                blocks = as_lines(_document_rows(sealed, table.contract, verdicts, findings))
+                rows = _document_rows(sealed, table.contract, verdicts, findings)
             else:
-                blocks = as_lines(_content_rows(sealed)) if table.name == "content" else _reference_blocks(task, sealed)
-            schema, columns = _layout(table.name)
-            blob, rows = write_table(task.objects, table.name, schema, blocks)
+                rows = _content_rows(sealed) if table.name == "content" else _reference_rows(task, sealed)
+            row_type, columns = _layout(table.name)
+            blob, count = write_table(task.objects, table.name, row_type, rows)
             sources = [table.contract] if table.contract else []
-            files.append(
-                Written(
-                    f"{table.name}.parquet",
-                    "application/vnd.apache.parquet",
-                    blob,
-                    rows,
-                    table.row_order,
-                    sources,
-                    columns,
-                )
-            )
+            files.append(Written(f"{table.name}.parquet", _MEDIA_TYPE, blob, count, table.row_order, sources, columns))
     return DECLARATION.outputs(task, files, findings)

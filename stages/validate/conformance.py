@@ -16,7 +16,7 @@ from stages.bundle.schema_check import compile_schema
 from stages.sealed import SealedDocument
 from stages.validate import raes_release as raes
 from stages.validate.raes_release import Fault, Model, Published
-from stages.validate.tally import Tally
+from stages.validate.tally import Tally, as_reason
 from stages.values import finding
 
 # Explaining a failure takes 200 times as long as finding it, and failures come in thousands alike.
@@ -100,8 +100,7 @@ class Conformance:
             return Outcome(True, checked.model)
         check, fault = next((pair for pair in failed if pair[1].reason != "invalid"), failed[0])
         at = document.at + Locator(value)(fault.steps, _field_names(entry.schema))
-        reason = re.sub("[^a-z0-9_.-]", "", fault.reason.lower())[:80]
-        tally.findings.append(finding(Limitation.NONCONFORMING, digest, at, check, reason))
+        tally.findings.append(finding(Limitation.NONCONFORMING, digest, at, check, as_reason(fault.reason)))
         return Outcome(False)
 
     def _schema_fault(self, document: SealedDocument, entry: Published, value: Json) -> Fault:
@@ -118,8 +117,8 @@ class Conformance:
         if datetimes := raes.public(_DATETIME_CHECKS[contract]):
             try:
                 faults["datetimes"] = datetimes(model)
-            except ValueError:
-                faults["datetimes"] = Fault((), "value_error")
+            except ValueError as error:
+                faults["datetimes"] = Fault((), raes.rule_of(error) or "value_error")
         if contract == paths.RUN and (model.augmentation_disclosures or model.realized_form_disclosures):
             faults["observability"] = next((Fault((), code) for code in raes.observability_faults(model)), None)
         return faults

@@ -105,7 +105,7 @@ class CrossChecks:
                 except _NotRun as reason:
                     self._tally.not_run(check, str(reason))
                 except (LookupError, TypeError, ValueError) as error:
-                    code = str(error) if isinstance(error, _Faults) else None
+                    code = str(error) if isinstance(error, _Faults) else raes.rule_of(error)
                     self._tally.cross(check, False, document.file.digest, document.at, code)
                 else:
                     self._tally.count(check, True)

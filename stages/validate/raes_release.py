@@ -1,7 +1,7 @@
 """The installed RAES release. This is the only module that imports RAES, and it uses only public names.
 
 RAES changes between releases, so a name that one lacks is None here and its check is not run.
-Its errors quote source values: only their location and their type leave this module.
+Its errors quote source values: only their location, their type and their fixed words leave this module.
 """
 
 from __future__ import annotations
@@ -92,12 +92,26 @@ def published(contract: str) -> tuple[Published, ...]:
     return tuple(found)
 
 
+def rule_of(error: BaseException) -> str | None:
+    """The fixed words with which RAES's message begins. They are a literal in its code, so they quote no source."""
+    place = error.__traceback__
+    while place and place.tb_next:
+        place = place.tb_next
+    literals = place.tb_frame.f_code.co_consts if place else ()
+    return max(
+        (text for text in literals if type(text) is str and " " in text and str(error).startswith(text)),
+        key=len,
+        default=None,
+    )
+
+
 def _build(model: Any, value: Json) -> Checked:
     try:
         return Checked(model.model_validate(value))
     except pydantic.ValidationError as error:
-        first = error.errors(include_url=False, include_context=False, include_input=False)[0]
-        return Checked(fault=Fault(first["loc"], first["type"]))
+        first = error.errors(include_url=False, include_input=False)[0]
+        cause = first.get("ctx", {}).get("error")
+        return Checked(fault=Fault(first["loc"], (isinstance(cause, Exception) and rule_of(cause)) or first["type"]))
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
         return Checked(fault=Fault((), "value_error"))
 

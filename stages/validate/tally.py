@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 
 from cas.digest import Digest
@@ -34,6 +35,11 @@ _SCOPE = (
 )
 
 
+def as_reason(words: str) -> str:
+    """Code-owned words, in the form of a limitation's `reason`."""
+    return re.sub("[^a-z0-9_.]+", "-", words.lower()).lstrip("0123456789_.-")[:80].rstrip("-") or "invalid"
+
+
 class Tally:
     def __init__(self) -> None:
         self.findings: list[Finding] = []
@@ -49,7 +55,7 @@ class Tally:
         """Count a cross-document check, and disclose its failure."""
         self.count(check, passed)
         if not passed:
-            self.findings.append(finding(Limitation.CHECK_FAILED, source, at, check, reason))
+            self.findings.append(finding(Limitation.CHECK_FAILED, source, at, check, reason and as_reason(reason)))
 
     def report(self, release: str) -> Json:
         entries: dict[tuple[int, str, str], Json] = {}
