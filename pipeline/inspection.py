@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
+from cas.create_once import check_destination, is_within, publish_bytes
+from cas.errors import CasCode, attempting, shown
 from cas.streams import Progress, silent
 from stages.bundle.opening import open_bundle
 from stages.bundle.reader import Bundle
@@ -61,7 +64,32 @@ def summarize(bundle: Bundle) -> Inspection:
     return Inspection(bundle.verified, bundle.compressed, holdings, checks, examples)
 
 
-def inspect(bundle: StrPath, *, progress: Progress = silent) -> Inspection:
-    """Describe a bundle without a trust input. Use `verify` before relying on any of it."""
+def _check_page_destination(page: Path, bundle: Path) -> None:
+    if page == Path("-"):
+        raise CasCode.USAGE("The page is written to a file, not to standard output.", "Give --html a file name.")
+    check_destination(page)
+    with attempting(f"write {shown(page)}"):
+        if is_within(page, bundle):
+            raise CasCode.OUTPUT_UNSAFE(
+                f"{shown(page)} is inside the unpacked bundle, which would then fail verification.",
+                "Choose a place outside it.",
+            )
+
+
+def inspect(bundle: StrPath, *, html: StrPath | None = None, progress: Progress = silent) -> Inspection:
+    """Describe a bundle without a trust input. Use `verify` before relying on any of it.
+
+        evibag.inspect("run.tar", html="run.html")
+
+    `html` names a new file for a self-contained page about the bundle.
+    """
+    if html is not None:
+        _check_page_destination(Path(html), Path(bundle))
     with open_bundle(bundle, INTEGRITY_ONLY, progress=progress) as opened:
-        return summarize(opened)
+        found = summarize(opened)
+        if html is not None:
+            from pipeline.page.assembly import render
+
+            progress("Writing the page", 0, None)
+            publish_bytes(Path(html), render(opened, found))
+        return found

@@ -57,24 +57,28 @@ def _inspection_lines(name: str, found: Inspection) -> Iterator[str]:
 
 @click.command()
 @click.argument("bundle", type=options.PATH)
+@click.option("--html", type=options.PATH, metavar="FILE", help="Also write a self-contained page to this new file.")
 @options.as_json
-def inspect(bundle: Path, as_json: bool) -> None:
+def inspect(bundle: Path, html: Path | None, as_json: bool) -> None:
     """Show what a bundle holds, what was validated, and its limitations.
 
     \b
       evibag inspect trial-7.tar
+      evibag inspect trial-7.tar --html trial-7.html
     """
     from pipeline import inspection
     from stages.bundle.report import verified_json
 
     with progress() as shows:
-        found = inspection.inspect(bundle, progress=shows)
+        found = inspection.inspect(bundle, html=html, progress=shows)
     details = {
         "compressed": found.compressed,
         "contents": list(map(vars, found.holdings)),
         "checks": list(map(vars, found.checks)),
+        "html": html,
     }
-    emit(as_json, verified_json(str(bundle), found.verified) | details, _inspection_lines(shown(bundle), found))
+    lines = [*_inspection_lines(shown(bundle), found), *([f"Wrote {shown(html)}"] if html else [])]
+    emit(as_json, verified_json(str(bundle), found.verified) | details, lines)
 
 
 def _difference_lines(found: Difference) -> Iterator[str]:
