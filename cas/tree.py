@@ -53,7 +53,7 @@ class Tree:
             os.close(descriptor)
 
     def open(self, path: str) -> tuple[int, os.stat_result] | None:
-        """Return a descriptor, which the caller closes, and its status; None if nothing is there."""
+        """Return a descriptor, which the caller closes, and its status; None if no file is there."""
         folder, _, name = path.rpartition("/")
         try:
             parent = self._folder(folder)
@@ -71,8 +71,11 @@ class Tree:
         if stat.S_ISREG(status.st_mode) and status.st_nlink <= 1:
             return descriptor, status
         os.close(descriptor)
-        kinds = {stat.S_IFREG: "hard link", stat.S_IFDIR: "folder"}
-        raise CasCode.NOT_REGULAR(f"{shown(path)} is a {kinds.get(stat.S_IFMT(status.st_mode), 'special file')}.")
+        if stat.S_ISDIR(status.st_mode):
+            return None
+        raise CasCode.NOT_REGULAR(
+            f"{shown(path)} is a {'hard link' if stat.S_ISREG(status.st_mode) else 'special file'}."
+        )
 
     def status(self, path: str) -> os.stat_result | None:
         """Return the status of whatever is at `path`, a link included; None if nothing is."""
@@ -85,9 +88,9 @@ class Tree:
                 return None
             raise io_failure(error, f"look for {shown(path)}") from None
 
-    def walk(self) -> Iterator[tuple[str, bool]]:
-        """Yield the path of everything but folders, and whether it is a regular file."""
-        pending = [""]
+    def walk(self, start: str = "") -> Iterator[tuple[str, bool]]:
+        """Yield the path of everything but folders under `start`, and whether it is a regular file."""
+        pending = [start]
         while pending:
             folder = pending.pop()
             with attempting(f"list {shown(folder or '.')}"):

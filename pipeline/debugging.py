@@ -41,7 +41,7 @@ class Rerun:
 def find(store: Store, name_or_key: str, key: str | None = None) -> Result:
     """Find a record by its key or a unique prefix, by its stage's name (the latest), or by both."""
     wanted, everything = name_or_key.strip().lower(), results.latest_first(store)
-    named = [result for result in everything if wanted in (result.parts.name, result.parts.name.partition(":")[2])]
+    named = [result for result in everything if wanted in (result.parts.name, result.parts.name.rpartition(":")[2])]
     if named and key is None:
         return named[0]
     prefix = wanted if key is None else key.strip().lower()

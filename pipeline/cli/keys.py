@@ -57,7 +57,7 @@ def _lines(sealed: SealedRun) -> Iterator[str]:
 @click.command()
 @click.argument("runs", nargs=-1, required=True, type=options.PATH, metavar="RUN...")
 @click.option("--key", required=True, type=options.PATH, help="The private key to sign with.")
-@click.option("--add", multiple=True, metavar="PATH", help="Also attest this file of the run. Repeatable.")
+@click.option("--add", multiple=True, metavar="PATH", help="Also attest this file or folder of the run. Repeatable.")
 @click.option("--all", "all_files", is_flag=True, help="Attest every regular file but private keys and .env files.")
 @click.option("--attestation", type=options.PATH, help="Write here, in place of RUN.dsse.json.")
 @options.passphrase_file

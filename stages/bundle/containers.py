@@ -62,7 +62,7 @@ class Archive(Container):
     def __init__(self, tar: Iterable[bytes]) -> None:
         self._cursor = Cursor(tar)
         self._peeked = self._cursor.take(ustar.BLOCK)
-        if self.size_of(paths.ATTESTATION) is None and self.size_of(paths.BAGIT) is None:
+        if all(ustar.declared_size(self._peeked, path) is None for path in (paths.ATTESTATION, paths.BAGIT)):
             raise accidents.diagnose(self._peeked + self._cursor.take(1 << 16))
 
     def size_of(self, path: str) -> int | None:

@@ -65,7 +65,7 @@ def _rows(lines: Iterable[bytes], shape: Shape, name: str) -> Iterator[Json]:
     matches, decode = shape.canonical.fullmatch, json.JSONDecoder().raw_decode
     for number, line in enumerate(lines, 1):
         text = line.decode("latin-1")
-        if text[-1] != "\n" or not matches(text, 0, len(text) - 1):
+        if len(text) > limits.ROW_BYTES or text[-1] != "\n" or not matches(text, 0, len(text) - 1):
             limits.require(len(line), limits.ROW_BYTES, f"The size of line {number} of {name}")
             raise Code.BUNDLE_MALFORMED(f"Line {number} of {name} is not a canonical row.")
         yield decode(text)[0]
@@ -87,7 +87,7 @@ def parse_members(lines: Iterable[bytes]) -> Iterator[Member]:
         if path <= previous:
             raise Code.BUNDLE_MALFORMED(f"{path} is listed twice or out of order in {paths.INVENTORY}.")
         previous, total = path, total + member.size
-        if total > limits.MEMBER_BYTES:
+        if member.size > limits.MEMBER_BYTES or total > limits.TOTAL_BYTES:
             limits.require(member.size, limits.MEMBER_BYTES, f"The size of {path}")
             limits.require(total, limits.TOTAL_BYTES, "The size of all members")
         yield member

@@ -10,10 +10,11 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from urllib.parse import unquote
 
 from cas.digest import Digest
-from cas.errors import CasCode, shown
+from cas.errors import shown
 from cas.tree import is_relative_path
 from stages.bundle import limits, paths
 from stages.bundle.codes import Code
@@ -82,12 +83,13 @@ class Closure:
         self._by_checksum: dict[str, File] = {}
         self._tried: set[tuple[str, str]] = set()
         self._take_listed()
-        # A step reads large documents, learns a checksum algorithm, or follows pointers.
-        for _ in range(3 * limits.POINTER_DEPTH):
+        for depth in count(1):
             self._trace()
-            if not (self._parse_candidates() or self._learn_algorithms() or self._follow_pointers()):
+            while self._parse_candidates() or self._learn_algorithms():
+                self._trace()
+            if not self._follow_pointers():
                 return
-        raise CasCode.LIMIT(f"Sealed documents point to each other more than {limits.POINTER_DEPTH} deep.")
+            limits.require(depth, limits.POINTER_DEPTH, "The length of a chain of pointers")
 
     def resolve(self, checksum: str | None) -> File | None:
         return self._by_checksum.get(checksum or "")

@@ -20,7 +20,7 @@ from cas.digest import Digest, algorithm_of, checksums_of, digest_of, digest_of_
 from cas.errors import attempting, io_failure, shown
 from cas.objects import Blob
 from cas.store import Store
-from cas.streams import CHUNK, Progress, read_chunks
+from cas.streams import CHUNK, Progress, read_chunks, read_range
 from stages.bundle import limits
 from stages.sealed import PACKED_UP_TO
 from stages.verify_seal.facts import Facts, read_facts
@@ -189,7 +189,7 @@ class Intake:
                 with attempting(_WRITING):
                     self._spool.flush()
                 self._unflushed = False
-            yield os.pread(self._spool.fileno(), file.size, file.staged)
+            yield from read_range(self._spool.fileno(), file.staged, file.size)
         elif isinstance(file.staged, str):
             with open(file.staged, "rb") as staged:
                 yield from read_chunks(staged.fileno())

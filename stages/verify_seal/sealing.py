@@ -7,6 +7,7 @@ the only place where a run's folder is ever scanned.
 from __future__ import annotations
 
 import os
+import stat
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,8 +49,12 @@ def _inside(run: Path, tree: Tree, given: str) -> str:
     return name
 
 
-def _scan(tree: Tree, passed_over: dict[str, str]) -> Iterable[str]:
-    for path, regular in tree.walk():
+def _scan(tree: Tree, start: str, passed_over: dict[str, str]) -> Iterable[str]:
+    """The file `start`, or the files in it if it is a folder."""
+    if start and (status := tree.status(start)) and not stat.S_ISDIR(status.st_mode):
+        yield start
+        return
+    for path, regular in tree.walk(start):
         if not regular:
             passed_over[path] = "a link or special file"
         elif path.rpartition("/")[2] in _BROWSER_FILES:
@@ -65,7 +70,8 @@ def select(run: Path, add: Iterable[str], everything: bool, progress: Progress) 
     with Tree(run) as tree, Intake(RunSource(tree), None, progress) as intake:
         data = read_marker(tree)
         marker = None if data is None else markers.parse_marker(data)
-        chosen = {*(_inside(run, tree, given) for given in add), *(_scan(tree, passed_over) if everything else ())}
+        starts = [_inside(run, tree, given) for given in add] + [""] * everything
+        chosen = {path for start in starts for path in _scan(tree, start, passed_over)}
         listings = {
             "marker": marker.inventory if marker else [],
             "attestation": [Listing(path, None) for path in sorted(chosen - {markers.NAME})],

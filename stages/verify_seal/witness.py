@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import stat
 import time
 
 from cas.digest import Digest, digest_of_chunks
@@ -43,6 +44,8 @@ class Witness:
         try:
             for name, seen in self._seen.items():
                 status = tree.status(name)
+                if status and stat.S_ISDIR(status.st_mode):
+                    status = None
                 if status is None or seen is None:
                     if status is not None or seen is not None:
                         return None

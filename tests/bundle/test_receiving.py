@@ -1,0 +1,255 @@
+"""What the person who receives a bundle does with it."""
+
+import gzip
+import json
+import os
+import random
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+import zstandard
+
+import evibag
+from evibag import Trust
+from stages.bundle import dsse, zstd
+from tests.bundles import ANYONE, Contents, export, refused
+from tools import build_verifier
+from tools.run_builder import example
+
+
+def shell(*line, **options):
+    done = subprocess.run(line, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done
+    return done.stdout + done.stderr
+
+
+def test_ordinary_tools_check_an_untarred_bundle(bundle, program):
+    shell("tar", "xf", "bundle.tar")
+    shell(program("sha256sum"), "-c", "manifest-sha256.txt", "tagmanifest-sha256.txt", cwd="evidence-bundle")
+    assert "is valid" in shell(sys.executable, "-m", "bagit", "--validate", "evidence-bundle")
+    assert (
+        evibag.verify(".", Trust.of(keys="key.pub")).root
+        == evibag.verify("evidence-bundle", ANYONE).root
+        == bundle.root
+    )
+
+
+def test_cosign_checks_the_signature(bundle, program, tmp_path):
+    evibag.unpack("bundle.tar", "bag", ANYONE)
+    evibag.keygen("other")
+
+    def cosign(key):
+        line = [
+            program("cosign"),
+            "verify-blob-attestation",
+            "--key",
+            f"../{key}",
+            "--signature",
+            "attestation.dsse.json",
+        ]
+        line += ["--type", dsse.BUNDLE_PREDICATE, "--insecure-ignore-tlog", "bundle.json"]
+        return subprocess.run(line, cwd="bag", capture_output=True, env={"HOME": str(tmp_path)}).returncode
+
+    assert cosign("key.pub") == 0
+    assert cosign("other.pub") != 0
+
+
+def test_the_readme_in_the_bundle_leads_to_a_checked_table(run, program):
+    done = export(run, projections="parquet")
+    shell("tar", "xf", "out.tar")
+    commands = [
+        line
+        for line in Path("evidence-bundle/data/README.md").read_text().split("```")[1].splitlines()[1:]
+        if line[0] != "#"
+    ]
+    assert len(commands) == 5
+    script = "\n".join(line for line in commands if "pip install" not in line)
+    where = {"cwd": "evidence-bundle", "env": {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}}
+    said = shell("sh", "-c", script, **where)
+    assert all(word in said for word in (done.root[7:], "covered\n", "intact\n", "stored"))
+    Path("evidence-bundle/data/added").touch()
+    assert "intact\n" not in shell("sh", "-c", script, **where)
+
+
+def test_the_zipapp_needs_nothing_installed(bundle, run):
+    build_verifier.build(Path("verify.pyz"))
+    export(run, "small.zst", compress="zstd")
+
+    def verify(*arguments):
+        return subprocess.run([sys.executable, "-I", "-S", "verify.pyz", *arguments], capture_output=True, text=True)
+
+    assert json.loads(verify("bundle.tar", "--pin", bundle.root, "--json").stdout)["root"] == bundle.root
+    assert verify("bundle.tar", "--pin", "0" * 64).returncode == verify("bundle.tar").returncode == 3
+    needs = {"cryptography": ("bundle.tar", "--trust", "key.pub"), "zstandard": ("small.zst", "--unauthenticated")}
+    for library, arguments in (needs | {"jsonschema-rs": ("bundle.tar", "--unauthenticated", "--deep")}).items():
+        outcome = verify(*arguments)
+        assert (outcome.returncode, f"pip install '{library}'" in outcome.stderr) == (4, True)
+    assert "signed      by" in shell(sys.executable, "-I", "verify.pyz", "bundle.tar", "--trust", "key.pub")
+    assert not [name for name in build_verifier.contents() if re.match("pipeline|stages/(?!bundle|__init__)", name)]
+
+
+def test_an_unpacked_folder_names_everything_that_differs(bundle, cli):
+    cli("unpack", "bundle.tar", "bag", "--trust", "key.pub")
+    assert {
+        str(path.relative_to("bag")): path.read_bytes() for path in Path("bag").rglob("*") if path.is_file()
+    } == Contents("bundle.tar").files
+    Path("bag/data/.DS_Store").touch()
+    assert "'data/.DS_Store' was added" in cli("verify", "bag", "--trust", "key.pub", code=1).err
+    first, second, _ = sorted(Path("bag/data/content").iterdir())[:3]
+    first.write_bytes(first.read_bytes().swapcase())
+    second.unlink()
+    said = cli("verify", "bag", "--trust", "key.pub", code=1).err
+    assert all(words in said for words in (f"{first.name} was changed", f"{second.name} is missing", "was added"))
+
+
+def test_unpacking_leaves_nothing_on_failure_and_needs_a_new_folder(bundle):
+    Path("cut.tar").write_bytes(Path("bundle.tar").read_bytes()[:-1])
+    os.mkdir("out")
+    with refused("bundle.truncated"):
+        evibag.unpack("cut.tar", "out/bag", ANYONE)
+    assert os.listdir("out") == []
+    with refused("output.exists"):
+        evibag.unpack("bundle.tar", "out", ANYONE)
+
+
+@pytest.mark.parametrize("form", ["tar", "zstd", "folder"])
+def test_reading_from_python(tmp_path, form):
+    run = example(tmp_path / "run", withheld=True)
+    trust = Trust.of(
+        pin=export(run, projections="parquet", withheld="omit", compress="zstd" if form == "zstd" else "none").root
+    )
+    if form == "folder":
+        evibag.unpack("out.tar", "bag", trust)
+    with evibag.open("bag" if form == "folder" else "out.tar", trust) as bundle:
+        records = sorted(
+            bundle.documents("experiment-evidence-record/v1"), key=lambda record: record.value["evidence_record_id"]
+        )
+        for record in records[:3]:
+            assert (
+                b"".join(bundle.content(record)) == (run.path / record.value["raw_content"]["content_uri"]).read_bytes()
+            )
+        with refused("bundle.no-such-member", "left out"):
+            bundle.content(records[3])
+        with refused("bundle.no-such-member"):
+            bundle.table("scores")
+        assert len(bundle.table("evidence_records")) == 4
+        assert sum(member.role == "content" for member in bundle.members()) == 3
+
+
+def test_a_bundle_that_changes_after_it_was_opened_is_caught(bundle):
+    os.chmod("bundle.tar", 0o600)
+    with evibag.open("bundle.tar", ANYONE) as opened:
+        Path("bundle.tar").write_bytes(Path("bundle.tar").read_bytes().replace(b"denied", b"passed"))
+        with refused("bundle.damaged"):
+            [b"".join(opened.content(record)) for record in opened.documents("experiment-evidence-record/v1")]
+
+
+def test_every_reading_command_takes_zstd(bundle, run, cli):
+    packed = export(run, "b.zst", projections="jsonl", key="key", compress="zstd")
+    assert packed.root == bundle.root
+    assert (
+        zstandard.ZstdDecompressor().decompressobj().decompress(Path("b.zst").read_bytes())
+        == Path("bundle.tar").read_bytes()
+    )
+    trust = ("--trust", "key.pub")
+    for arguments in (
+        ("verify", *trust),
+        ("inspect",),
+        ("unpack", "bag", *trust),
+        ("reproduce", *trust, "-o", "again.zst"),
+    ):
+        assert bundle.root in cli(arguments[0], "b.zst", *arguments[1:]).out
+    assert cli("diff", "b.zst", "bundle.tar", "--json").json["identical"]
+    cli("sign", "b.zst", *trust, "--key", "key", "-o", "signed.zst")
+    assert Path("signed.zst").read_bytes() == Path("again.zst").read_bytes() == Path("b.zst").read_bytes()
+
+
+def test_compressed_bytes_depend_on_neither_threads_nor_chunking():
+    choose = random.Random(3)
+    data = b"".join(choose.randbytes(40).hex().encode() * choose.randrange(1, 9) for _ in range(40_000))
+    chunked = {
+        size: [data[start : start + size] for start in range(0, len(data), size)]
+        for size in (70_001, 1 << 20, len(data))
+    }
+    assert (
+        len(
+            {
+                b"".join(zstd.compress(chunks, threads))
+                for threads, chunks in zip((1, 2, 7), chunked.values(), strict=True)
+            }
+        )
+        == 1
+    )
+
+
+def test_zeros_are_admitted_at_any_ratio_and_expansion_past_the_declared_sizes_is_not(builder):
+    builder.record(bytes(48 << 20))
+    done = export(builder.seal(), "zeros.zst", compress="zstd")
+    assert done.size < 100_000
+    assert evibag.verify("zeros.zst", ANYONE).root == done.root
+    data = Path("zeros.zst").read_bytes()
+    tar = b"".join(zstd.decompress([data]))
+    # A frame that goes on for a terabyte of zeros after the archive: only as much as shows that is expanded.
+    start = zstandard.ZstdCompressor().compressobj()
+    bomb = start.compress(tar) + start.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK) + b"\x02\x00\x10\x00" * (8 << 20)
+    for damaged, code in (
+        (bomb, "damaged"),
+        (data + b"\0", "damaged"),
+        (data + data, "damaged"),
+        (data[:-1], "truncated"),
+    ):
+        Path("bad.zst").write_bytes(damaged)
+        with refused(f"bundle.{code}"):
+            evibag.verify("bad.zst", ANYONE)
+
+
+def retar(_):
+    shell("tar", "xf", "bundle.tar")
+    shell("tar", "cf", "again.tar", "evidence-bundle")
+    return Path("again.tar").read_bytes()
+
+
+def other_tar(name, data):
+    member = tarfile.TarInfo(name)
+    member.size = len(data)
+    return member.tobuf() + data.ljust(2048, b"\0")
+
+
+@pytest.mark.parametrize(
+    ("accident", "words"),
+    [
+        (lambda data: data[: len(data) // 2], "cut off"),
+        (lambda data: b"", "empty"),
+        (gzip.compress, "gunzip"),
+        (retar, "unpacked and archived again"),
+        (lambda data: b"\n<!DOCTYPE html><title>403</title>", "web page"),
+        (lambda data: b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (lambda data: other_tar("backend/run-manifest.json", b"{}"), "aptl-evidence-bundle/v1"),
+        (lambda data: other_tar("bundle.json", b'{"schema":"aptl-evidence-bundle/v1"}'), "aptl-evidence-bundle/v1"),
+        (lambda data: other_tar("holiday.jpg", b""), "not an evidence bundle"),
+        (lambda data: b"plain text", "not a tar archive"),
+    ],
+)
+def test_ordinary_accidents_are_named(bundle, cli, accident, words):
+    Path("got.tar").write_bytes(accident(Path("bundle.tar").read_bytes()))
+    assert words in cli("verify", "got.tar", "--trust", "key.pub", code=1).err
+
+
+def test_inspect_describes_and_says_that_it_authenticates_nothing(bundle, key, cli):
+    said = cli("inspect", "bundle.tar").out
+    assert all(
+        words in said
+        for words in ("Nothing here is authenticated", "status completed", "passed   run-task", "not checked")
+    )
+    assert bundle.limitations[0].meaning in said
+    assert key.fingerprint not in said
+    found = cli("inspect", "bundle.tar", "--json").json
+    assert not found["authenticated"]
+    assert sum(held["files"] for held in found["contents"]) == found["members"]
+    shutil.copytree("run", "copy")
+    assert "not an unpacked bundle" in cli("inspect", "copy", code=1).err

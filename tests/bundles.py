@@ -1,0 +1,107 @@
+"""Reading bundles with tarfile alone, and forging them, as a dishonest exporter could."""
+
+import hashlib
+import json
+import tarfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import rfc8785
+
+import evibag
+from stages.bundle import dsse, paths, ustar
+from stages.bundle.keys import load_signing_key
+
+ANYONE = evibag.Trust.of(unauthenticated=True)
+
+
+def sha256(data):
+    return "sha256:" + hashlib.sha256(data).hexdigest()
+
+
+def pinned(run):
+    return evibag.Trust.of(pin=run.pin)
+
+
+def export(run, output="out.tar", **options):
+    return evibag.export(run.path, output, pinned(run), **options)
+
+
+@contextmanager
+def refused(code, *words):
+    with pytest.raises(evibag.EvibagError) as caught:
+        yield
+    assert caught.value.code == code, caught.value
+    for word in words:
+        assert word in str(caught.value)
+
+
+def counts(exported):
+    return {limitation.code: limitation.count for limitation in exported.limitations}
+
+
+class Contents:
+    def __init__(self, path="out.tar"):
+        with tarfile.open(path) as archive:
+            self.files = {
+                item.name.removeprefix("evidence-bundle/"): archive.extractfile(item).read() for item in archive
+            }
+        self.envelope = json.loads(self.files["bundle.json"])
+        self.rows = self.lines("contents.jsonl")
+
+    def lines(self, path):
+        return [json.loads(line) for line in self.files[path].split(b"\n")[:-1]]
+
+    def limitations(self, code):
+        return [row for row in self.lines("data/limitations.jsonl") if row["code"] == code]
+
+    def checks(self, name):
+        return [check for check in json.loads(self.files["data/validation.json"])["checks"] if check["check"] == name]
+
+    def row(self, data):
+        """The row of the member that has these bytes, or None."""
+        return next((row for row in self.rows if row["digest"] == sha256(data)), None)
+
+    def with_role(self, role):
+        return [row for row in self.rows if row["role"] == role]
+
+    def metadata(self):
+        """Everything that the export wrote, apart from projections."""
+        kept = {row["path"] for row in self.rows if row["class"] == "canonical" or row["role"] == "projection"}
+        return b"".join(data for path, data in self.files.items() if path not in kept)
+
+    def replace(self, path, data):
+        row = next(row for row in self.rows if row["path"] == path)
+        row.update(digest=sha256(data), size=len(data))
+        if row["role"] in paths.SOURCE_ROLES:
+            row["path"] = paths.source_path(row["role"], row["digest"])
+        self.files[row["path"]] = data
+
+    def forge(self, path="forged.tar", key=None, sort=True, inventory=None):
+        """Write the rows and the envelope as they now are, with every digest above them made right."""
+        rows = sorted(self.rows, key=lambda row: row["path"]) if sort else self.rows
+        inventory = inventory or b"".join(rfc8785.dumps(row) + b"\n" for row in rows)
+        manifest = b"".join(paths.manifest_line(row["digest"], row["path"]) for row in rows)
+        listed = {"digest": sha256(inventory), "members": len(rows), "size": len(inventory)}
+        envelope = rfc8785.dumps(self.envelope | {"inventory": listed, "manifest": sha256(manifest)})
+        attestation = key and dsse.root_statement(sha256(envelope)).signed_with(load_signing_key(Path(key))).encode()
+        members = [("attestation.dsse.json", attestation)] if key else []
+        members += [("bagit.txt", paths.BAGIT_BYTES), ("bundle.json", envelope), ("contents.jsonl", inventory)]
+        members += [(row["path"], self.files.get(row["path"], b"")) for row in rows]
+        tags = paths.tag_manifest(attestation, sha256(envelope), sha256(inventory), sha256(manifest))
+        members += [("manifest-sha256.txt", manifest), ("tagmanifest-sha256.txt", tags)]
+        Path(path).write_bytes(b"".join(ustar.entry(*member) for member in members) + ustar.END)
+        return path
+
+
+def snapshot(folder):
+    """Every name under `folder`, with its bytes and the time of its last change."""
+    folder = Path(folder)
+    return {
+        path: (path.is_file() and path.read_bytes(), path.lstat().st_ctime_ns) for path in (folder, *folder.rglob("*"))
+    }
+
+
+def stored_bytes(store="store"):
+    return b"".join(path.read_bytes() for path in Path(store).rglob("*") if path.is_file())

@@ -1,0 +1,251 @@
+"""The proof that nothing is lost: an inverse, written from the data dictionary's rules, gives the documents back."""
+
+import io
+import json
+from decimal import Decimal
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import evibag
+from stages.project.columns import utc_nanoseconds
+from stages.project.parquet_v1 import FIELDS
+from tests.bundles import ANYONE, Contents, counts, export, sha256
+from tests.conftest import SHARED_RUNS
+from tests.corpus import fixtures
+from tools.run_builder import RunBuilder, compact
+
+TABLES = {
+    "experiment-evidence-record/v1": "evidence_records",
+    "experiment-run/v1": "runs",
+    "experiment-derived-measure/v1": "derived_measures",
+}
+
+
+def exact(text):
+    """JSON in which 6036.0, 6036 and true all differ."""
+    return json.loads(text, parse_float=lambda number: ("float", number), parse_int=lambda number: ("int", int(number)))
+
+
+def restore(kind, stored, at, nulls):
+    if stored is None:
+        return None
+    if kind in ("json", "scalar"):
+        return exact(stored["json"] if kind == "scalar" else stored)
+    if kind[0] == "[":
+        return [restore(kind[1:-1], item, f"{at}/{index}", nulls) for index, item in enumerate(stored)]
+    if kind[0] == "{":
+        escaped = {pair["key"]: pair["key"].replace("~", "~0").replace("/", "~1") for pair in stored}
+        return {
+            pair["key"]: restore(kind[1:-1], pair["value"], f"{at}/{escaped[pair['key']]}", nulls) for pair in stored
+        }
+    if kind not in FIELDS["structures"]:
+        return stored
+    value = {}
+    for name, field in FIELDS["structures"][kind].items():
+        field, column = ("json", f"{name}_json") if field == "integer" else (field, name)
+        if stored[column] is not None or f"{at}/{name}" in nulls:
+            value[name] = restore(field, stored[column], f"{at}/{name}", nulls)
+    return value
+
+
+def without_timestamps(kind):
+    """Python's datetime cannot hold nanoseconds, so they are read as integers."""
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(without_timestamps(field.type)) for field in kind])
+    return (
+        pa.list_(without_timestamps(kind.value_type))
+        if pa.types.is_list(kind)
+        else pa.int64()
+        if pa.types.is_timestamp(kind)
+        else kind
+    )
+
+
+def rows_of(bundle, name):
+    table = pq.ParquetFile(io.BytesIO(bundle.files[f"data/projections/parquet/{name}.parquet"])).read()
+    return table.cast(pa.schema(without_timestamps(pa.struct(table.schema)))).to_pylist()
+
+
+def assert_inverse(bundle, left_out=()):
+    sealed = {}
+    for row in bundle.rows:
+        value = exact(bundle.files[row["path"]]) if row["role"].startswith("raes/") else []
+        sealed |= {
+            (row["digest"], at): item for at, item in (enumerate(value) if isinstance(value, list) else [(None, value)])
+        }
+    lines = bundle.files["data/projections/jsonl/documents.jsonl"].split(b"\n")[:-1]
+    from_lines = {
+        (line["document_digest"], line["position"]): exact(text)["document"]
+        for text in lines
+        if (line := json.loads(text))
+    }
+    assert from_lines == sealed
+    assert list(from_lines) == sorted(from_lines, key=lambda place: (place[0], place[1] or 0))
+    from_tables = {
+        (row["document_digest"], row["position"]): restore(FIELDS["contracts"][contract], row, "", set(row["nulls"]))
+        for contract, name in TABLES.items()
+        for row in rows_of(bundle, name)
+    }
+    assert from_tables == {
+        place: value
+        for place, value in sealed.items()
+        if value["schema_version"] in TABLES and place[0] not in left_out
+    }
+    return len(from_tables)
+
+
+def test_raes_own_fixtures(builder):
+    every = [fixture for fixture in fixtures("experiment-core") if "schema_version" in fixture.value]
+    for number, fixture in enumerate(every):
+        builder.write(f"{number}.json", fixture.data)
+    export(builder.seal(), projections=["jsonl", "parquet"])
+    left_out = {row["source"] for row in Contents().limitations("projection.left-out")}
+    assert not left_out & {sha256(fixture.data) for fixture in every if fixture.valid}
+    assert assert_inverse(Contents(), left_out) > 20
+
+
+@pytest.mark.parametrize(
+    "name", sorted(path.name for path in SHARED_RUNS.glob("*/")) if SHARED_RUNS.is_dir() else ["completed"]
+)
+def test_real_runs(shared_run, key, name):
+    evibag.seal(path := shared_run(name), "key", all_files=True)
+    evibag.export(
+        path, "out.tar", evibag.Trust.of(keys="key.pub"), projections=["jsonl", "parquet"], withheld="include"
+    )
+    assert assert_inverse(Contents()) >= 2
+
+
+texts = st.text(max_size=6) | st.sampled_from(
+    ["007", "a/b~c", "2026-12-31T23:59:60Z", "2026-01-01T00:00:00.123456789+05:45"]
+)
+integers = st.integers() | st.sampled_from([2**53 + 1, 2**63, -(2**63), 2**64 + 1])
+scalars = texts | integers | st.booleans() | st.floats(allow_nan=False, allow_infinity=False) | st.just(6036.0)
+LEAVES = {"text": texts, "timestamp": texts, "boolean": st.booleans(), "integer": integers, "scalar": scalars}
+LEAVES["json"] = st.recursive(
+    scalars | st.none(),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(texts, inner, max_size=2),
+    max_leaves=4,
+)
+
+
+@st.composite
+def generated(draw, kind):
+    if kind in LEAVES:
+        return draw(LEAVES[kind])
+    if kind[0] in "[{":
+        items = generated(kind[1:-1]) | st.none()
+        return draw(st.lists(items, max_size=2) if kind[0] == "[" else st.dictionaries(texts, items, max_size=2))
+    fields = FIELDS["structures"][kind]
+    chosen = draw(st.lists(st.sampled_from(sorted(fields)), max_size=5, unique=True))
+    return {name: draw(generated(fields[name]) | st.none()) for name in chosen}
+
+
+documents = st.one_of(
+    generated(FIELDS["contracts"][name]).map(lambda value, name=name: value | {"schema_version": name})
+    for name in TABLES
+)
+
+
+@settings(max_examples=12)
+@given(st.lists(documents, min_size=20, max_size=25))
+def test_generated_documents(tmp_path_factory, values):
+    folder = tmp_path_factory.mktemp("generated")
+    builder = RunBuilder(folder / "run")
+    builder.write("documents.json", json.dumps(values, indent=1).encode())
+    export(builder.seal(), folder / "out.tar", projections=["jsonl", "parquet"], withheld="include")
+    assert assert_inverse(Contents(folder / "out.tar")) == len(values) + 1
+
+
+def test_numbers_keep_their_value_and_their_spelling(builder):
+    numbers = [
+        "9007199254740993",
+        "18446744073709551617",
+        "6036.0",
+        "1E+2",
+        "0.10000000000000000000001",
+        '"007"',
+        "true",
+    ]
+    measures = ",".join(f'{{"schema_version":"experiment-derived-measure/v1","value":{number}}}' for number in numbers)
+    builder.write("measures.json", f"[{measures}]".encode())
+    export(builder.seal(), projections=["jsonl", "parquet"])
+    values = [row["value"] for row in rows_of(Contents(), "derived_measures")]
+    assert [value["json"] for value in values] == numbers
+    assert [value["integer"] for value in values] == [2**53 + 1] + [None] * 6
+    assert [value["number"] for value in values] == [None, None, 6036.0, 100.0, 0.1, None, None]
+    assert (values[5]["text"], values[6]["boolean"]) == ("007", True)
+    assert_inverse(Contents())
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        ("1970-01-01T00:00:01Z", "1"),
+        ("1970-01-01t01:00:00.000000001+01:00", "0.000000001"),
+        ("1969-12-31T23:59:59.5z", "-0.5"),
+        ("1970-01-01T00:00:00.1234567890000-00:30", "1800.123456789"),
+        ("1970-01-01T00:00:00.1234567891Z", None),
+        ("2016-12-31T23:59:60Z", None),
+        ("2026-02-30T00:00:00Z", None),
+        ("2026-01-01T00:00:00", None),
+        ("2026-01-01T00:00:00Z\n", None),
+        ("2263-01-01T00:00:00Z", None),
+    ],
+)
+def test_a_utc_instant_is_given_only_where_it_is_exact(text, seconds):
+    assert utc_nanoseconds(text) == (seconds and Decimal(seconds) * 10**9)
+
+
+def test_missing_null_unavailable_withheld_and_redacted_all_differ(builder):
+    builder.record(b"kept", task_ref=None)
+    builder.record(b"redacted", redaction_state="redacted")
+    builder.record(b"withheld", redaction_state="withheld")
+    Path(builder.path, builder.record(b"lost")["raw_content"]["content_uri"]).unlink()
+    builder.record({"payload_summary": "no content", "loss_disclosure": "none was kept"})
+    export(builder.seal(), projections="parquet", withheld="omit")
+    records = sorted(rows_of(Contents(), "evidence_records"), key=lambda row: row["evidence_record_id"])
+    assert [(row["nulls"], row["redaction_state"], row["content_availability"]) for row in records] == [
+        (["/task_ref"], "none", "stored"),
+        ([], "redacted", "stored"),
+        ([], "withheld", "withheld-omitted"),
+        ([], "none", "unavailable"),
+        ([], "none", None),
+    ]
+    content = {row["digest"]: row for row in rows_of(Contents(), "content")}
+    assert [content[row["content_digest"]]["availability"] for row in records[:4]] == [
+        row["content_availability"] for row in records[:4]
+    ]
+    assert Contents().files[content[records[0]["content_digest"]]["bundle_path"]] == b"kept"
+
+
+def test_a_document_that_does_not_fit_is_left_out_and_named(builder):
+    misfits = [builder.record(b"a", surprise=1), builder.record(b"b", source_refs="one")]
+    builder.record(b"c", evidence_kind="rumour")
+    assert counts(export(builder.seal(), projections="parquet"))["projection.left-out"] == 2
+    assert {row["source"] for row in Contents().limitations("projection.left-out")} == {
+        sha256(compact(each)) for each in misfits
+    }
+    assert [row["conforms"] for row in rows_of(Contents(), "evidence_records")] == [False]
+    with evibag.open("out.tar", ANYONE) as bundle:
+        (entry,) = bundle.dictionary()["projections"]
+    assert entry["left_out"] == 2
+    assert "projection.left-out" in entry["losses"][-1]
+
+
+def test_large_rows_and_many_row_groups(builder, monkeypatch):
+    monkeypatch.setattr("stages.project.parquet_file._BATCH_BYTES", 5_000)
+    monkeypatch.setattr("stages.project.parquet_file._GROUP_BYTES", 20_000)
+    builder.write(
+        "records.json", [builder.record_document({"payload_summary": "x" * size}) for size in (*range(99), 3 << 20)]
+    )
+    export(builder.seal(), projections=["jsonl", "parquet"])
+    assert (
+        pq.ParquetFile(io.BytesIO(Contents().files["data/projections/parquet/evidence_records.parquet"])).num_row_groups
+        > 2
+    )
+    assert assert_inverse(Contents()) == 101
