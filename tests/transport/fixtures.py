@@ -1,5 +1,6 @@
 """Buckets for tests. The SDKs get dummy credentials, and no endpoint but the test's own server."""
 
+import functools
 import os
 import tempfile
 
@@ -10,7 +11,7 @@ from tests.transport import servers
 
 @pytest.fixture(scope="session")
 def sdk_settings(tmp_path_factory):
-    """Held for the session, since the Hugging Face client reads its settings once."""
+    """Held for the session, since MinIO's client and Xet read their settings once."""
     home = tmp_path_factory.mktemp("sdk-home")
     with pytest.MonkeyPatch.context() as patch, servers.closed_port() as port:
         for name in list(os.environ):
@@ -40,8 +41,14 @@ def sdk_settings(tmp_path_factory):
 @pytest.fixture(scope="session")
 def minio(program, sdk_settings, tmp_path_factory):
     import boto3
+    import botocore.session
 
-    with servers.minio(program("minio"), tmp_path_factory.mktemp("minio")) as port:
+    with (
+        servers.minio(program("minio"), tmp_path_factory.mktemp("minio")) as port,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        # Each new session would otherwise parse S3's API description again, which takes longer than most tests.
+        patch.setattr(botocore.session, "create_loader", functools.cache(botocore.session.create_loader))
         yield port, boto3.Session().client("s3", endpoint_url=f"http://127.0.0.1:{port}")
 
 
@@ -56,7 +63,10 @@ def s3(minio, monkeypatch):
 def hub(sdk_settings, tmp_path_factory, monkeypatch):
     with servers.Hub(tmp_path_factory.mktemp("xet")) as server:
         monkeypatch.setenv("HF_ENDPOINT", server.endpoint)
+        # The client may have been imported, and have read its settings, before any fixture ran.
         monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", server.endpoint)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
+        monkeypatch.setattr("huggingface_hub.constants.HF_TOKEN_PATH", f"{sdk_settings['HF_HOME']}/token")
         monkeypatch.setattr(tempfile, "tempdir", str(tmp_path_factory.mktemp("staging")))
         yield server
 

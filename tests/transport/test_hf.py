@@ -21,15 +21,15 @@ def failure(cli, url, code=4):
     return outcome.json["error"]["code"]
 
 
-def test_a_large_bundle_comes_back_and_the_token_is_written_nowhere(command, builder, hub, sdk_settings):
-    builder.record(random.Random(1).randbytes(17 << 20))
+def test_a_bundle_of_many_chunks_comes_back_and_the_token_is_written_nowhere(command, builder, hub):
+    builder.record(random.Random(1).randbytes(3 << 20))
     run = builder.seal()
     trust = evibag.Trust.of(pin=evibag.export(run.path, "large.tar", evibag.Trust.of(pin=run.pin)).root)
     url = evibag.push("large.tar", hub.url, trust).url
-    assert command("pull", url, "-o", "back.tar", "--unauthenticated").err == ""
+    assert command("pull", url, "-o", "back.tar", "--unauthenticated", env={"HF_HOME": os.path.abspath("hf")}).err == ""
     assert Path("back.tar").read_bytes() == Path("large.tar").read_bytes()
-    logs = [path for path in Path(sdk_settings["HF_HOME"]).rglob("*") if path.is_file()]
-    assert not any(TOKEN.encode() in path.read_bytes() for path in logs)
+    logs = [path for path in Path("hf").rglob("*") if path.is_file()]
+    assert logs and not any(TOKEN.encode() in path.read_bytes() for path in logs)
 
 
 @pytest.mark.parametrize("private", [False, None])

@@ -41,14 +41,11 @@ def test_a_large_bundle_goes_in_parts_and_comes_back(command, bundles, s3):
 
 @pytest.mark.parametrize("size", ["small", "large"])
 def test_two_racing_pushes_leave_one_intact_object(bundles, s3, size):
-    both_ready, in_turn = threading.Barrier(2, timeout=60), threading.Lock()
+    both_ready = threading.Barrier(2, timeout=60)
 
     def hold_the_last_step(request):
-        if request.headers.get("If-None-Match") != "*":
-            return False
-        both_ready.wait()
-        with in_turn:
-            return request.reply(*s3.forward(request))
+        if request.headers.get("If-None-Match") == "*":
+            both_ready.wait()
 
     s3.intercept = hold_the_last_step
     with ThreadPoolExecutor(2) as pool:

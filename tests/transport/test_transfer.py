@@ -4,8 +4,6 @@ import os
 import shutil
 from pathlib import Path
 
-import pytest
-
 import evibag
 from cas.digest import digest_of
 
@@ -22,11 +20,6 @@ def flipped(data, at=3000):
 
 def litter():
     return list(Path().rglob(".evibag-*"))
-
-
-@pytest.fixture
-def other(run, key):
-    return evibag.export(run.path, "other.tar", evibag.Trust.of(pin=run.pin), key="key")
 
 
 def test_a_round_trip_stores_one_object_and_returns_the_same_bytes(cli, bundle, remote):
@@ -61,13 +54,12 @@ def test_pushing_and_pulling_again_change_nothing(cli, bundle, remote):
     assert os.listdir("pulled") == [name_of()]
 
 
-def test_the_api_reports_progress_and_keeps_compression(run, remote):
-    root = evibag.export(run.path, "small.tar.zst", evibag.Trust.of(pin=run.pin), compress="zstd").root
-    seen = {}
-    options = {"trust": evibag.Trust.of(pin=root), "progress": lambda label, *amounts: seen.update({label: amounts})}
+def test_the_api_reports_progress_and_keeps_compression(bundle, remote):
+    seen, trust = {}, evibag.Trust.of(keys="key.pub")
+    options = {"trust": trust, "progress": lambda label, *amounts: seen.update({label: amounts})}
     pushed = evibag.push("small.tar.zst", remote.url, **options)
     assert remote.names() == [name_of("small.tar.zst", ".tar.zst")]
-    assert evibag.pull(pushed.url, "back", **options).root == root
+    assert evibag.pull(pushed.url, "back", **options).root == pushed.root
     assert Path("back").read_bytes() == Path("small.tar.zst").read_bytes()
     assert "Uploading" in seen
     assert {seen[label] for label in ("Verifying", "Reading back", "Downloading")} == {(pushed.size, pushed.size)}
@@ -88,26 +80,25 @@ def test_a_file_that_changes_after_it_was_verified_is_not_saved(cli, bundle, rem
     assert remote.writes() == []
 
 
-def test_a_file_that_is_replaced_after_it_was_verified_is_saved_as_it_was(cli, bundle, other, remote):
+def test_a_file_that_is_replaced_after_it_was_verified_is_saved_as_it_was(cli, bundle, remote):
     data = Path("bundle.tar").read_bytes()
     remote.intercept = lambda _: os.path.exists("other.tar") and os.replace("other.tar", "bundle.tar")
     cli("push", "bundle.tar", remote.url, *TRUST)
     assert [remote.get(name) for name in remote.names()] == [data] != [Path("bundle.tar").read_bytes()]
 
 
-def test_several_bundles_stop_at_the_first_that_is_not_saved_and_overwrite_nothing(cli, run, bundle, other, remote):
-    evibag.export(run.path, "third.tar", evibag.Trust.of(pin=run.pin), key="key", compress="zstd")
+def test_several_bundles_stop_at_the_first_that_is_not_saved_and_overwrite_nothing(cli, bundle, remote):
     squatter = flipped(Path("other.tar").read_bytes())
     remote.put(name_of("other.tar"), squatter)
-    done = cli("push", "bundle.tar", "other.tar", "third.tar", remote.url, *TRUST, "--json", code=1).json
+    done = cli("push", "bundle.tar", "other.tar", "small.tar.zst", remote.url, *TRUST, "--json", code=1).json
     assert [result.get("error", {}).get("code") for result in done["results"]] == [None, "remote.conflict"]
-    assert done["not_tried"] == ["third.tar"]
+    assert done["not_tried"] == ["small.tar.zst"]
     assert remote.names() == sorted([name_of(), name_of("other.tar")])
     assert remote.get(name_of("other.tar")) == squatter
-    assert "All 2 bundles are saved" in cli("push", "bundle.tar", "third.tar", remote.url, *TRUST).out
+    assert "All 2 bundles are saved" in cli("push", "bundle.tar", "small.tar.zst", remote.url, *TRUST).out
 
 
-def test_pull_publishes_nothing_that_fails(cli, bundle, other, remote):
+def test_pull_publishes_nothing_that_fails(cli, bundle, remote):
     data = Path("bundle.tar").read_bytes()
     remote.put("cut.tar", data[:-600])
     remote.put("empty.tar", b"")
@@ -116,7 +107,7 @@ def test_pull_publishes_nothing_that_fails(cli, bundle, other, remote):
     for name, trust, code, exit_code in [
         ("cut.tar", TRUST, "bundle.truncated", 1),
         ("empty.tar", TRUST, "bundle.truncated", 1),
-        ("good.tar", ("--pin", other.root), "trust.pin", 3),
+        ("good.tar", ("--pin", "0" * 64), "trust.pin", 3),
         (name_of(), TRUST, "remote.misnamed", 1),
         ("absent.tar", TRUST, "remote.no-object", 4),
         ("", TRUST, "remote.no-object", 4),
