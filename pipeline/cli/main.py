@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import click
 
 from cas.errors import CasCode, EvibagError, shown, unforeseen
-from pipeline.cli import export, inspect, keys, rebuild, stage, store, transfer, verify
+from pipeline.cli import ald, export, inspect, keys, rebuild, stage, store, transfer, verify
 from pipeline.cli.output import report_failure
 
 INTERRUPTED = 130
@@ -34,7 +34,7 @@ def evibag() -> None:
     """
 
 
-for _module in (keys, export, verify, inspect, rebuild, transfer, stage, store):
+for _module in (keys, export, verify, inspect, rebuild, transfer, stage, store, ald):
     for _command in _module.COMMANDS:
         evibag.add_command(_command)
 
