@@ -119,7 +119,7 @@ class Store(Objects):
         return Blob(finish(hasher), size), path
 
     def place(self, staged: str, target: str, size: int) -> None:
-        """Move a working file into place, replacing a copy that may be damaged."""
+        """Move a working file into place."""
         with attempting(_WRITING):
             with suppress(FileExistsError):
                 os.mkdir(os.path.dirname(target), 0o700)
@@ -132,7 +132,11 @@ class Store(Objects):
                 os.close(descriptor)
 
     def admit(self, blob: Blob, staged: str) -> None:
-        self.place(staged, self.path_of(blob.digest), blob.size)
+        # Replacing a file makes some file systems flush it, which costs more than checking the one that is there.
+        if self.touch(blob.digest) and self.is_sound(blob.digest):
+            os.unlink(staged)
+        else:
+            self.place(staged, self.path_of(blob.digest), blob.size)
         self.added.append(blob.digest)
 
     def add(self, chunks: Iterable[Chunk]) -> Blob:

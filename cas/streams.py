@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import IO, BinaryIO, TypeVar
 
 from cas.errors import CasCode, attempting, shown
 
@@ -28,6 +28,10 @@ def read_chunks(descriptor: int) -> Iterator[bytes]:
     """Read to the end. A short read is not the end; an empty one is."""
     while chunk := os.read(descriptor, CHUNK):
         yield chunk
+
+
+def file_chunks(file: IO[bytes]) -> Iterator[bytes]:
+    return iter(lambda: file.read(CHUNK), b"")
 
 
 def read_range(descriptor: int, offset: int, size: int) -> Iterator[bytes]:

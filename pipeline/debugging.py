@@ -12,7 +12,7 @@ from cas.digest import Chunk
 from cas.errors import CasCode, shown
 from cas.results import KeyParts, Result
 from cas.store import Store
-from cas.streams import read_range, silent
+from cas.streams import file_chunks, silent
 from pipeline.graph import ATTEST, ENCODE, PUBLISH, VERIFY_SEAL
 from pipeline.keys import Node, differences, key_parts
 from pipeline.runner import compute
@@ -72,7 +72,7 @@ def _files(store: Store, stage: str, outputs: Outputs) -> Iterator[tuple[str, It
     for name, digest in outputs.items():
         if name not in PACKS:
             with store.open(digest) as file:
-                yield name, read_range(file.fileno(), 0, file.seek(0, 2))
+                yield name, file_chunks(file)
     if stage == ENCODE:
         parts = load_layout(store.read(outputs[LAYOUT]))
         for digest in {part.digest for part in parts}:

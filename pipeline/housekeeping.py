@@ -11,7 +11,7 @@ from cas import gc, results
 from cas.digest import Digest, digest_of, hex_of, parse_digest
 from cas.errors import CasCode, shown
 from cas.store import Store
-from cas.streams import read_bounded, read_range
+from cas.streams import file_chunks, read_bounded
 from cas.tree import Tree
 from pipeline.graph import VERIFY_SEAL
 from pipeline.origins import is_bundle
@@ -73,7 +73,7 @@ def contents_of(store: Store, digest_or_prefix: str) -> Iterator[bytes]:
     found = {entry.digest for entry in gc.entries(store) if entry.digest and hex_of(entry.digest).startswith(prefix)}
     if len(found) == 1:
         with store.open(found.pop()) as file:
-            yield from read_range(file.fileno(), 0, file.seek(0, 2))
+            yield from file_chunks(file)
         return
     for result in () if found else results.all_results(store):
         if result.parts.name == VERIFY_SEAL and results.recall(store, result.parts.key):

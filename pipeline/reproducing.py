@@ -16,7 +16,7 @@ from cas.digest import Digest, digest_of_chunks
 from cas.errors import EvibagError, attempting
 from cas.scratch import scratch, sweep
 from cas.store import open_store
-from cas.streams import Progress, ahead, silent
+from cas.streams import Progress, ahead, file_chunks, silent
 from cas.tree import Tree
 from pipeline.build import Build, building
 from pipeline.comparing import compare_members, differing
@@ -57,7 +57,7 @@ def _stage_of(path: str) -> str:
 
 def _mismatch(bundle: Bundle, build: Build) -> EvibagError:
     with build.store.open(build.output(INVENTORY, paths.INVENTORY)) as rebuilt:
-        changes = compare_members(bundle.members(), parse_members(rebuilt))
+        changes = compare_members(bundle.members(), parse_members(file_chunks(rebuilt)))
     recorded = bundle.verified.envelope.libraries
     releases = differing(recorded, build.envelope().libraries)
     kinds = {

@@ -16,7 +16,7 @@ import msgspec
 
 from cas.digest import Digest
 from cas.objects import Objects
-from cas.streams import CHUNK
+from cas.streams import file_chunks
 from stages.task import Task
 from stages.values import Row, load_lines
 
@@ -134,7 +134,7 @@ class Sealed:
             yield self.read(file)
             return
         with self.objects.open(file.digest) as stored:
-            yield from iter(lambda: stored.read(CHUNK), b"")
+            yield from file_chunks(stored)
 
     def documents(self, contract: str | None = None) -> Iterator[SealedDocument]:
         """The RAES documents, or those of one contract, by file digest and then position."""

@@ -1,6 +1,6 @@
 """Derive a Parquet mapping's field declaration from the schemas of several RAES releases.
 
-    python -m tools.derive_fields CORPUS... > stages/project/data/parquet_vN.fields.json
+    python -m tools.derive_fields CORPUS... > stages/project/data/parquet_tables.fields.json
 
 Each CORPUS is a release's `raes_contracts.corpus.corpus_root()`, newest first. A released
 declaration never changes: a RAES release with new fields needs a new mapping version.

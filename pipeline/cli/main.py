@@ -63,6 +63,8 @@ def main(arguments: Sequence[str]) -> int:
 def run() -> None:
     # An export makes millions of small objects and almost no cycles.
     gc.set_threshold(200_000, 20, 100)
+    # pyarrow loads these two if they are installed, which takes half a second. No command has a use for them.
+    sys.modules.update(dict.fromkeys(("numpy", "pandas")))  # type: ignore[arg-type]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

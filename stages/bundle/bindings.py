@@ -59,9 +59,9 @@ class Bindings:
         if not found or contracts != member.contracts or documents.role_of(contracts) != member.role:
             raise Code.BUNDLE_MALFORMED(f"{member.path} is not the kind of document that its row says.")
         for _, _, document in found:
-            for pointer in documents.pointers_in(document):
-                if pointer.checksum:
-                    self._pointers.append((member.digest, pointer.checksum, pointer.size))
+            for checksum, _, size in map(documents.pointer_in, documents.holders_in(document)):
+                if checksum:
+                    self._pointers.append((member.digest, checksum, size))
         if member.digest == self._envelope.run:
             self.status = documents.status_in(value)
 

@@ -85,26 +85,24 @@ class Archive(Container):
                 raise self._cut(f"before {path}")
             raise Code.BUNDLE_DAMAGED(f"The tar header of {path} is not the one that the inventory gives it.")
 
-    def _padding(self, path: str, size: int) -> None:
-        if (found := self._cursor.take(-size % ustar.BLOCK)) != ustar.padding(size):
-            if len(found) < -size % ustar.BLOCK:
-                raise self._cut(f"after {path}")
+    def _padding(self, path: str, size: int, found: bytes, whole: bool) -> None:
+        if not whole or len(found) < -size % ustar.BLOCK:
+            raise self._cut(f"in {path}")
+        if not ustar.END.startswith(found):
             raise Code.BUNDLE_DAMAGED(f"The padding after {path} was changed.")
 
     def read(self, path: str, size: int) -> bytes:
         self._header(path, size)
-        if len(data := self._cursor.take(size)) != size:
-            raise self._cut(f"in {path}")
-        self._padding(path, size)
-        return data
+        padded = self._cursor.take(size + -size % ustar.BLOCK)
+        self._padding(path, size, padded[size:], len(padded) >= size)
+        return padded[:size]
 
     def stream(self, path: str, size: int) -> Iterator[Chunk]:
         self._header(path, size)
         end = self._cursor.position + size
         yield from self._cursor.pieces(size)
-        if self._cursor.position != end:
-            raise self._cut(f"in {path}")
-        self._padding(path, size)
+        whole = self._cursor.position == end
+        self._padding(path, size, self._cursor.take(-size % ustar.BLOCK), whole)
 
     def finish(self) -> None:
         if self._take(len(ustar.END), "in its end marker") != ustar.END:

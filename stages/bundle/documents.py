@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import pkgutil
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from cas.digest import HEX_LENGTH
@@ -24,6 +24,8 @@ def _words(name: str) -> frozenset[str]:
 RAES_CONTRACTS = _words("raes-contracts")
 _FIELD_NAMES = _words("field-names")
 _MEDIA_TYPES = {name: name for name in _words("media-types")}
+_CONTAINERS = frozenset({dict, list})
+_CONTENT_FIELDS = ("content_checksum", "content_uri")
 _HEX = re.compile("[0-9a-fA-F]+")
 _RUN_STATUSES = ("sealed", "completed", "failed", "aborted", "invalidated", "superseded")
 _OUTCOMES = ("succeeded", "failed", "partial", "inconclusive", "not-evaluated")
@@ -34,12 +36,9 @@ Steps = tuple[str | int, ...]
 class Pointer(NamedTuple):
     """A place where a document names bytes. A record's content may lack a usable checksum."""
 
-    steps: Steps
     checksum: str | None
     uri: str | None
     size: int | None
-    media_type: str | None
-    sensitivity: str | None
 
 
 class RunStatus(NamedTuple):
@@ -82,8 +81,11 @@ def contract_of(value: Json) -> str | None:
 
 def raes_documents(value: Json) -> list[tuple[Steps, str, Json]]:
     """Each RAES document in a file's value, with its place and its contract."""
-    items = (((index,), item) for index, item in enumerate(value)) if type(value) is list else [((), value)]
-    return [(at, item["schema_version"], item) for at, item in items if contract_of(item) in RAES_CONTRACTS]
+    if type(value) is not list:
+        return [((), value["schema_version"], value)] if contract_of(value) in RAES_CONTRACTS else []
+    return [
+        ((at,), item["schema_version"], item) for at, item in enumerate(value) if contract_of(item) in RAES_CONTRACTS
+    ]
 
 
 def role_of(contracts: list[str]) -> str:
@@ -92,34 +94,45 @@ def role_of(contracts: list[str]) -> str:
     )
 
 
-def _pointer(holder: Json, steps: Steps, checksum: Json, uri: Json) -> Pointer:
-    size = holder.get("size_bytes")
-    return Pointer(
-        steps,
-        checksum_in(checksum),
-        uri if type(uri) is str else None,
-        size if type(size) is int else None,
-        media_type_in(holder.get("media_type")),
-        sensitivity_in(holder),
-    )
-
-
-def _collect(value: Json, steps: Steps, found: list[Pointer]) -> None:
-    if type(value) is dict:
-        if "checksum" in value and "uri" in value:
-            found.append(_pointer(value, steps, value["checksum"], value["uri"]))
-        elif value.get("content_checksum") is not None or value.get("content_uri") is not None:
-            found.append(_pointer(value, steps, value.get("content_checksum"), value.get("content_uri")))
-    for key, child in value.items() if type(value) is dict else enumerate(value):
-        if type(child) is dict or type(child) is list:
-            _collect(child, (*steps, key), found)
-
-
-def pointers_in(document: Json, at: Steps = ()) -> list[Pointer]:
-    """Every artifact reference and content pointer, wherever it is in the document."""
-    found: list[Pointer] = []
-    _collect(document, at, found)
+def holders_in(value: Json) -> list[Json]:
+    """Every artifact reference and content pointer, wherever it is in the value, outermost first."""
+    found, pending = [], [value] * (type(value) in _CONTAINERS)
+    for part in pending:
+        if type(part) is dict:
+            artifact = "checksum" in part and "uri" in part
+            if artifact or part.get("content_checksum") or part.get("content_uri"):
+                found.append(part)
+            part = part.values()
+        for child in part:
+            if type(child) is not str and type(child) in _CONTAINERS:
+                pending.append(child)
     return found
+
+
+def pointer_in(holder: Json) -> Pointer:
+    checksum, uri = map(
+        holder.get, ("checksum", "uri") if "checksum" in holder and "uri" in holder else _CONTENT_FIELDS
+    )
+    size = holder.get("size_bytes")
+    return Pointer(checksum_in(checksum), uri if type(uri) is str else None, size if type(size) is int else None)
+
+
+def content_checksums(record: Json) -> list[str | None]:
+    """The checksum of each pointer to an evidence record's own content."""
+    return [pointer_in(holder).checksum for holder in holders_in(record.get("raw_content"))]
+
+
+def steps_to(value: Json, parts: Iterable[Json]) -> list[Steps]:
+    """Where each of these objects is in the value. Only what must be reported is worth this slower walk."""
+    wanted: dict[int, Steps] = dict.fromkeys(map(id, parts), ())
+    pending: list[tuple[Steps, Json]] = [((), value)]
+    while pending:
+        steps, part = pending.pop()
+        if id(part) in wanted:
+            wanted[id(part)] = steps
+        children = part.items() if type(part) is dict else enumerate(part)
+        pending += (((*steps, key), child) for key, child in children if type(child) in _CONTAINERS)
+    return list(wanted.values())
 
 
 def status_in(value: Json) -> RunStatus | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import io
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import cached_property
@@ -40,16 +39,6 @@ class _Extent(NamedTuple):
     digest: str
 
 
-def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    pending: list[bytes] = []
-    for chunk in chunks:
-        whole, end, rest = chunk.rpartition(b"\n")
-        if end:
-            yield from io.BytesIO(b"".join([*pending, whole, end]))
-            pending.clear()
-        pending.append(rest)
-
-
 class Bundle:
     """A verified bundle, from `evibag.open`. Close it, or use it in a `with` block."""
 
@@ -68,7 +57,7 @@ class Bundle:
         self._place(paths.BAGIT, digest_of(paths.BAGIT_BYTES), len(paths.BAGIT_BYTES))
         self._place(paths.ENVELOPE, verified.root, len(envelope.encode()))
         self._place(paths.INVENTORY, envelope.inventory, envelope.inventory_size)
-        self._members = {member.path: member for member in parse_members(_lines(self.stream(paths.INVENTORY)))}
+        self._members = {member.path: member for member in parse_members(self.stream(paths.INVENTORY))}
         for member in self._members.values():
             self._place(member.path, member.digest, member.size)
         manifest_size = sum(len(paths.manifest_line(member.digest, member.path)) for member in self.members())
@@ -148,7 +137,7 @@ class Bundle:
         yield bytes(pending) + ustar.entry(paths.TAG_MANIFEST, tags) + ustar.END
 
     def limitations(self) -> Iterator[LimitationRow]:
-        return parse_limitations(_lines(self.stream(paths.LIMITATIONS)))
+        return parse_limitations(self.stream(paths.LIMITATIONS))
 
     def _packaging(self, path: str, name: str) -> Json:
         limits.require(self.member(path).size, limits.DOCUMENT_BYTES, f"The size of {path}")
@@ -182,8 +171,9 @@ class Bundle:
 
     def content(self, record: Document) -> Iterator[bytes]:
         """Stream the content that an evidence record points to."""
-        pointers = documents.pointers_in({"raw_content": record.value.get("raw_content")})
-        rows = [self.by_checksum[pointer.checksum] for pointer in pointers if pointer.checksum in self.by_checksum]
+        rows = [
+            self.by_checksum[each] for each in documents.content_checksums(record.value) if each in self.by_checksum
+        ]
         for row in rows:
             if isinstance(row, Member):
                 return self.stream(row.path)
@@ -191,7 +181,7 @@ class Bundle:
         raise Code.NOT_IN_BUNDLE(f"The content of the record in {record.member.path} {cause}.")
 
     def table(self, name: str) -> pyarrow.Table:
-        """A Parquet table: `evidence_records`, `runs`, `derived_measures`, `content`, `references`."""
+        """A table of the Parquet projection, such as `evidence_records`, `runs` or `content`."""
         path = paths.projection_path("parquet", f"{name}.parquet")
         if path not in self._members:
             raise Code.NOT_IN_BUNDLE(

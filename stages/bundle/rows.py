@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from cas.digest import Digest
 from cas.strict_json import Json
@@ -57,24 +57,37 @@ class LimitationRow(NamedTuple):
     referrers: Sequence[Digest] = ()
 
 
-def read_lines(file: IO[bytes]) -> Iterator[bytes]:
-    return iter(lambda: file.readline(limits.ROW_BYTES + 1), b"")
+def _blocks(chunks: Iterable[bytes], name: str) -> Iterator[str]:
+    """Whole lines, many at a time. No line is held past its limit."""
+    pending: list[bytes] = []
+    held = 0
+    for chunk in chunks:
+        whole, end, rest = chunk.rpartition(b"\n")
+        if end:
+            yield b"".join([*pending, whole]).decode("latin-1")
+            pending, held = [], 0
+        pending.append(rest)
+        limits.require(held := held + len(rest), limits.ROW_BYTES, f"The size of a line of {name}")
+    if held:
+        raise Code.BUNDLE_MALFORMED(f"The last line of {name} has no end.")
 
 
-def _rows(lines: Iterable[bytes], shape: Shape, name: str) -> Iterator[Json]:
-    matches, decode = shape.canonical.fullmatch, json.JSONDecoder().raw_decode
-    for number, line in enumerate(lines, 1):
-        text = line.decode("latin-1")
-        if len(text) > limits.ROW_BYTES or text[-1] != "\n" or not matches(text, 0, len(text) - 1):
-            limits.require(len(line), limits.ROW_BYTES, f"The size of line {number} of {name}")
+def _rows(chunks: Iterable[bytes], shape: Shape, name: str) -> Iterator[Json]:
+    matches, before = shape.canonical.fullmatch, 0
+    for block in _blocks(chunks, name):
+        lines = block.split("\n")
+        limits.require(max(map(len, lines)) + 1, limits.ROW_BYTES, f"The size of a line of {name}")
+        if not all(map(matches, lines)):
+            number = before + next(number for number, line in enumerate(lines, 1) if not matches(line))
             raise Code.BUNDLE_MALFORMED(f"Line {number} of {name} is not a canonical row.")
-        yield decode(text)[0]
+        before += len(lines)
+        yield from json.loads(f"[{','.join(lines)}]")
 
 
-def parse_members(lines: Iterable[bytes]) -> Iterator[Member]:
+def parse_members(chunks: Iterable[bytes]) -> Iterator[Member]:
     """Yield the inventory's rows, refusing any whose path is out of order or not the one its role gives it."""
     previous, total = "", 0
-    for fields in _rows(lines, packaging.ROW, paths.INVENTORY):
+    for fields in _rows(chunks, packaging.ROW, paths.INVENTORY):
         canonical = fields.pop("class") == "canonical"
         member = Member(**fields)
         path = member.path
@@ -93,5 +106,5 @@ def parse_members(lines: Iterable[bytes]) -> Iterator[Member]:
         yield member
 
 
-def parse_limitations(lines: Iterable[bytes]) -> Iterator[LimitationRow]:
-    return (LimitationRow(**fields) for fields in _rows(lines, packaging.LIMITATION, paths.LIMITATIONS))
+def parse_limitations(chunks: Iterable[bytes]) -> Iterator[LimitationRow]:
+    return (LimitationRow(**fields) for fields in _rows(chunks, packaging.LIMITATION, paths.LIMITATIONS))

@@ -1,5 +1,6 @@
 """Tar headers. A header is a pure function of a member's path and size, so it can be checked by equality."""
 
+from functools import lru_cache
 from zlib import adler32
 
 from stages.bundle.paths import BAG
@@ -11,16 +12,21 @@ PAX_FROM = 8**11  # 8 GiB: the first size that a USTAR header cannot hold.
 _MODE_AND_OWNER = b"0000644\0" + b"0000000\0" * 2
 _TIME = b"00000000000\0"
 _MAGIC = bytes(100) + b"ustar\x0000" + bytes(64) + b"0000000\0" * 2
-_FIXED_SUM = sum(_MODE_AND_OWNER + _TIME + b" " * 8 + _MAGIC)
+
+
+@lru_cache(maxsize=64)
+def _tail(folder: str, kind: bytes) -> tuple[bytes, int]:
+    """What follows the checksum in the headers of a folder's files, and the sum of all their fixed bytes."""
+    tail = kind + _MAGIC + f"{BAG}/{folder}".rstrip("/").encode().ljust(167, b"\0")
+    return tail, sum(_MODE_AND_OWNER + _TIME + b" " * 8 + tail)
 
 
 def _block(path: str, size: int, kind: bytes) -> bytes:
-    prefix, _, name = f"{BAG}/{path}".encode().rpartition(b"/")
-    octal = b"%011o\0" % size
+    folder, _, text = path.rpartition("/")
+    (tail, fixed), name, octal = _tail(folder, kind), text.encode(), b"%011o\0" % size
     # Adler-32's low half is one plus the sum of the bytes, which is too small here to wrap.
-    checksum = _FIXED_SUM + (adler32(prefix + name + octal + kind) & 0xFFFF) - 1
-    fields = (name.ljust(100, b"\0"), _MODE_AND_OWNER, octal, _TIME, b"%06o\0 " % checksum, kind, _MAGIC)
-    return b"".join(fields) + prefix.ljust(167, b"\0")
+    checksum = fixed + (adler32(name + octal) & 0xFFFF) - 1
+    return b"".join((name.ljust(100, b"\0"), _MODE_AND_OWNER, octal, _TIME, b"%06o\0 " % checksum, tail))
 
 
 def header(path: str, size: int) -> bytes:

@@ -18,7 +18,7 @@ from typing import IO
 from cas.digest import Chunk, Digest, algorithm_of, checksums_of, digest_of, digest_of_chunks, finish
 from cas.errors import EvibagError, attempting
 from cas.objects import Blob
-from cas.streams import CHUNK
+from cas.streams import CHUNK, file_chunks
 from stages.bundle import dsse, limits, paths
 from stages.bundle.bindings import Bindings
 from stages.bundle.codes import Code
@@ -27,7 +27,7 @@ from stages.bundle.documents import RunStatus
 from stages.bundle.envelope import Envelope, parse_envelope, refuse_newer
 from stages.bundle.keys import PublicKey
 from stages.bundle.limitations import OMISSIONS, Limitation
-from stages.bundle.rows import Member, parse_limitations, parse_members, read_lines
+from stages.bundle.rows import Member, parse_limitations, parse_members
 from stages.bundle.trust import Trust
 
 _SPOOL_IN_MEMORY = 8 << 20
@@ -133,7 +133,7 @@ class _Payload:
         self.generated[member.path] = member
         if member.path == paths.LIMITATIONS:
             with _spooled(self.container.stream(member.path, member.size), member.digest, member.path) as spool:
-                self._limitations(read_lines(spool))
+                self._limitations(file_chunks(spool))
         elif member.path == paths.MARKER:
             self.bindings.check_marker(self._read(member, limits.SEAL_BYTES))
         elif member.path == paths.RUN_ATTESTATION:
@@ -144,9 +144,9 @@ class _Payload:
         else:
             self._hash(member)
 
-    def _limitations(self, lines: Iterable[bytes]) -> None:
+    def _limitations(self, chunks: Iterable[bytes]) -> None:
         counts: Counter[str] = Counter()
-        for row in parse_limitations(lines):
+        for row in parse_limitations(chunks):
             counts[row.code] += 1
             if row.code in OMISSIONS:
                 if row.digest is None or row.size is None:
@@ -201,10 +201,10 @@ def verify_container(container: Container, trust: Trust, source_keys: tuple[Publ
     chunks = container.stream(paths.INVENTORY, envelope.inventory_size)
     with _spooled(chunks, envelope.inventory, paths.INVENTORY) as inventory:
         try:
-            payload.check(parse_members(read_lines(inventory)))
+            payload.check(parse_members(file_chunks(inventory)))
         except EvibagError as failure:
             inventory.seek(0)
-            raise container.explain(failure, parse_members(read_lines(inventory))) from None
+            raise container.explain(failure, parse_members(file_chunks(inventory))) from None
 
     if digest_of_chunks(container.stream(paths.MANIFEST, payload.manifest_size)) != envelope.manifest:
         raise changed(paths.MANIFEST)

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from operator import attrgetter
 
 import jsonschema
+import msgspec
 
 from cas.digest import Digest
 from cas.objects import Blob
@@ -23,6 +24,7 @@ from stages.sealed import Sealed
 from stages.task import Outputs, Task
 from stages.values import FINDINGS, MEMBERS, Annotation, Finding, Generated, as_lines, canonical, generated, load_lines
 
+_SCHEMAS = {name: canonical(packaging.json_schema(name)) for name in packaging.SHAPES}
 _RANK = {code: rank for rank, code in enumerate(BY_CODE)}
 
 
@@ -37,14 +39,13 @@ def _require_valid(valid: bool, path: str) -> None:
 
 def _packaging(task: Task, findings: list[Finding]) -> list[Generated]:
     """The files that describe the bundle. The verifier holds each row of the two JSON Lines files to its schema."""
-    schemas = {name: canonical(packaging.json_schema(name)) for name in packaging.SHAPES}
     dictionary = {
         "contracts": json.loads(task.read("validate/contracts.json")),
-        "projections": [json.loads(task.read(name)) for name in task.each("dictionary.json")],
+        "projections": [msgspec.json.decode(task.read(name)) for name in task.each("dictionary.json")],
     }
     validation = json.loads(screened(paths.VALIDATION, task.read("validate/validation.json")))
-    _require_valid(compile_schema(schemas["dictionary"])(dictionary), paths.DICTIONARY)
-    _require_valid(compile_schema(schemas["validation"])(validation), paths.VALIDATION)
+    _require_valid(compile_schema(_SCHEMAS["dictionary"])(dictionary), paths.DICTIONARY)
+    _require_valid(compile_schema(_SCHEMAS["validation"])(validation), paths.VALIDATION)
     readme = pkgutil.get_data("stages.inventory", "data/stage.README.md") or b""
     return [
         generated(paths.README, "packaging", _add(task, paths.README, [readme]), "text/markdown"),
@@ -54,7 +55,7 @@ def _packaging(task: Task, findings: list[Finding]) -> list[Generated]:
         ),
         *(
             generated(paths.schema_path("packaging", name), "schema", task.objects.add([data]))
-            for name, data in schemas.items()
+            for name, data in _SCHEMAS.items()
         ),
     ]
 

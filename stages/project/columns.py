@@ -200,13 +200,14 @@ class Types:
     def _structure(self, kind: str) -> Encoder:
         declared = self._structures[kind]
         texts = {name for name, field in declared.items() if field == "text"}
+        has_siblings = not _SIBLINGS.keys().isdisjoint(declared.values())
         fields = {name: (self.encoder(field), _SIBLINGS.get(field)) for name, field in declared.items()}
 
         def encode(value: Json, at: str, nulls: list[str]) -> Json:
             if type(value) is not dict:
                 raise Misfit("wrong-type")
-            row = value.copy()
-            for name, each in value.items():
+            row = value  # It was decoded for this, so it is changed in place.
+            for name, each in list(value.items()) if has_siblings else value.items():
                 if type(each) is str and name in texts:
                     continue
                 if name not in fields:

@@ -12,13 +12,13 @@ from stages.bundle import paths
 from stages.bundle.limitations import Limitation
 from stages.sealed import SealedDocument
 from stages.task import Outputs, Task
-from stages.values import FINDINGS, MEMBERS, Finding, Generated, Verdict, canonical, finding, load_lines, put_lines
+from stages.values import FINDINGS, MEMBERS, Finding, Generated, Row, Verdict, canonical, finding, load_lines, put_lines
 
 DICTIONARY_ENTRY = "dictionary.json"
 DOCUMENT_ORDER = "By document_digest, then by position."
 
 
-class Column(NamedTuple):
+class Column(Row):
     column: str
     type: str
     encoding: str
@@ -76,7 +76,7 @@ class Declaration:
                     "rows": file.rows,
                     "row_order": file.row_order,
                     "sources": file.sources,
-                    "columns": [{k: v for k, v in column._asdict().items() if v} for column in file.columns],
+                    "columns": file.columns,
                 }
                 for path, file in by_path.items()
             ],

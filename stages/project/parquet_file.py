@@ -7,6 +7,8 @@ follow from the rows alone, each is one chunk, and every option is fixed.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import chain
 from typing import TypeVar
 
 import pyarrow as pa
@@ -15,6 +17,7 @@ import pyarrow.parquet
 from cas.objects import Blob, Objects
 from cas.strict_json import Json
 from stages.bundle.codes import Code
+from stages.project.parquet_tables import Table
 
 Item = TypeVar("Item")
 Rows = Iterable[tuple[Json, int]]
@@ -67,20 +70,29 @@ def _write(row_type: pa.StructType, rows: Rows) -> tuple[pa.Buffer, list[int]]:
 
 def _reads_back(data: pa.Buffer, row_type: pa.StructType, counts: list[int]) -> bool:
     file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
-    for group, count in enumerate(counts):
-        table = file.read_row_group(group, use_threads=False)
-        if len(table) != count or not table.schema.equals(pa.schema(row_type)):
-            return False
-    return bool(file.num_row_groups == len(counts))
+    found = [len(file.read_row_group(group, use_threads=False)) for group in range(file.num_row_groups)]
+    return found == counts and bool(file.schema_arrow.equals(pa.schema(row_type)))
 
 
-def write_table(objects: Objects, name: str, row_type: pa.StructType, rows: Rows) -> tuple[Blob, int]:
-    """Store the table once it has been read back. Return it and its row count."""
+def _validated(table: Table, rows: Rows) -> tuple[pa.Buffer, int]:
     try:
-        data, counts = _write(row_type, rows)
-        valid = _reads_back(data, row_type, counts)
+        data, counts = _write(table.row_type, rows)
+        if _reads_back(data, table.row_type, counts):
+            return data, sum(counts)
     except pa.ArrowInvalid:
-        valid = False
-    if not valid:
-        raise Code.PROJECTION_INVALID(f"The Parquet table {name} does not read back as it was written.")
-    return objects.add([memoryview(data)]), sum(counts)
+        pass
+    raise Code.PROJECTION_INVALID(f"The Parquet table {table.name} does not read back as it was written.")
+
+
+@cache
+def _empty(table: Table) -> tuple[pa.Buffer, int]:
+    """A wide table costs milliseconds even without rows, and a batch has the same empty ones in every run."""
+    return _validated(table, ())
+
+
+def write_table(objects: Objects, table: Table, rows: Rows) -> tuple[Blob, int]:
+    """Store the table once it has been read back. Return it and its row count."""
+    rest = iter(rows)
+    first = next(rest, None)
+    data, count = _empty(table) if first is None else _validated(table, chain([first], rest))
+    return objects.add([memoryview(data)]), count

@@ -101,8 +101,9 @@ class Joins:
         )
         self._records.append((digest, at, self._shared.setdefault(ties, ties)))
         if visibility := self._planned.get(ties.requirement or ""):
-            pointers = documents.pointers_in({"raw_content": get("raw_content")})
-            content = filter(None, (self._sealed.by_checksum.get(pointer.checksum or "") for pointer in pointers))
+            content = filter(
+                None, (self._sealed.by_checksum.get(each or "") for each in documents.content_checksums(record))
+            )
             for annotation in map(self._annotation, (digest, *(file.digest for file in content))):
                 annotation.visibility = _stricter(annotation.visibility, visibility)
 

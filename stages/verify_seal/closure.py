@@ -135,7 +135,7 @@ class Closure:
         targets = {
             file: found
             for file, claims in holders.items()
-            if (found := [target for claim in claims if (target := self.resolve(claim.pointer.checksum)) in holders])
+            if (found := [target for claim in claims if (target := self.resolve(claim.checksum)) in holders])
         }
         waiting = Counter(target for found in targets.values() for target in found)
         ready = [file for file in holders if file not in waiting]
@@ -177,16 +177,15 @@ class Closure:
         return use
 
     def _apply(self, claim: Claim, file: File, holder: Use) -> None:
-        pointer = claim.pointer
-        target = self.resolve(pointer.checksum)
+        target = self.resolve(claim.checksum)
         if target is None:
             self.dangling.append((file, claim))
             return
-        if pointer.size is not None and pointer.size != target.size:
+        if claim.size is not None and claim.size != target.size:
             raise Code.SOURCE_CHANGED(f"{shown(target.name)} does not have the size that {shown(file.name)} gives it.")
         use = self._use(target)
-        use.bind(pointer.checksum, pointer.media_type)
-        use.disclose(pointer.sensitivity, ())
+        use.bind(claim.checksum, claim.media_type)
+        use.disclose(claim.sensitivity, ())
         use.producer |= holder.producer
         if not use.referrers or use.referrers[-1] != file.digest:
             use.referrers.append(file.digest)
@@ -206,7 +205,7 @@ class Closure:
         return any(file.facts and (file.facts.claims or file.facts.maybe_withheld) for file in files)
 
     def _learn_algorithms(self) -> bool:
-        checksums = (claim.pointer.checksum for _, claim in self.dangling if claim.pointer.checksum)
+        checksums = (claim.checksum for _, claim in self.dangling if claim.checksum)
         learned = self._intake.learn_algorithms(checksums, self._files.values())
         for file in list(self._files.values()) if learned else ():
             self._admit(file)
@@ -215,18 +214,18 @@ class Closure:
     def _follow_pointers(self) -> bool:
         by_checksum: dict[str, list[Claim]] = defaultdict(list)
         for _, claim in self.dangling:
-            if claim.pointer.checksum:
-                by_checksum[claim.pointer.checksum].append(claim)
+            if claim.checksum:
+                by_checksum[claim.checksum].append(claim)
         limits.require(len(self._files) + len(by_checksum), 2 * limits.MEMBERS, "The number of files and pointers")
         withheld: list[Want] = []
         others: list[Want] = []
         for checksum, claims in sorted(by_checksum.items()):
-            names = sorted({name for claim in claims for name in _paths_of(claim.pointer.uri)})
+            names = sorted({name for claim in claims for name in _paths_of(claim.uri)})
             if self._tried and self._tried.issuperset((checksum, name) for name in ("", *names)):
                 continue
             held_back = any(claim.content and "withheld" in claim.content.labels for claim in claims)
             keep, opaque = self._withheld == "include" or not held_back, any(claim.content for claim in claims)
-            (withheld if held_back else others).append(Want(names, (checksum,), claims[0].pointer.size, keep, opaque))
+            (withheld if held_back else others).append(Want(names, (checksum,), claims[0].size, keep, opaque))
         # Withheld content comes first, so that the operator is asked before the long wait.
         found = self._fetch(withheld)
         self._require_decision(found)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from cas import strict_json
-from stages.bundle import paths
+from stages.bundle import documents, paths
 from stages.bundle.documents import Locator
 from stages.bundle.envelope import Account
 from stages.bundle.limitations import Limitation
@@ -59,19 +59,28 @@ def of_other_runs(closure: Closure, run_ids: set[str]) -> Iterator[Finding]:
 
 def of_dangling_pointers(closure: Closure, intake: Intake) -> Iterator[Finding]:
     for file, dangling in groupby(closure.dangling, key=lambda pair: pair[0]):
-        locate = Locator(strict_json.parse_lenient(b"".join(intake.contents(file))))
-        for _, (pointer, content) in dangling:
-            limitation = Limitation.CONTENT_MISSING if content else Limitation.ARTIFACT_MISSING
-            reason = "not-in-closure" if pointer.checksum else "no-usable-checksum"
-            yield finding(limitation, file.digest, locate(pointer.steps), reason=reason)
+        value, claims = (
+            strict_json.parse_lenient(b"".join(intake.contents(file))),
+            file.facts.claims if file.facts else (),
+        )
+        # The same walk of the same bytes finds the claims' objects in the same order.
+        holders = (
+            holder for _, _, document in documents.raes_documents(value) for holder in documents.holders_in(document)
+        )
+        unresolved, locate = {id(claim) for _, claim in dangling}, Locator(value)
+        gaps = [(claim, holder) for claim, holder in zip(claims, holders, strict=True) if id(claim) in unresolved]
+        for (claim, _), steps in zip(gaps, documents.steps_to(value, (holder for _, holder in gaps)), strict=True):
+            limitation = Limitation.CONTENT_MISSING if claim.content else Limitation.ARTIFACT_MISSING
+            reason = "not-in-closure" if claim.checksum else "no-usable-checksum"
+            yield finding(limitation, file.digest, locate(steps), reason=reason)
 
 
 def absent_content(closure: Closure) -> list[Absent]:
     absent: dict[str, Absent] = {}
-    for file, (pointer, content) in sorted(closure.dangling, key=lambda pair: pair[0].digest):
-        if pointer.checksum:
-            size = pointer.size if pointer.size is not None and 0 <= pointer.size < 2**63 else None
-            row = absent.setdefault(pointer.checksum, Absent(pointer.checksum, paths.ARTIFACT, size, []))
-            row.role = paths.CONTENT if content else row.role
+    for file, claim in sorted(closure.dangling, key=lambda pair: pair[0].digest):
+        if claim.checksum:
+            size = claim.size if claim.size is not None and 0 <= claim.size < 2**63 else None
+            row = absent.setdefault(claim.checksum, Absent(claim.checksum, paths.ARTIFACT, size, []))
+            row.role = paths.CONTENT if claim.content else row.role
             row.referrers += [file.digest] * (row.referrers[-1:] != [file.digest])
     return [absent[checksum] for checksum in sorted(absent)]

@@ -48,7 +48,7 @@ def _row(file: File, closure: Closure) -> SealedFile:
         bound_by=sorted(use.listed_by + ("document",) * bool(use.referrers)),
         checksums=sorted(use.checksums),
         referrers=sorted(use.referrers),
-        contracts=facts.contracts if facts else [],
+        contracts=list(facts.contracts) if facts else [],
         items=facts.items if facts else None,
         flaw=facts.flaw if facts else None,
         sealed_after_run=not use.producer,

@@ -241,7 +241,8 @@ def audit(event, arguments):
 def profile(frame, event, function):
     if event == "c_call":
         owner, name = getattr(function, "__module__", None) or type(function.__self__).__module__, function.__name__
-        if owner in ("time", "random", "_random", "_locale") or name in ("now", "utcnow", "today", "urandom", "getcwd", "getpid"):
+        ambient = owner in ("time", "random", "_random", "_locale")
+        if ambient or name in ("now", "utcnow", "today", "urandom", "getcwd", "getpid"):
             touched.append(name)
     elif event == "call" and frame.f_code.co_qualname.startswith("_Environ."):
         touched.append(frame.f_locals.get("key", "environ"))

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import evibag
 from stages.project.columns import utc_nanoseconds
-from stages.project.parquet_v1 import FIELDS
+from stages.project.parquet_tables import FIELDS
 from tests.bundles import ANYONE, Contents, counts, export, sha256
 from tests.conftest import SHARED_RUNS
 from tests.corpus import fixtures
@@ -48,8 +48,8 @@ def restore(kind, stored, at, nulls):
     value = {}
     for name, field in FIELDS["structures"][kind].items():
         field, column = ("json", f"{name}_json") if field == "integer" else (field, name)
-        if stored[column] is not None or f"{at}/{name}" in nulls:
-            value[name] = restore(field, stored[column], f"{at}/{name}", nulls)
+        if stored.get(column) is not None or f"{at}/{name}" in nulls:
+            value[name] = restore(field, stored.get(column), f"{at}/{name}", nulls)
     return value
 
 
@@ -71,6 +71,15 @@ def rows_of(bundle, name):
     return table.cast(pa.schema(without_timestamps(pa.struct(table.schema)))).to_pylist()
 
 
+def with_details(bundle, name):
+    details = rows_of(bundle, f"{name[:-1]}_details") if name != "derived_measures" else []
+    by_place = {(row["document_digest"], row["position"]): row for row in details}
+    for row in rows_of(bundle, name):
+        more = by_place.pop((row["document_digest"], row["position"]), None)
+        yield row | {field: more[field] if more else [] for field in row.get("details", ())}
+    assert not by_place
+
+
 def assert_inverse(bundle, left_out=()):
     sealed = {}
     for row in bundle.rows:
@@ -89,7 +98,7 @@ def assert_inverse(bundle, left_out=()):
     from_tables = {
         (row["document_digest"], row["position"]): restore(FIELDS["contracts"][contract], row, "", set(row["nulls"]))
         for contract, name in TABLES.items()
-        for row in rows_of(bundle, name)
+        for row in with_details(bundle, name)
     }
     assert from_tables == {
         place: value

@@ -7,7 +7,7 @@ import pytest
 
 import evibag
 from stages.bundle.documents import RAES_CONTRACTS
-from stages.project.parquet_v1 import FIELDS
+from stages.project.parquet_tables import FIELDS
 from stages.sealed import SealedDocument, SealedFile
 from stages.validate.conformance import Conformance
 from stages.validate.tally import Tally

@@ -62,7 +62,18 @@ def test_a_pointer_resolves_to_the_sealed_file_with_its_digest_whatever_its_uri(
 
 
 @pytest.mark.parametrize(
-    "uri", ["urn:x:1", "https://example.org/a", "s3://b/k", "file:outside", "../outside", "ABSOLUTE", "a\\b", "gone", "lifecycle"]
+    "uri",
+    [
+        "urn:x:1",
+        "https://example.org/a",
+        "s3://b/k",
+        "file:outside",
+        "../outside",
+        "ABSOLUTE",
+        "a\\b",
+        "gone",
+        "lifecycle",
+    ],
 )
 def test_other_uris_are_never_opened(builder, tmp_path, uri):
     (tmp_path / "outside").write_bytes(b"outside the run")
