@@ -20,7 +20,7 @@ example: env
 	$(BIN)/evibag verify build/example/run.tar --trust build/example/key.pub
 
 test: env
-	$(BIN)/pytest -n auto $(ARGS)
+	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
 
 lint: env
 	$(BIN)/ruff check .

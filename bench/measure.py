@@ -60,13 +60,13 @@ def medians(trials: Sequence[Trial], repeats: int) -> list[float]:
 
 
 def peak_megabytes(trial: Trial) -> float:
-    """The largest sum of resident memory over the process tree. It has a run of its own, as sampling takes time."""
+    """The peak resident memory of the process tree, with shared pages counted once. Sampling it takes time."""
     trial.prepare()
     process, peak = _start(trial.line), 0
     while process.poll() is None:
         with suppress(psutil.Error):
             top = psutil.Process(process.pid)
-            peak = max(peak, sum(each.memory_info().rss for each in (top, *top.children(recursive=True))))
+            peak = max(peak, sum(each.memory_full_info().pss for each in (top, *top.children(recursive=True))))
         time.sleep(0.02)
     _require_success(process)
     return peak / 1e6

@@ -12,7 +12,7 @@ from bench.measure import Line, Trial, clear, peak_megabytes
 from bench.targets import EVIBAG, Row
 from bench.workloads import workload
 
-SHAPES = ("medium", "many", "capture", "sharing", "array", "ocsf", "failing")
+SHAPES = ("tenth", "sharing", "array", "failing", "ocsf", "capture")
 
 _READING = """
 import sys, evibag

@@ -105,21 +105,17 @@ def _drive(
 def _in_pools(
     pools: Callable[[], AbstractContextManager[Pool]], jobs: list[Job], signer: Signer | None
 ) -> Iterator[tuple[int, Exported | Failed]]:
-    waiting = deque(enumerate(jobs))
-    while waiting:
-        lost = []
+    waiting, suspects = deque(enumerate(jobs)), deque[tuple[int, Job]]()
+    while waiting or suspects:
+        # A dead worker takes its neighbours' jobs with it, so each is tried once more, one at a time.
+        retrying = bool(suspects)
         with pools() as pool:
-            for index, result in _drive(pool, waiting, signer):
-                if result is None:
-                    lost.append(index)
-                else:
-                    yield index, result
-        # A dead worker takes its neighbours' jobs with it, so each is tried once more, alone.
-        for index in lost:
-            with pools() as pool:
-                ((_, result),) = _drive(pool, deque([(index, jobs[index])]), signer)
-            died = Code.WORKER_LOST("Its worker died twice; it may have run out of memory.")
-            yield index, result or Failed(jobs[index].source, died)
+            for index, result in _drive(replace(pool, width=1) if retrying else pool, suspects or waiting, signer):
+                if result is None and not retrying:
+                    suspects.append((index, jobs[index]))
+                    continue
+                died = Code.WORKER_LOST("Its worker died twice; it may have run out of memory.")
+                yield index, result or Failed(jobs[index].source, died)
 
 
 def run_batch(

@@ -16,7 +16,6 @@ from cas.streams import file_chunks, silent
 from pipeline.graph import ATTEST, ENCODE, PUBLISH, VERIFY_SEAL
 from pipeline.keys import Node, differences, key_parts
 from pipeline.runner import compute
-from stages.bundle import paths
 from stages.bundle.codes import Code
 from stages.encode.layout import LAYOUT, archive_chunks, load_layout
 from stages.task import Outputs
@@ -66,22 +65,15 @@ def _run(store: Store, record: Result, parts: KeyParts) -> tuple[Outputs, float]
 
 
 def _files(store: Store, stage: str, outputs: Outputs) -> Iterator[tuple[str, Iterable[Chunk]]]:
-    """The outputs in readable form: packs as the files in them, and a layout as its archive too."""
-    from stages.sealed import PACKS, Sealed
-
+    """The outputs, and with a layout the archive that it describes."""
     for name, digest in outputs.items():
-        if name not in PACKS:
-            with store.open(digest) as file:
-                yield name, file_chunks(file)
+        with store.open(digest) as file:
+            yield name, file_chunks(file)
     if stage == ENCODE:
         parts = load_layout(store.read(outputs[LAYOUT]))
         for digest in {part.digest for part in parts}:
             store.open(digest).close()
         yield "bundle.tar", archive_chunks(store, parts)
-    if stage == VERIFY_SEAL:
-        with Sealed(store, outputs) as sealed:
-            shipped = (file for file in sealed.files if not file.omitted)
-            yield from ((paths.source_path(file.role, file.digest), sealed.stream(file)) for file in shipped)
 
 
 def rerun(store: Store, record: Result, folder: Path | None = None) -> Rerun:

@@ -78,7 +78,9 @@ def contents_of(store: Store, digest_or_prefix: str) -> Iterator[bytes]:
     for result in () if found else results.all_results(store):
         if result.parts.name == VERIFY_SEAL and results.recall(store, result.parts.key):
             with Sealed(store, result.outputs) as sealed:
-                packed = [file for file in sealed.files if hex_of(file.digest).startswith(prefix) and not file.omitted]
+                packed = [
+                    file for file in sealed.files() if hex_of(file.digest).startswith(prefix) and not file.omitted
+                ]
                 if len(packed) == 1:
                     yield sealed.read(packed[0])
                     return

@@ -136,20 +136,21 @@ class Runner:
                     misses.append(parts)
             if misses:
                 self._compute_all(misses, [node.module for node in waiting])
+                # A worker's memory is given back before the next stage needs it.
+                self._held.close()
+                self._executor = None
 
     def _compute_all(self, misses: list[KeyParts], later: list[str]) -> None:
         self.progress(f"Running {', '.join(parts.name for parts in misses)}", 0, None)
-        unloaded = [module for module in later if module not in sys.modules]
         first = misses[0]
-        overlaps = len(misses) > 1 or (unloaded and first.parameters["module"] not in sys.modules and len(later) > 1)
-        side = self._side() if overlaps else None
+        side = self._side() if len(misses) > 1 else self._executor
         future = side.submit(compute, self.store, first) if side else None
         for parts in misses[bool(future) :]:
             self.record(parts, *compute(self.store, parts))
         if future:
             from concurrent.futures import BrokenExecutor
 
-            for module in unloaded:
+            for module in later:
                 if not future.done():
                     load(module)
             try:

@@ -1,7 +1,8 @@
 """The closure, as `verify-seal` leaves it in the store and as the later stages read it.
 
-Small files are concatenated into two packs, so that a run of 100,000 records is a handful of
-objects, and a stage that reads documents never touches content. Larger files are objects of their own.
+Small files go into two packs, so that a run of 100,000 records is a handful of objects, and a stage
+that reads documents never touches content. A pack is a tar of the files as they will be in the
+bundle, so no export encodes them again. Larger files are objects of their own.
 """
 
 from __future__ import annotations
@@ -24,33 +25,35 @@ STAGE = "verify-seal"
 FILES = "files.jsonl"
 ABSENT = "absent.jsonl"
 SUMMARY = "closure.json"
-PACKS = ("documents.pack", "content.pack")
+PACKS = ("documents.tar", "content.tar")
 PACKED_UP_TO = 64 << 10
 
 
-class SealedFile(Row, kw_only=True):
+class Stored(Row, kw_only=True):
+    """Where a sealed file's bytes are."""
+
     digest: Digest
     size: int
+    checksums: tuple[str, ...] = ()
+    omitted: str | None = None
+    """The limitation that explains why they are not in the store."""
+    pack: int = 0
+    offset: int | None = None
+    """Where they are in their pack, if they are in one."""
+
+
+class SealedFile(Stored, kw_only=True):
     role: str
     media_type: str
-    bound_by: list[str]
-    checksums: list[str] = []
-    referrers: list[Digest] = []
-    contracts: list[str] = []
+    bound_by: tuple[str, ...]
+    referrers: tuple[Digest, ...] = ()
+    contracts: tuple[str, ...] = ()
     items: list[str | None] | None = None
     """For an array file, the RAES contract of each item."""
     flaw: str | None = None
     sealed_after_run: bool = False
     sensitivity: str | None = None
-    disclosures: list[str] = []
-    omitted: str | None = None
-    """The limitation that explains why its bytes are not in the store."""
-    offset: int | None = None
-    """Where it is in its pack, if it is in one."""
-
-    @property
-    def pack(self) -> str:
-        return PACKS[not self.contracts]
+    disclosures: tuple[str, ...] = ()
 
 
 class Absent(Row):
@@ -87,7 +90,7 @@ class Sealed:
     def __init__(self, objects: Objects, outputs: Mapping[str, Digest]) -> None:
         self.objects = objects
         self.outputs = outputs
-        self._packs: dict[str, BinaryIO] = {}
+        self._packs: dict[int, BinaryIO] = {}
         self._held = ExitStack()
 
     @classmethod
@@ -105,31 +108,37 @@ class Sealed:
     def summary(self) -> Summary:
         return msgspec.json.decode(self.objects.read(self.outputs[SUMMARY]), type=Summary)
 
-    @cached_property
-    def files(self) -> list[SealedFile]:
+    def files(self) -> Iterator[SealedFile]:
         """Every file of the closure, omitted ones too, by digest."""
-        return list(load_lines(self.objects, self.outputs[FILES], SealedFile))
+        return load_lines(self.objects, self.outputs[FILES], SealedFile)
 
     @cached_property
-    def by_checksum(self) -> dict[str, SealedFile]:
-        return {checksum: file for file in self.files for checksum in (file.digest, *file.checksums)}
+    def by_checksum(self) -> dict[str, Stored]:
+        files = load_lines(self.objects, self.outputs[FILES], Stored)
+        return {checksum: file for file in files for checksum in (file.digest, *file.checksums)}
 
     def absent(self) -> Iterator[Absent]:
         return load_lines(self.objects, self.outputs[ABSENT], Absent)
 
     def with_role(self, role: str) -> list[SealedFile]:
-        return [file for file in self.files if file.role == role and not file.omitted]
+        """The shipped files with a role of the backend's."""
+        return [file for file in self._backend if file.role == role]
 
-    def read(self, file: SealedFile) -> bytes:
+    @cached_property
+    def _backend(self) -> list[SealedFile]:
+        lines = load_lines(self.objects, self.outputs[FILES], SealedFile, containing=b'"backend/')
+        return [file for file in lines if not file.omitted]
+
+    def read(self, file: Stored) -> bytes:
         if file.offset is None:
             return self.objects.read(file.digest)
         pack = self._packs.get(file.pack)
         if pack is None:
-            pack = self._packs[file.pack] = self._held.enter_context(self.objects.open(self.outputs[file.pack]))
+            pack = self._packs[file.pack] = self._held.enter_context(self.objects.open(self.outputs[PACKS[file.pack]]))
         pack.seek(file.offset)
         return pack.read(file.size)
 
-    def stream(self, file: SealedFile) -> Iterator[bytes]:
+    def stream(self, file: Stored) -> Iterator[bytes]:
         if file.offset is not None:
             yield self.read(file)
             return
@@ -138,7 +147,9 @@ class Sealed:
 
     def documents(self, contract: str | None = None) -> Iterator[SealedDocument]:
         """The RAES documents, or those of one contract, by file digest and then position."""
-        for file in self.files:
+        for file in load_lines(
+            self.objects, self.outputs[FILES], SealedFile, containing=f'"{contract or "raes/"}'.encode()
+        ):
             if not file.role.startswith("raes/") or file.omitted or (contract and contract not in file.contracts):
                 continue
             data = None if file.flaw else self.read(file).removeprefix(BOM_UTF8)

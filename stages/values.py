@@ -33,14 +33,14 @@ class Finding(Row, kw_only=True):
     """One limitation: a line of `data/limitations.jsonl`."""
 
     at: str | None = None
-    bound_by: list[str] = []
+    bound_by: tuple[str, ...] = ()
     check: str | None = None
-    checksums: list[str] = []
+    checksums: tuple[str, ...] = ()
     code: str
     digest: Digest | None = None
     places: int = 1
     reason: str | None = None
-    referrers: list[Digest] = []
+    referrers: tuple[Digest, ...] = ()
     size: int | None = None
     source: Digest | None = None
 
@@ -79,6 +79,23 @@ class Annotation(Row):
     provenance: list[str] = []
 
 
+class Link(Row):
+    """One reference and its fate: a row of the `references` table."""
+
+    document_digest: Digest
+    position: int | None
+    from_contract: str
+    from_id: str | None
+    at: str
+    to_kind: str
+    to_id: str
+    to_version: str | None
+    to_digest: str | None
+    resolved: bool
+    status: str
+    target_digest: Digest | None
+
+
 class Verdict(Row):
     """A document that did not pass validation: `conforms` is False, or None if nothing could check it."""
 
@@ -102,8 +119,12 @@ def put_lines(objects: Objects, rows: Iterable[object]) -> Digest:
     return objects.add(as_lines(rows)).digest
 
 
-def load_lines(objects: Objects, digest: Digest, kind: type[Value]) -> Iterator[Value]:
+def load_lines(objects: Objects, digest: Digest, kind: type[Value], containing: bytes = b"") -> Iterator[Value]:
+    """Decode each line. Lines without the bytes `containing` are passed over, which is far cheaper."""
     decoder = msgspec.json.Decoder(kind)
     with objects.open(digest) as file:
         while block := file.read(CHUNK) + file.readline():
-            yield from decoder.decode_lines(block)
+            if not containing:
+                yield from decoder.decode_lines(block)
+            elif containing in block:
+                yield from (decoder.decode(line) for line in block.split(b"\n") if containing in line)

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -20,6 +21,14 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+# CI sets this. It adds the slowest tests, and makes a missing program a failure.
+EVERYTHING = bool(os.environ.get("EVIBAG_TEST_EVERYTHING"))
+thorough = pytest.mark.skipif(not EVERYTHING, reason="slow; EVIBAG_TEST_EVERYTHING=1 runs it")
+
+# With RAES loaded, each full collection takes a tenth of a second.
+gc.set_threshold(50_000, 20, 100)
 
 
 def pytest_addoption(parser):
@@ -123,7 +132,7 @@ def program():
     def find(name):
         path = shutil.which(name, path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
         if path is None:
-            (pytest.fail if os.environ.get("EVIBAG_TEST_EVERYTHING") else pytest.skip)(f"{name} is not installed")
+            (pytest.fail if EVERYTHING else pytest.skip)(f"{name} is not installed")
         return path
 
     return find

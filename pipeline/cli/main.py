@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import importlib
 import os
 import signal
 import sys
@@ -11,13 +12,37 @@ from collections.abc import Sequence
 import click
 
 from cas.errors import CasCode, EvibagError, shown, unforeseen
-from pipeline.cli import ald, export, inspect, keys, rebuild, stage, store, transfer, verify
 from pipeline.cli.output import report_failure
 
 INTERRUPTED = 130
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+# Each command's module, in the order of the help.
+_MODULES = {
+    **dict.fromkeys(("keygen", "seal"), "keys"),
+    **dict.fromkeys(("export", "plan"), "export"),
+    **dict.fromkeys(("verify", "unpack"), "verify"),
+    **dict.fromkeys(("inspect", "diff"), "inspect"),
+    **dict.fromkeys(("sign", "reproduce"), "rebuild"),
+    **dict.fromkeys(("push", "pull"), "transfer"),
+    **{name: name for name in ("stage", "store", "ald")},
+}
+
+
+class _Commands(click.Group):
+    """Loads only the command that is asked for."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        commands = (
+            importlib.import_module(f"pipeline.cli.{_MODULES[cmd_name]}").COMMANDS if cmd_name in _MODULES else ()
+        )
+        return next((command for command in commands if command.name == cmd_name), None)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="evibag", prog_name="evibag")
 def evibag() -> None:
     """Turn a sealed RAES experiment run into one evidence bundle that anyone can verify offline.
@@ -32,11 +57,6 @@ def evibag() -> None:
     Exit codes: 0 done; 1 refused or failed verification; 2 usage; 3 trust not established;
     4 the environment failed; 5 --strict met a limitation.
     """
-
-
-for _module in (keys, export, verify, inspect, rebuild, transfer, stage, store, ald):
-    for _command in _module.COMMANDS:
-        evibag.add_command(_command)
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -18,8 +18,9 @@ from stages.bundle.limitations import BY_CODE, OMISSIONS, Limitation
 from stages.bundle.reader import Bundle, Document
 from stages.bundle.report import counted
 from stages.sealed import SealedDocument, SealedFile
-from stages.validate.references import IDENTITIES, Link, References
+from stages.validate.references import IDENTITIES, References
 from stages.validate.tally import Tally
+from stages.values import Link
 
 if TYPE_CHECKING:
     from pipeline.inspection import Holding
@@ -122,8 +123,8 @@ class Picture:
             size=member.size,
             role=member.role,
             media_type=member.media_type,
-            bound_by=list(member.bound_by),
-            checksums=list(member.checksums),
+            bound_by=tuple(member.bound_by),
+            checksums=tuple(member.checksums),
             flaw=self._flaws.get(member.digest),
         )
         self._references.add(SealedDocument(file, document.position, document.contract, None), document.value)

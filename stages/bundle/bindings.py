@@ -38,7 +38,7 @@ class Bindings:
 
     def claim(self, row: Member | LimitationRow, digest: Digest, size: int, role: str | None) -> None:
         entry = (digest, size, role)
-        for checksum in (digest, *row.checksums):
+        for checksum in (digest, *row.checksums) if row.checksums else (digest,):
             if self._known.setdefault(checksum, entry) is not entry:
                 raise self._unbound(checksum, "is accounted for twice")
         if not row.bound_by or ("document" in row.bound_by) != bool(row.referrers):
@@ -55,7 +55,7 @@ class Bindings:
         except strict_json.JsonError:
             value = None
         found = documents.raes_documents(value)
-        contracts = sorted({contract for _, contract, _ in found})
+        contracts = [found[0][1]] if len(found) == 1 else sorted({contract for _, contract, _ in found})
         if not found or contracts != member.contracts or documents.role_of(contracts) != member.role:
             raise Code.BUNDLE_MALFORMED(f"{member.path} is not the kind of document that its row says.")
         for _, _, document in found:

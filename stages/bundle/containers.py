@@ -77,13 +77,10 @@ class Archive(Container):
             raise self._cut(where)
         return data
 
-    def _header(self, path: str, size: int) -> None:
-        expected = ustar.header(path, size)
-        found, self._peeked = self._peeked + self._cursor.take(len(expected) - len(self._peeked)), b""
-        if found != expected:
-            if len(found) < len(expected):
-                raise self._cut(f"before {path}")
-            raise Code.BUNDLE_DAMAGED(f"The tar header of {path} is not the one that the inventory gives it.")
+    def _wrong_header(self, path: str, short: bool) -> EvibagError:
+        if short:
+            return self._cut(f"before {path}")
+        return Code.BUNDLE_DAMAGED(f"The tar header of {path} is not the one that the inventory gives it.")
 
     def _padding(self, path: str, size: int, found: bytes, whole: bool) -> None:
         if not whole or len(found) < -size % ustar.BLOCK:
@@ -92,13 +89,18 @@ class Archive(Container):
             raise Code.BUNDLE_DAMAGED(f"The padding after {path} was changed.")
 
     def read(self, path: str, size: int) -> bytes:
-        self._header(path, size)
-        padded = self._cursor.take(size + -size % ustar.BLOCK)
-        self._padding(path, size, padded[size:], len(padded) >= size)
-        return padded[:size]
+        header, found, self._peeked = ustar.header(path, size), self._peeked, b""
+        start, end = len(header), len(header) + size
+        found += self._cursor.take(end + -size % ustar.BLOCK - len(found))
+        if not found.startswith(header):
+            raise self._wrong_header(path, len(found) < start)
+        self._padding(path, size, found[end:], len(found) >= end)
+        return found[start:end]
 
     def stream(self, path: str, size: int) -> Iterator[Chunk]:
-        self._header(path, size)
+        header, found, self._peeked = ustar.header(path, size), self._peeked, b""
+        if (found := found + self._cursor.take(len(header) - len(found))) != header:
+            raise self._wrong_header(path, len(found) < len(header))
         end = self._cursor.position + size
         yield from self._cursor.pieces(size)
         whole = self._cursor.position == end

@@ -25,7 +25,6 @@ RAES_CONTRACTS = _words("raes-contracts")
 _FIELD_NAMES = _words("field-names")
 _MEDIA_TYPES = {name: name for name in _words("media-types")}
 _CONTAINERS = frozenset({dict, list})
-_CONTENT_FIELDS = ("content_checksum", "content_uri")
 _HEX = re.compile("[0-9a-fA-F]+")
 _RUN_STATUSES = ("sealed", "completed", "failed", "aborted", "invalidated", "superseded")
 _OUTCOMES = ("succeeded", "failed", "partial", "inconclusive", "not-evaluated")
@@ -94,13 +93,16 @@ def role_of(contracts: list[str]) -> str:
     )
 
 
+def _points(part: Json) -> bool:
+    return bool(("checksum" in part and "uri" in part) or part.get("content_checksum") or part.get("content_uri"))
+
+
 def holders_in(value: Json) -> list[Json]:
     """Every artifact reference and content pointer, wherever it is in the value, outermost first."""
     found, pending = [], [value] * (type(value) in _CONTAINERS)
     for part in pending:
         if type(part) is dict:
-            artifact = "checksum" in part and "uri" in part
-            if artifact or part.get("content_checksum") or part.get("content_uri"):
+            if ("uri" in part or "content_checksum" in part or "content_uri" in part) and _points(part):
                 found.append(part)
             part = part.values()
         for child in part:
@@ -110,9 +112,10 @@ def holders_in(value: Json) -> list[Json]:
 
 
 def pointer_in(holder: Json) -> Pointer:
-    checksum, uri = map(
-        holder.get, ("checksum", "uri") if "checksum" in holder and "uri" in holder else _CONTENT_FIELDS
-    )
+    if "checksum" in holder and "uri" in holder:
+        checksum, uri = holder["checksum"], holder["uri"]
+    else:
+        checksum, uri = holder.get("content_checksum"), holder.get("content_uri")
     size = holder.get("size_bytes")
     return Pointer(checksum_in(checksum), uri if type(uri) is str else None, size if type(size) is int else None)
 

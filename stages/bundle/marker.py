@@ -68,7 +68,7 @@ def parse_marker(data: bytes) -> Marker:
         raise _malformed(str(error)) from None
     except (AttributeError, KeyError, TypeError):
         raise _malformed(f"lacks a field of {CONTRACT}, or has one of the wrong type") from None
-    distinct = set(inventory)
-    if len({listing[:3] for listing in distinct}) != len({listing.path for listing in distinct}):
+    paths = len({listing.path for listing in inventory})
+    if paths != len(inventory) and paths != len({listing[:3] for listing in inventory}):
         raise _malformed("lists one path twice, with different content")
     return marker

@@ -1,6 +1,6 @@
 """Member names. Each is short, ASCII, and made only of code-owned words and digests."""
 
-from cas.digest import digest_of, hex_of
+from cas.digest import digest_of
 
 BAG = "evidence-bundle"
 
@@ -54,13 +54,13 @@ ROLE_OF_CONTRACT = {
     "aptl-correlation/v1": "backend/correlation",
 }
 
-_SOURCE_PATHS = {role: f"data/{role}/%s.json" for role in (*ROLE_OF_CONTRACT.values(), OTHER_DOCUMENT)} | {
+SOURCE_PATHS = {role: f"data/{role}/%s.json" for role in (*ROLE_OF_CONTRACT.values(), OTHER_DOCUMENT)} | {
     CONTENT: "data/content/%s",
     ARTIFACT: "data/content/%s",
     OCSF: "data/backend/ocsf/%s.jsonl",
     BACKEND_FILE: "data/backend/file/%s",
 }
-SOURCE_ROLES = frozenset(_SOURCE_PATHS)
+SOURCE_ROLES = frozenset(SOURCE_PATHS)
 
 GENERATED_PATHS = {
     "seal": r"data/seal/(?:seal|attestation\.dsse)\.json",
@@ -71,7 +71,7 @@ GENERATED_PATHS = {
 
 
 def source_path(role: str, digest: str) -> str:
-    return _SOURCE_PATHS[role] % hex_of(digest)
+    return SOURCE_PATHS[role] % digest[7:]
 
 
 def projection_path(format_name: str, file_name: str) -> str:

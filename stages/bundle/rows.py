@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from cas.digest import Digest
@@ -14,7 +15,8 @@ from stages.bundle.codes import Code
 from stages.bundle.shapes import Shape
 
 
-class Member(NamedTuple):
+@dataclass(frozen=True)
+class Member:
     """One file in `data/`. The bundle's `contents-row` schema describes each field."""
 
     path: str
@@ -86,13 +88,14 @@ def _rows(chunks: Iterable[bytes], shape: Shape, name: str) -> Iterator[Json]:
 
 def parse_members(chunks: Iterable[bytes]) -> Iterator[Member]:
     """Yield the inventory's rows, refusing any whose path is out of order or not the one its role gives it."""
-    previous, total = "", 0
+    previous, total, create, adopt = "", 0, object.__new__, object.__setattr__
     for fields in _rows(chunks, packaging.ROW, paths.INVENTORY):
         canonical = fields.pop("class") == "canonical"
-        member = Member(**fields)
+        # The row's shape is proven and the defaults are the class's own, so its fields can be adopted as they are.
+        adopt(member := create(Member), "__dict__", fields)
         path = member.path
-        if member.role in paths.SOURCE_ROLES:
-            owned = canonical and path == paths.source_path(member.role, member.digest)
+        if template := paths.SOURCE_PATHS.get(member.role):
+            owned = canonical and path == template % member.digest[7:]
         else:
             owned = canonical == member.canonical and bool(re.fullmatch(paths.GENERATED_PATHS[member.role], path))
         if not owned:

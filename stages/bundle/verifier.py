@@ -119,7 +119,7 @@ class _Payload:
         if member.size > limit:
             limits.require(member.size, limit, f"The size of {member.path}")
         data = self.container.read(member.path, member.size)
-        if member.checksums or digest_of(data) != member.digest:
+        if member.checksums or hashlib.sha256(data).hexdigest() != member.digest[7:]:
             self._compare(member, (data,))
         return data
 

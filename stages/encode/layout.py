@@ -1,4 +1,4 @@
-"""The archive's layout. Large members stay where they are in the store, so their bytes are written only twice."""
+"""The archive's layout. Members stay where they are in the store, so their bytes are written only twice."""
 
 from __future__ import annotations
 

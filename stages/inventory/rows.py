@@ -13,19 +13,19 @@ from stages.values import Annotation, Generated, Row
 
 
 class InventoryRow(Row, kw_only=True):
-    bound_by: list[str] = []
-    checksums: list[str] = []
+    bound_by: tuple[str, ...] = ()
+    checksums: tuple[str, ...] = ()
     kind: str = msgspec.field(name="class")
     clock: str | None = None
-    contracts: list[str] = []
+    contracts: tuple[str, ...] = ()
     digest: Digest
-    disclosures: list[str] = []
-    limitations: list[str] = []
+    disclosures: tuple[str, ...] = ()
+    limitations: tuple[str, ...] = ()
     mapping: str | None = None
     media_type: str
     path: str
     provenance: list[str] = []
-    referrers: list[Digest] = []
+    referrers: tuple[Digest, ...] = ()
     role: str
     sealed_after_run: bool = False
     sensitivity: str | None = None
@@ -40,24 +40,25 @@ def sealed_row(
     file: SealedFile, annotation: Annotation | None, limitations: Mapping[Digest, Sequence[str]]
 ) -> InventoryRow:
     annotation = annotation or _NOTHING
+    codes = limitations.get(file.digest)
     return InventoryRow(
-        path=paths.source_path(file.role, file.digest),
-        digest=file.digest,
-        size=file.size,
-        role=file.role,
-        kind="canonical",
-        media_type=file.media_type,
         bound_by=file.bound_by,
         checksums=file.checksums,
-        referrers=file.referrers,
+        kind="canonical",
+        clock=annotation.clock,
         contracts=file.contracts,
+        digest=file.digest,
+        disclosures=file.disclosures,
+        limitations=tuple(sorted(codes)) if codes else (),
+        media_type=file.media_type,
+        path=paths.source_path(file.role, file.digest),
+        provenance=annotation.provenance,
+        referrers=file.referrers,
+        role=file.role,
         sealed_after_run=file.sealed_after_run,
         sensitivity=file.sensitivity,
-        disclosures=file.disclosures,
+        size=file.size,
         visibility=annotation.visibility,
-        clock=annotation.clock,
-        provenance=annotation.provenance,
-        limitations=sorted(limitations.get(file.digest, ())),
     )
 
 
@@ -70,5 +71,5 @@ def generated_row(file: Generated, limitations: Mapping[Digest, Sequence[str]]) 
         kind="canonical" if file.role == "seal" else "derived",
         media_type=file.media_type,
         mapping=file.mapping,
-        limitations=sorted(limitations.get(file.digest, ())),
+        limitations=tuple(sorted(limitations.get(file.digest, ()))),
     )

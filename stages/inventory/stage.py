@@ -5,26 +5,37 @@ from __future__ import annotations
 import json
 import pkgutil
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from operator import attrgetter
+from collections.abc import Iterable, Iterator
 
-import jsonschema
 import msgspec
 
 from cas.digest import Digest
 from cas.objects import Blob
+from cas.strict_json import Json
 from stages.bundle import limits, packaging, paths
 from stages.bundle.codes import Code
 from stages.bundle.envelope import Account, Envelope
 from stages.bundle.limitations import BY_CODE, LimitationCount
-from stages.bundle.schema_check import compile_schema
+from stages.bundle.schema_check import compile_schema, explain
 from stages.inventory.rows import InventoryRow, generated_row, sealed_row
 from stages.inventory.secrets import screened
 from stages.sealed import Sealed
 from stages.task import Outputs, Task
-from stages.values import FINDINGS, MEMBERS, Annotation, Finding, Generated, as_lines, canonical, generated, load_lines
+from stages.values import (
+    FINDINGS,
+    MEMBERS,
+    Annotation,
+    Finding,
+    Generated,
+    as_lines,
+    canonical,
+    encode,
+    generated,
+    load_lines,
+)
 
 _SCHEMAS = {name: canonical(packaging.json_schema(name)) for name in packaging.SHAPES}
+_BATCH = 1024
 _RANK = {code: rank for rank, code in enumerate(BY_CODE)}
 
 
@@ -32,9 +43,10 @@ def _add(task: Task, name: str, blocks: Iterable[bytes]) -> Blob:
     return task.objects.add(screened(name, block) for block in blocks)
 
 
-def _require_valid(valid: bool, path: str) -> None:
-    if not valid:
-        raise Code.METADATA_REFUSED(f"{path} would not follow its packaging schema.")
+def _require_valid(name: str, value: Json) -> None:
+    if not compile_schema(_SCHEMAS[name])(value):
+        steps, keyword = explain(_SCHEMAS[name], value)
+        raise Code.METADATA_REFUSED(f"{name}.json would break its schema's {keyword} at /{'/'.join(map(str, steps))}.")
 
 
 def _packaging(task: Task, findings: list[Finding]) -> list[Generated]:
@@ -44,8 +56,8 @@ def _packaging(task: Task, findings: list[Finding]) -> list[Generated]:
         "projections": [msgspec.json.decode(task.read(name)) for name in task.each("dictionary.json")],
     }
     validation = json.loads(screened(paths.VALIDATION, task.read("validate/validation.json")))
-    _require_valid(compile_schema(_SCHEMAS["dictionary"])(dictionary), paths.DICTIONARY)
-    _require_valid(compile_schema(_SCHEMAS["validation"])(validation), paths.VALIDATION)
+    _require_valid("dictionary", dictionary)
+    _require_valid("validation", validation)
     readme = pkgutil.get_data("stages.inventory", "data/stage.README.md") or b""
     return [
         generated(paths.README, "packaging", _add(task, paths.README, [readme]), "text/markdown"),
@@ -60,32 +72,39 @@ def _packaging(task: Task, findings: list[Finding]) -> list[Generated]:
     ]
 
 
-def _rows(task: Task, sealed: Sealed, findings: list[Finding]) -> list[InventoryRow]:
+def _rows(task: Task, sealed: Sealed, findings: list[Finding]) -> Iterator[InventoryRow]:
     codes: dict[Digest, list[str]] = defaultdict(list)
     for found in findings:
         if found.source and found.code not in codes[found.source]:
             codes[found.source].append(found.code)
-    notes = {
-        note.digest: note for note in load_lines(task.objects, task.inputs["validate/annotations.jsonl"], Annotation)
-    }
+    # Files and annotations are both in the order of their digests.
+    notes = load_lines(task.objects, task.inputs["validate/annotations.jsonl"], Annotation)
+    note = next(notes, None)
+    for file in sealed.files():
+        own = note if note and note.digest == file.digest else None
+        note = next(notes, None) if own else note
+        if not file.omitted:
+            yield sealed_row(file, own, codes)
     made = [file for name in task.each(MEMBERS) for file in load_lines(task.objects, task.inputs[name], Generated)]
-    rows = [sealed_row(file, notes.get(file.digest), codes) for file in sealed.files if not file.omitted]
-    rows += (generated_row(file, codes) for file in made + _packaging(task, findings))
-    limits.require(len(rows), limits.MEMBERS, "The number of members")
-    return sorted(rows, key=attrgetter("path"))
+    yield from (generated_row(file, codes) for file in made + _packaging(task, findings))
 
 
 def run(task: Task) -> Outputs:
     findings = [found for name in task.each(FINDINGS) for found in load_lines(task.objects, task.inputs[name], Finding)]
     findings.sort(key=lambda found: _RANK[found.code])
     with Sealed.of(task) as sealed:
-        rows, summary = _rows(task, sealed, findings), sealed.summary
-    inventory = _add(task, paths.INVENTORY, as_lines(rows))
-    manifest = task.objects.add(paths.manifest_line(row.digest, row.path) for row in rows)
+        rows = sorted(
+            (row.path, row.digest, row.sealed_after_run, encode(row)) for row in _rows(task, sealed, findings)
+        )
+        summary = sealed.summary
+    limits.require(len(rows), limits.MEMBERS, "The number of members")
+    batches = [rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH)]
+    inventory = _add(task, paths.INVENTORY, (b"\n".join([row[3] for row in batch]) + b"\n" for batch in batches))
+    manifest = task.objects.add(b"".join([paths.manifest_line(row[1], row[0]) for row in batch]) for batch in batches)
     envelope = Envelope(
         account=Account.from_json(json.loads(task.read("verify-seal/account.json"))),
         run=summary.run,
-        sealed_after_run=sum(row.sealed_after_run for row in rows),
+        sealed_after_run=sum(late for _, _, late, _ in rows),
         withheld=summary.withheld,
         projections=tuple(task.parameters["projections"].split()),
         libraries=json.loads(task.parameters["libraries"]),
@@ -95,9 +114,7 @@ def run(task: Task) -> Outputs:
         inventory_size=inventory.size,
         manifest=manifest.digest,
     ).encode()
-    _require_valid(
-        jsonschema.Draft202012Validator(packaging.json_schema("bundle")).is_valid(json.loads(envelope)), paths.ENVELOPE
-    )
+    _require_valid("bundle", json.loads(envelope))
     return {
         paths.ENVELOPE: _add(task, paths.ENVELOPE, [envelope]).digest,
         paths.INVENTORY: inventory.digest,

@@ -200,14 +200,14 @@ class Types:
     def _structure(self, kind: str) -> Encoder:
         declared = self._structures[kind]
         texts = {name for name, field in declared.items() if field == "text"}
-        has_siblings = not _SIBLINGS.keys().isdisjoint(declared.values())
         fields = {name: (self.encoder(field), _SIBLINGS.get(field)) for name, field in declared.items()}
 
         def encode(value: Json, at: str, nulls: list[str]) -> Json:
+            """The value was decoded for this, so it is changed in place."""
             if type(value) is not dict:
                 raise Misfit("wrong-type")
-            row = value  # It was decoded for this, so it is changed in place.
-            for name, each in list(value.items()) if has_siblings else value.items():
+            beside = {}
+            for name, each in value.items():
                 if type(each) is str and name in texts:
                     continue
                 if name not in fields:
@@ -216,9 +216,11 @@ class Types:
                     nulls.append(f"{at}/{name}")
                     continue
                 field, sibling = fields[name]
-                row[name] = field(each, f"{at}/{name}", nulls)
+                value[name] = field(each, f"{at}/{name}", nulls)
                 if sibling:
-                    row[name + sibling.suffix] = sibling.encode(each)
-            return row
+                    beside[name + sibling.suffix] = sibling.encode(each)
+            if beside:
+                value.update(beside)
+            return value
 
         return encode

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import msgspec
+import pyarrow
+from msgspec.structs import astuple
 
 from cas.streams import CHUNK
 from cas.strict_json import Json
@@ -25,7 +27,7 @@ from stages.project.parquet_tables import (
 )
 from stages.sealed import Sealed, SealedDocument
 from stages.task import Outputs, Task
-from stages.values import Finding
+from stages.values import Finding, Link
 
 _ROW_BYTES = 200
 _AVAILABILITY = {
@@ -89,7 +91,7 @@ class _Documents:
 
 def _content_rows(sealed: Sealed) -> Rows:
     source = (sealed.summary.run_id, sealed.summary.source)
-    for file in sealed.files:
+    for file in sealed.files():
         if file.referrers or file.omitted:
             where = (None if file.omitted else paths.source_path(file.role, file.digest), _AVAILABILITY[file.omitted])
             row = (
@@ -110,14 +112,12 @@ def _content_rows(sealed: Sealed) -> Rows:
 
 def _reference_rows(task: Task, sealed: Sealed) -> Rows:
     """The rows that `validate` wrote, with the two columns that every table has."""
-    source, decoder = {"run_id": sealed.summary.run_id, "source_digest": sealed.summary.source}, msgspec.json.Decoder()
+    source, decoder = (sealed.summary.run_id, sealed.summary.source), msgspec.json.Decoder(Link)
     with task.objects.open(task.inputs["validate/references.jsonl"]) as file:
         while block := file.read(CHUNK) + file.readline():
-            rows = decoder.decode_lines(block)
-            weight = len(block) // len(rows)
-            for row in rows:
-                row.update(source)
-                yield row, weight
+            links = decoder.decode_lines(block)
+            weight = len(block) // len(links)
+            yield from ((source + astuple(link), weight) for link in links)
 
 
 def _tables(task: Task, sealed: Sealed, findings: list[Finding]) -> Iterator[tuple[Table, Rows]]:
@@ -143,4 +143,5 @@ def run(task: Task) -> Outputs:
     findings: list[Finding] = []
     with Sealed.of(task) as sealed:
         files = [_write(task, table, rows) for table, rows in _tables(task, sealed, findings)]
+    pyarrow.default_memory_pool().release_unused()
     return DECLARATION.outputs(task, files, findings)

@@ -12,7 +12,7 @@ from cas.strict_json import Json
 from stages.bundle import paths
 from stages.bundle.documents import Locator
 from stages.bundle.limitations import Limitation
-from stages.bundle.schema_check import compile_schema
+from stages.bundle.schema_check import compile_schema, explain
 from stages.sealed import SealedDocument
 from stages.validate import raes_release as raes
 from stages.validate.raes_release import Fault, Model, Published
@@ -42,19 +42,6 @@ def _field_names(schema: bytes) -> frozenset[str]:
     holders = (value, *value.get("$defs", {}).values())
     names = (name for holder in holders if type(holder) is dict for name in holder.get("properties", ()))
     return frozenset(name for name in names if re.fullmatch("[a-z0-9_]{1,64}", name))
-
-
-def explain(schema: bytes, value: Json) -> Fault:
-    import jsonschema
-
-    errors = jsonschema.Draft202012Validator(strict_json.parse_lenient(schema)).iter_errors(value)
-    faults = []
-    for error in errors:
-        steps = tuple(error.absolute_path)
-        if error.validator == "required":
-            steps += tuple(name for name in error.validator_value if name not in error.instance)[:1]
-        faults.append(Fault(steps, str(error.validator)))
-    return min(faults, key=str, default=Fault((), "invalid"))
 
 
 def _passes(schema: bytes, value: Json) -> bool:
@@ -107,7 +94,7 @@ class Conformance:
         self._explained[document.contract] += 1
         affordable = self._explained[document.contract] <= _EXPLAINED_PER_CONTRACT
         return (
-            explain(entry.schema, value)
+            Fault(*explain(entry.schema, value))
             if affordable and len(document.text or b"") <= _EXPLAINED_UP_TO
             else Fault((), "invalid")
         )

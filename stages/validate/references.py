@@ -19,7 +19,7 @@ from stages.bundle.documents import Locator, Steps
 from stages.bundle.limitations import Limitation
 from stages.sealed import SealedDocument, SealedFile
 from stages.validate.tally import Tally
-from stages.values import Finding, Row, finding
+from stages.values import Finding, Link, finding
 
 IDENTITIES = {
     paths.RUN: ("run", "run_id", "run_version"),
@@ -55,23 +55,6 @@ class Target(NamedTuple):
     file: SealedFile
     steps: Steps
     version: str | None
-
-
-class Link(Row):
-    """One reference and its fate: a row of the `references` table."""
-
-    document_digest: Digest
-    position: int | None
-    from_contract: str
-    from_id: str | None
-    at: str
-    to_kind: str
-    to_id: str
-    to_version: str | None
-    to_digest: str | None
-    resolved: bool
-    status: str
-    target_digest: Digest | None
 
 
 def text_at(value: Json, *steps: str) -> str | None:

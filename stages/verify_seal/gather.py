@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from functools import cache
 from itertools import chain
 
 from cas import strict_json
@@ -15,7 +16,7 @@ from cas.errors import shown
 from cas.store import Store
 from cas.streams import Progress
 from stages import sealed
-from stages.bundle import documents, dsse, paths
+from stages.bundle import documents, dsse, paths, ustar
 from stages.bundle import marker as markers
 from stages.bundle.codes import Code
 from stages.bundle.envelope import Account
@@ -32,6 +33,11 @@ from stages.verify_seal.seal_inputs import ACCOUNT, ATTESTATION, MARKER
 from stages.verify_seal.sources import Source
 
 
+@cache
+def _ordered(words: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(sorted(set(words)))
+
+
 def _row(file: File, closure: Closure) -> SealedFile:
     use = closure.uses[file]
     role, omitted = role_of(file, use), closure.omission(file)
@@ -45,15 +51,15 @@ def _row(file: File, closure: Closure) -> SealedFile:
         size=file.size,
         role=role,
         media_type=media_type,
-        bound_by=sorted(use.listed_by + ("document",) * bool(use.referrers)),
-        checksums=sorted(use.checksums),
-        referrers=sorted(use.referrers),
-        contracts=list(facts.contracts) if facts else [],
+        bound_by=_ordered(use.listed_by + ("document",) * bool(use.referrers)),
+        checksums=tuple(sorted(use.checksums)),
+        referrers=tuple(sorted(use.referrers)),
+        contracts=facts.contracts if facts else (),
         items=facts.items if facts else None,
         flaw=facts.flaw if facts else None,
         sealed_after_run=not use.producer,
         sensitivity=strictest(use.sensitivity, facts.sensitivity if facts else None),
-        disclosures=sorted({*use.labels, *(facts.labels if facts else ())}),
+        disclosures=_ordered(use.labels + (facts.labels if facts else ())),
         omitted=omitted,
     )
 
@@ -85,10 +91,12 @@ def _runs(
 
 
 def _packed(intake: Intake, pairs: list[tuple[File, SealedFile]]) -> Iterator[bytes]:
-    offset = 0
-    for file, row in pairs:
-        row.offset, offset = offset, offset + file.size
-        yield from intake.contents(file)
+    written = 0
+    for file, row in sorted(pairs, key=lambda pair: paths.SOURCE_PATHS[pair[1].role]):
+        entry = ustar.entry(paths.source_path(row.role, row.digest), b"".join(intake.contents(file)))
+        row.offset, written = written + ustar.BLOCK, written + len(entry)
+        yield entry
+    yield ustar.END
 
 
 def _store(intake: Intake, store: Store, files: list[File], rows: list[SealedFile]) -> Outputs:
@@ -99,7 +107,8 @@ def _store(intake: Intake, store: Store, files: list[File], rows: list[SealedFil
         if file.size > sealed.PACKED_UP_TO:
             intake.admit(file, store)
         else:
-            packs[row.pack].append((file, row))
+            row.pack = int(not row.contracts)
+            packs[sealed.PACKS[row.pack]].append((file, row))
     return {name: store.add(_packed(intake, pairs)).digest for name, pairs in packs.items()}
 
 

@@ -29,6 +29,7 @@ from stages.verify_seal.sniffing import Sniffer, is_secret, may_be_document
 from stages.verify_seal.sources import Omitted, Opened, Source
 
 _THREADS = min(os.cpu_count() or 1, 4)
+_OPENED_EARLY = 10
 _EXPLAINED_UP_TO = 16 << 20
 _WRITING = "write to the store"
 
@@ -73,6 +74,7 @@ class Intake:
         self._working_files: list[str] = []
         self._pool = ThreadPoolExecutor(_THREADS)
         self._stopping = Event()
+        self._early: deque[tuple[Want, Opened | Omitted | None]] = deque()
         self._read = 0
 
     def __enter__(self) -> Self:
@@ -81,6 +83,9 @@ class Intake:
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
         self._pool.shutdown()
+        for _, opened in self._early:
+            if isinstance(opened, Opened):
+                opened.close(None)
         with suppress(OSError):
             if self._spool:
                 self._spool.close()
@@ -91,8 +96,7 @@ class Intake:
     def fetch(self, wants: Iterable[Want]) -> Iterator[tuple[Want, File | None]]:
         """Yield each want with its file, or None if it is absent, in order. Large files hash side by side."""
         pending: deque[tuple[Want, Future[File] | File | None]] = deque()
-        for want in wants:
-            opened = self._source.open(want.names, want.checksums[0] if want.checksums else None)
+        for want, opened in self._opened_early(wants):
             if opened is None:
                 pending.append((want, None))
             elif isinstance(opened, Omitted):
@@ -106,6 +110,15 @@ class Intake:
                 yield self._settled(*pending.popleft())
         while pending:
             yield self._settled(*pending.popleft())
+
+    def _opened_early(self, wants: Iterable[Want]) -> Iterator[tuple[Want, Opened | Omitted | None]]:
+        """Open a few files before their turn, so that a cold disk fetches them side by side."""
+        for want in wants:
+            self._early.append((want, self._source.open(want.names, want.checksums[0] if want.checksums else None)))
+            if len(self._early) > _OPENED_EARLY:
+                yield self._early.popleft()
+        while self._early:
+            yield self._early.popleft()
 
     def _settled(self, want: Want, file: Future[File] | File | None) -> tuple[Want, File | None]:
         while isinstance(file, Future):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 import unicodedata
 from abc import ABC, abstractmethod
@@ -79,6 +80,8 @@ class RunSource(Source):
             self.witness.absent(name)
             return None
         descriptor, status = opened
+        if sys.platform == "linux":
+            os.posix_fadvise(descriptor, 0, CHUNK, os.POSIX_FADV_WILLNEED)
 
         def close(digest: Digest | None) -> None:
             os.close(descriptor)

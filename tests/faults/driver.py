@@ -107,7 +107,7 @@ def run(fault, stride):
     export = ["export", "run", "-o", "out/result", "--pin", pin, "-p", "jsonl", "--key", "key", "--jobs", "1"]
     return {
         "export": sweep(export, fault, stride),
-        "sign": sweep(["sign", "bundle.tar", "-o", "out/result", "--pin", root, "--key", "key"], fault, 1),
+        "sign": sweep(["sign", "bundle.tar", "-o", "out/result", "--pin", root, "--key", "key"], fault, min(stride, 3)),
         "unpack": sweep(["unpack", "bundle.tar", "out/result", "--pin", root], fault, stride),
         "gc": sweep(["store", "gc", "--all"], fault, stride, store="warm", recovery=export),
     }

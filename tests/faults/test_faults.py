@@ -13,14 +13,16 @@ import pytest
 import evibag
 from cas import streams
 from tests.bundles import ANYONE, Contents, export, refused, snapshot
-from tests.conftest import REPO
+from tests.conftest import EVERYTHING, REPO, thorough
 
 LARGE = bytes(range(256)) * 12_000
-# CI stops at every step. `make test` stops at every seventh, to stay quick.
-STRIDE = 1 if os.environ.get("EVIBAG_TEST_EVERYTHING") else 7
+# CI stops at every step. `make test` stops at every thirteenth, to stay quick.
+STRIDE = 1 if EVERYTHING else 13
 
 
-@pytest.mark.parametrize(("fault", "least"), [("kill", 200), ("full", 100), ("interrupt", 200)])
+@pytest.mark.parametrize(
+    ("fault", "least"), [("kill", 200), ("full", 100), pytest.param("interrupt", 200, marks=thorough)]
+)
 def test_stopping_at_any_step(tmp_path, fault, least):
     line = [sys.executable, "-m", "tests.faults.driver", tmp_path, fault, str(STRIDE)]
     done = subprocess.run(line, cwd=REPO, capture_output=True, text=True)
@@ -46,7 +48,9 @@ def flip(path):
 HARMS = {"flipped": flip, "truncated": lambda path: os.truncate(path, path.stat().st_size // 2), "deleted": Path.unlink}
 
 
-@pytest.mark.parametrize("harm", HARMS)
+@pytest.mark.parametrize(
+    "harm", ["flipped", *(pytest.param(harm, marks=thorough) for harm in ("truncated", "deleted"))]
+)
 def test_any_file_of_the_store_may_be_damaged(mixed, harm):
     right = export(mixed, projections="jsonl", store="good").digest
     more = export(mixed, "more.tar", projections=["jsonl", "ocsf"], store="fresh").digest

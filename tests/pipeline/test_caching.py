@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from pipeline import keys
 from pipeline.fingerprint import ROOT, fingerprint
 from pipeline.graph import export_graph
 from stages.bundle.mappings import MAPPINGS
+from stages.values import canonical
 from tests.bundles import Contents, counts, export, pinned, refused, stored_bytes
 from tools.run_builder import example
 
@@ -156,7 +158,8 @@ def test_each_stage_runs_alone_with_the_run_gone(tmp_path, key, cli):
         assert cli("stage", "run", name, prefix, "-o", f"outputs/{name}", "--json").json["outputs"] == shown["outputs"]
     assert "match the recorded" in cli("stage", "run", "parquet").out
     assert Path("outputs/encode/bundle.tar").read_bytes() == Path("out.tar").read_bytes()
-    assert len(list(Path("outputs/verify-seal/data/content").iterdir())) == 4
+    with tarfile.open("outputs/verify-seal/content.tar") as pack:
+        assert sum("/data/content/" in name for name in pack.getnames()) == 4
     for path in Path("outputs").glob("*/*.json*"):
         assert all(json.loads(line) is not None for line in path.read_bytes().splitlines())
     assert "recorded stages match" in cli("stage", "show", "", code=2).err
@@ -165,7 +168,7 @@ def test_each_stage_runs_alone_with_the_run_gone(tmp_path, key, cli):
 def test_recheck_and_stage_run_name_a_stage_that_differs_from_its_record(run, cli, monkeypatch):
     export(run, projections="jsonl")
     assert not any(stage.cached for stage in export(run, projections="jsonl", recheck=True).stages)
-    monkeypatch.setattr("stages.project.declaration.canonical", lambda value: json.dumps(value).encode())
+    monkeypatch.setattr("stages.project.declaration.canonical", lambda value: b" " + canonical(value))
     with refused("stage.differs", "project:jsonl", "dictionary.json"):
         export(run, projections="jsonl", recheck=True)
     assert cli("stage", "run", "jsonl", "--json", code=1).json["differing"] == ["dictionary.json"]

@@ -36,7 +36,7 @@ def test_each_fixture_is_reported_as_the_corpus_labels_it(builder):
 
 
 def verdict(contract, fixture):
-    file = SealedFile(digest=sha256(b""), size=0, role="raes/document", media_type="application/json", bound_by=[])
+    file = SealedFile(digest=sha256(b""), size=0, role="raes/document", media_type="application/json", bound_by=())
     return Conformance(Tally()).check(SealedDocument(file, None, contract, fixture.data), fixture.value).conforms
 
 
