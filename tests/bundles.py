@@ -12,6 +12,7 @@ import rfc8785
 import evibag
 from stages.bundle import dsse, paths, ustar
 from stages.bundle.keys import load_signing_key
+from tools.run_builder import compact
 
 ANYONE = evibag.Trust.of(unauthenticated=True)
 
@@ -78,10 +79,18 @@ class Contents:
             row["path"] = paths.source_path(row["role"], row["digest"])
         self.files[row["path"]] = data
 
-    def forge(self, path="forged.tar", key=None, sort=True, inventory=None):
-        """Write the rows and the envelope as they now are, with every digest above them made right."""
+    @staticmethod
+    def inventory_of(rows):
+        return b"".join(compact(row) + b"\n" for row in rows)
+
+    def forge(self, path="forged.tar", key=None, **options):
+        Path(path).write_bytes(self.tar(key, **options))
+        return path
+
+    def tar(self, key=None, sort=True, inventory=None):
+        """The rows and the envelope as they now are, with every digest above them made right."""
         rows = sorted(self.rows, key=lambda row: row["path"]) if sort else self.rows
-        inventory = inventory or b"".join(rfc8785.dumps(row) + b"\n" for row in rows)
+        inventory = inventory or self.inventory_of(rows)
         manifest = b"".join(paths.manifest_line(row["digest"], row["path"]) for row in rows)
         listed = {"digest": sha256(inventory), "members": len(rows), "size": len(inventory)}
         envelope = rfc8785.dumps(self.envelope | {"inventory": listed, "manifest": sha256(manifest)})
@@ -91,8 +100,7 @@ class Contents:
         members += [(row["path"], self.files.get(row["path"], b"")) for row in rows]
         tags = paths.tag_manifest(attestation, sha256(envelope), sha256(inventory), sha256(manifest))
         members += [("manifest-sha256.txt", manifest), ("tagmanifest-sha256.txt", tags)]
-        Path(path).write_bytes(b"".join(ustar.entry(*member) for member in members) + ustar.END)
-        return path
+        return b"".join(ustar.entry(*member) for member in members) + ustar.END
 
 
 def snapshot(folder):

@@ -1,0 +1,123 @@
+"""The docs' commands and examples run, and their tables match the product."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import click
+import pytest
+
+import evibag
+from cas.errors import Codes
+from pipeline.cli.main import evibag as command_group
+from stages.ald.codes import AldCode
+from stages.transport.codes import RemoteCode
+from stages.validate.tally import CHECKS
+from tests.bundles import ANYONE, export, snapshot
+from tests.conftest import REPO
+from tools import build_verifier, write_codes
+from tools.run_builder import example
+
+DOCS = REPO / "docs"
+PAGES = [REPO / "README.md", *sorted(DOCS.glob("*.md"))]
+
+
+def blocks(page, language):
+    found = re.findall(rf"^```{language}\n(.*?)^```", (DOCS / page).read_text(), re.MULTILINE | re.DOTALL)
+    assert found
+    return found
+
+
+def shell(script):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(["bash", "-euc", script], capture_output=True, text=True, env=os.environ | {"PATH": path})
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def python(page):
+    for block in blocks(page, "python"):
+        exec(block, {})
+
+
+@pytest.mark.parametrize(
+    ("page", "words"),
+    [
+        ("exporting.md", "Exported 2 of 2 runs"),
+        ("debugging.md", "match the recorded"),
+        ("reproducing.md", "byte for byte"),
+    ],
+)
+def test_a_guides_commands(page, words):
+    shutil.copytree(DOCS / "example-run", "run")
+    assert words in shell("".join(blocks(page, "sh")))
+
+
+def test_the_ci_workflows_own_step(bundle):
+    for folder, file, name in (("bundles", "bundle.tar", "bundle.tar"), ("keys", "key.pub", "release.pub")):
+        os.mkdir(folder)
+        shutil.copyfile(file, f"{folder}/{name}")
+    assert bundle.root in shell(textwrap.dedent(blocks("reproducing.md", "yaml")[0].partition("run: |\n")[2]))
+
+
+def test_the_receivers_guide(tmp_path, capsys):
+    evibag.keygen("sender")
+    done = export(example(tmp_path / "source"), "run.tar", projections="parquet", key="sender")
+    build_verifier.build(Path("evibag-verify.pyz"))
+    assert shell("".join(blocks("receiving.md", "sh"))).count(done.root) >= 4
+    python("receiving.md")
+    assert "3 records" in capsys.readouterr().out
+
+
+def test_the_queries_across_bundles_whose_runs_share_an_id(tmp_path, capsys):
+    for name, withheld in (("first", False), ("second", True)):
+        done = export(example(tmp_path / name, withheld=withheld), "out/", projections="parquet", withheld="omit")
+        evibag.unpack(done.path, f"bags/{name}", ANYONE)
+    python("projections.md")
+    said = capsys.readouterr().out
+    assert "[('harbour-01', 'completed', 3, 150), ('harbour-01', 'completed', 4, 185)]" in said
+    assert "2026-03-02T10:11:12+01:00" in said
+
+
+def test_the_api_example(capsys):
+    shutil.copytree(DOCS / "example-run", "run")
+    python("reference.md")
+    assert capsys.readouterr().out.startswith("strict.limitation 5")
+
+
+def test_the_example_run_is_the_builders(tmp_path):
+    def files(folder):
+        return {path.relative_to(folder): data for path, (data, _) in snapshot(folder).items()}
+
+    run = example(tmp_path / "run")
+    assert files(run.path) == files(DOCS / "example-run")
+    assert (DOCS / "example-run.pin").read_text().strip() == run.pin
+
+
+def test_every_code_check_command_and_function_is_documented():
+    assert (DOCS / "codes.md").read_text() == write_codes.page()
+    everything, reference = "".join(page.read_text() for page in PAGES), (DOCS / "reference.md").read_text()
+    assert {AldCode, RemoteCode} <= set(Codes.__subclasses__())
+    names = [entry.code for table in Codes.__subclasses__() for entry in table] + list(CHECKS)
+    assert [name for name in names if f"`{name}`" not in everything] == []
+    assert [
+        name
+        for name in command_group.list_commands(click.Context(command_group))
+        if f"`evibag {name} " not in reference
+    ] == []
+    assert [name for name in evibag.__all__ if name.islower() and f"`{name}(" not in reference] == []
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for file, heading in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", page.read_text()):
+            text = (page.parent / file).read_text()
+            headings = {
+                re.sub(r"[^\w -]", "", title).lower().replace(" ", "-")
+                for title in re.findall("^#+ (.*)", text, re.MULTILINE)
+            }
+            assert not heading or heading in headings, (page.name, file, heading)

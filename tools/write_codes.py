@@ -1,0 +1,29 @@
+"""Write docs/codes.md from the tables in the source: `python -m tools.write_codes > docs/codes.md`."""
+
+from cas.errors import CasCode
+from stages.bundle.codes import Code
+from stages.bundle.limitations import Limitation
+
+_OPENING = """# Codes
+
+Codes are stable. A diagnostic stops a command, and its message gives the cause. A limitation is disclosed in a bundle
+that is exported all the same. [storage.md](storage.md#diagnostics) and [ald.md](ald.md#diagnostics) list their own.
+"""
+
+
+def page() -> str:
+    diagnostics = sorted((*CasCode, *Code), key=lambda entry: entry.code)
+    return "\n".join(
+        [
+            _OPENING,
+            "## Limitations\n\n| Code | Meaning | Remedy |\n|---|---|---|",
+            *(f"| `{entry.code}` | {entry.meaning} | {entry.remedy} |" for entry in Limitation),
+            "\n## Diagnostics\n\n| Code | Exit | Remedy |\n|---|---|---|",
+            *(f"| `{entry.code}` | {entry.exit_code} | {entry.remedy} |" for entry in diagnostics),
+            "",
+        ]
+    )
+
+
+if __name__ == "__main__":
+    print(page(), end="")
