@@ -17,6 +17,7 @@ from pathlib import Path
 
 from cas.digest import Chunk, Digest, digest_of, digest_of_chunks
 from cas.errors import CasCode, EvibagError, attempting, shown
+from cas.files import make_folders, sync, sync_all, write_all
 from cas.scratch import scratch, sweep
 from cas.streams import ahead, read_chunks
 
@@ -46,22 +47,6 @@ def check_destination(path: Path, outside: Iterable[Path] = ()) -> None:
             )
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def make_folders(folder: Path) -> None:
-    """Create `folder` and its missing parents, each owner-only and durable."""
-    if not folder.is_dir():
-        make_folders(folder.parent)
-        folder.mkdir(0o700, exist_ok=True)
-        _sync(folder.parent)
-
-
 def _taken(path: Path) -> EvibagError:
     return CasCode.OUTPUT_EXISTS(f"{shown(path)} already exists, with other content.")
 
@@ -77,7 +62,7 @@ def already_published(path: Path, digest: Digest, size: int) -> bool:
             with path.open("rb") as file:
                 if digest_of_chunks(ahead(read_chunks(file.fileno()))) == digest:
                     # Its writer may have been killed before the name was durable.
-                    _sync(path.parent)
+                    sync(path.parent)
                     return True
     raise _taken(path)
 
@@ -93,12 +78,6 @@ def _rename_if_free(source: Path, path: Path) -> bool:
         return True
     finally:
         os.close(descriptor)
-
-
-def write_all(descriptor: int, data: Chunk) -> None:
-    view = memoryview(data)
-    while view:
-        view = view[os.write(descriptor, view) :]
 
 
 class Candidate:
@@ -152,7 +131,7 @@ class Candidate:
         if not created and not already_published(self.destination, digest, self.size):
             raise _taken(self.destination)
         self.path.unlink(missing_ok=True)
-        _sync(self.destination.parent)
+        sync(self.destination.parent)
 
 
 def clear_litter(folder: Path) -> None:
@@ -212,19 +191,7 @@ def publish_folder(path: Path, files: Iterable[tuple[str, Iterable[Chunk]]]) -> 
             finally:
                 os.close(descriptor)
             written.append(target)
-        _sync_all([*written, *folders])
+        sync_all([*written, *folders])
         if not _rename_if_free(private, path):
             raise _taken(path)
-        _sync(path.parent)
-
-
-def _sync_all(paths: list[Path]) -> None:
-    from concurrent.futures import ThreadPoolExecutor
-
-    def sync_share(share: list[Path]) -> None:
-        for path in share:
-            _sync(path)
-
-    # Side by side, many small files share each commit of the file system's journal.
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(sync_share, [paths[start::8] for start in range(8)]))
+        sync(path.parent)

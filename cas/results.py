@@ -50,6 +50,9 @@ class Result:
     notes: Mapping[str, str] = field(default_factory=dict)
     """Facts about this machine's run of it, which no later computation may depend on."""
 
+    def differing(self, outputs: Mapping[str, Digest]) -> list[str]:
+        return sorted(name for name in {*self.outputs, *outputs} if self.outputs.get(name) != outputs.get(name))
+
 
 def result_path(store: Store, key: StageKey) -> Path:
     return store.root / "results" / key

@@ -19,9 +19,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from cas.create_once import make_folders, write_all
 from cas.digest import Chunk, Digest, digest_of_chunks, finish, hex_of
 from cas.errors import CasCode, EvibagError, attempting
+from cas.files import make_folders, write_all
 from cas.objects import Blob, Objects
 from cas.scratch import scratch, sweep
 from cas.streams import CHUNK, read_chunks

@@ -10,6 +10,7 @@ import errno
 import os
 import re
 import stat
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
@@ -35,7 +36,7 @@ def _encoded(name: str) -> bytes:
 
 
 class Tree:
-    """A folder that the user named. Paths given to it must pass `is_relative_path`. For one thread."""
+    """A folder that the user named. Paths given to it must pass `is_relative_path`."""
 
     def __init__(self, root: Path) -> None:
         with attempting(f"open {shown(root)}"):
@@ -44,6 +45,7 @@ class Tree:
             except (FileNotFoundError, NotADirectoryError):
                 raise CasCode.NOT_FOUND(f"There is no folder {shown(root)}.") from None
         self._folders: dict[str, int] = {}
+        self._lock = threading.Lock()  # A folder's descriptor may be closed by the next look-up.
 
     def __enter__(self) -> Self:
         return self
@@ -56,10 +58,11 @@ class Tree:
         """Return a descriptor, which the caller closes, and its status; None if no file is there."""
         folder, _, name = path.rpartition("/")
         try:
-            parent = self._folder(folder)
-            if parent is None:
-                return None
-            descriptor = os.open(_encoded(name), _FILE, dir_fd=parent)
+            with self._lock:
+                parent = self._folder(folder)
+                if parent is None:
+                    return None
+                descriptor = os.open(_encoded(name), _FILE, dir_fd=parent)
         except OSError as error:
             if error.errno in _ABSENT:
                 return None
@@ -81,8 +84,9 @@ class Tree:
         """Return the status of whatever is at `path`, a link included; None if nothing is."""
         folder, _, name = path.rpartition("/")
         try:
-            parent = self._folder(folder)
-            return None if parent is None else os.stat(_encoded(name), dir_fd=parent, follow_symlinks=False)
+            with self._lock:
+                parent = self._folder(folder)
+                return None if parent is None else os.stat(_encoded(name), dir_fd=parent, follow_symlinks=False)
         except OSError as error:
             if error.errno in _ABSENT:
                 return None
@@ -93,7 +97,7 @@ class Tree:
         pending = [start]
         while pending:
             folder = pending.pop()
-            with attempting(f"list {shown(folder or '.')}"):
+            with self._lock, attempting(f"list {shown(folder or '.')}"):
                 descriptor = self._folder(folder)
                 entries = [] if descriptor is None else list(os.scandir(descriptor))
                 kinds = [(e.name, e.is_dir(follow_symlinks=False), e.is_file(follow_symlinks=False)) for e in entries]

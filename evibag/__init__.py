@@ -14,9 +14,10 @@ from pipeline.batch import Batch, export_many
 from pipeline.comparing import Difference, diff
 from pipeline.exporting import Exported, Failed, export
 from pipeline.inspection import Inspection, inspect
+from pipeline.keygen import KeyPair, keygen
 from pipeline.planning import Plan, plan
 from pipeline.reproducing import Reproduced, reproduce
-from pipeline.sealing import KeyPair, SealedRun, keygen, seal
+from pipeline.sealing import SealedRun, seal
 from pipeline.signing import Signed, sign
 from pipeline.transfer import Pulled, Pushed, pull, push
 from pipeline.unpacking import unpack

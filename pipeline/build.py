@@ -16,7 +16,7 @@ from typing import TypeVar
 
 from cas import results
 from cas.digest import Digest, digest_of
-from cas.errors import CasCode, EvibagError
+from cas.errors import CasCode, EvibagError, Exit
 from cas.objects import Blob
 from cas.results import KeyParts, Result
 from cas.store import Store
@@ -27,8 +27,8 @@ from pipeline.job import Options
 from pipeline.origins import Origin
 from pipeline.runner import Beside, Runner, compute
 from stages.bundle import paths
-from stages.bundle.documents import RunStatus
 from stages.bundle.envelope import Envelope, parse_envelope
+from stages.bundle.runs import RunStatus
 from stages.bundle.trust import Trust
 from stages.encode.layout import LAYOUT, archive_chunks, load_layout
 from stages.verify_seal.seal_inputs import inputs_of
@@ -77,7 +77,9 @@ class Build:
         updated = witness.recheck(tree)
         if updated:
             after = self.store.put(witness.encode())
-            result = replace(result, objects=sorted({*result.objects, after} - {before}), notes={"witness": after})
+            result = replace(
+                result, objects=sorted({*result.objects, after} - {before}), notes={**result.notes, "witness": after}
+            )
             results.record(self.store, result)
         return None if updated is None else result
 
@@ -86,7 +88,8 @@ class Build:
         if result := self.recall_closure(parts):
             self.runner.reuse(result, time.perf_counter() - started)
             return
-        if isinstance(files, Tree) and (self.runner.recheck or not results.load(self.store, parts.key)):
+        before = results.load(self.store, parts.key)
+        if isinstance(files, Tree) and (self.runner.recheck or not before):
             self.runner.expect(self.graph[VALIDATE])
         from stages.verify_seal.gather import gather
         from stages.verify_seal.sources import BundleSource, RunSource
@@ -94,10 +97,14 @@ class Build:
         source = RunSource(files) if isinstance(files, Tree) else BundleSource(files)
         kept = [self.store.put(data) for data in inputs_of(self.origin.seal).values()]
         outputs, objects, _ = compute(self.store, parts, lambda task: gather(task, source, self.runner.progress))
-        notes = {"witness": self.store.put(source.witness.encode())} if isinstance(source, RunSource) else {}
-        self.runner.record(
-            parts, outputs, sorted({*objects, *kept, *notes.values()}), time.perf_counter() - started, notes
-        )
+        notes: dict[str, str] = {}
+        if isinstance(source, RunSource):
+            kept.append(self.store.put(source.witness.encode()))
+            notes = {"witness": kept[-1], "found": source.witness.found()}
+        # Content that came or went is another source, not another output from the same one.
+        same_source = before is None or before.notes.get("found") == notes.get("found")
+        objects = sorted({*objects, *kept})
+        self.runner.record(parts, outputs, objects, time.perf_counter() - started, notes, comparable=same_source)
 
     def inventory(self) -> Digest:
         """Run the graph as far as the root, and return it."""
@@ -146,7 +153,8 @@ class Build:
             try:
                 return work()
             except EvibagError as error:
-                suspect = error.code.startswith("bundle.") and ENCODE in self.runner.results
+                # The archive's parts are read unchecked, so their damage shows as some failure of the verifier.
+                suspect = ENCODE in self.runner.results and error.exit_code != Exit.ENVIRONMENT
                 if error.code == CasCode.STORE_DAMAGED.code:
                     self._drop_damaged()
                 elif not (suspect and self._drop_damaged()):

@@ -33,8 +33,7 @@ class Rerun:
 
     @property
     def differing(self) -> list[str]:
-        before = self.recorded.outputs
-        return sorted(name for name in {*before, *self.outputs} if before.get(name) != self.outputs.get(name))
+        return self.recorded.differing(self.outputs)
 
 
 def find(store: Store, name_or_key: str, key: str | None = None) -> Result:

@@ -20,11 +20,11 @@ from pipeline.locations import store_cap, store_path
 from pipeline.origins import open_origin
 from pipeline.runner import Beside, StageRun
 from stages.bundle.codes import Code
-from stages.bundle.documents import RunStatus
 from stages.bundle.dsse import root_statement
 from stages.bundle.envelope import Envelope
 from stages.bundle.keys import Passphrase, load_signing_key
 from stages.bundle.limitations import LimitationCount
+from stages.bundle.runs import RunStatus
 from stages.bundle.trust import StrPath, Trust
 
 

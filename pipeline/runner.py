@@ -110,13 +110,12 @@ class Runner:
         objects: list[Digest],
         seconds: float,
         notes: Mapping[str, str] | None = None,
+        *,
+        comparable: bool = True,
     ) -> None:
         result = Result(parts, outputs, objects, self.origin, seconds, notes or {})
-        before = results.load(self.store, parts.key) if self.recheck else None
-        if before and before.outputs != outputs:
-            names = ", ".join(
-                name for name in sorted({*outputs, *before.outputs}) if outputs.get(name) != before.outputs.get(name)
-            )
+        before = results.load(self.store, parts.key) if self.recheck and comparable else None
+        if before and (names := ", ".join(before.differing(outputs))):
             raise Code.STAGE_DIFFERS(
                 f"The stage {parts.name} ({parts.key[:12]}) gave other output than its record: {names}."
             )
@@ -141,21 +140,18 @@ class Runner:
                 self._executor = None
 
     def _compute_all(self, misses: list[KeyParts], later: list[str]) -> None:
-        self.progress(f"Running {', '.join(parts.name for parts in misses)}", 0, None)
-        first = misses[0]
-        side = self._side() if len(misses) > 1 else self._executor
-        future = side.submit(compute, self.store, first) if side else None
-        for parts in misses[bool(future) :]:
-            self.record(parts, *compute(self.store, parts))
-        if future:
-            from concurrent.futures import BrokenExecutor
+        from concurrent.futures import BrokenExecutor
 
-            for module in later:
-                if not future.done():
-                    load(module)
-            try:
-                self.record(first, *future.result())
-            except BrokenExecutor:
-                raise Code.WORKER_LOST(
-                    f"The process that ran {first.name} died; it may have run out of memory."
-                ) from None
+        self.progress(f"Running {', '.join(parts.name for parts in misses)}", 0, None)
+        side = self._side() if len(misses) > 1 else self._executor
+        try:
+            future = side.submit(compute, self.store, misses[0]) if side else None
+            for parts in misses[bool(future) :]:
+                self.record(parts, *compute(self.store, parts))
+            if future:
+                for module in later:
+                    if not future.done():
+                        load(module)
+                self.record(misses[0], *future.result())
+        except BrokenExecutor:
+            raise Code.WORKER_LOST(f"The process for {misses[0].name} died; it may have run out of memory.") from None

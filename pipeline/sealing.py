@@ -1,4 +1,4 @@
-"""The operator's own steps: making a key, and attesting a run."""
+"""The operator's sealing step: attesting a run."""
 
 from __future__ import annotations
 
@@ -12,16 +12,9 @@ from cas.digest import Digest
 from cas.errors import CasCode, EvibagError, attempting, shown
 from cas.streams import Progress, silent
 from stages.bundle import dsse, marker
-from stages.bundle.keys import Passphrase, PublicKey, SigningKey, load_signing_key
+from stages.bundle.keys import Passphrase, SigningKey, load_signing_key
 from stages.bundle.trust import StrPath
 from stages.verify_seal.authenticate import attestation_beside
-
-
-@dataclass(frozen=True)
-class KeyPair:
-    private: Path
-    public: Path
-    fingerprint: str
 
 
 @dataclass(frozen=True)
@@ -34,23 +27,6 @@ class SealedRun:
     added: list[str]
     """The files that only this attestation binds. A bundle discloses them as sealed after the run."""
     passed_over: Mapping[str, str]
-
-
-def keygen(path: StrPath, *, passphrase: bytes | None = None) -> KeyPair:
-    """Write a new Ed25519 key to `path` and `path.pub`, in the PEM form that OpenSSL and cosign read."""
-    from cryptography.hazmat.primitives import serialization as forms
-    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-
-    private, public = Path(path), Path(f"{os.fspath(path)}.pub")
-    for taken in filter(os.path.lexists, (private, public)):
-        raise CasCode.OUTPUT_EXISTS(f"{shown(taken)} already exists.")
-    key = Ed25519PrivateKey.generate()
-    protection = forms.BestAvailableEncryption(passphrase) if passphrase else forms.NoEncryption()
-    publish_bytes(private, key.private_bytes(forms.Encoding.PEM, forms.PrivateFormat.PKCS8, protection), 0o600)
-    publish_bytes(
-        public, key.public_key().public_bytes(forms.Encoding.PEM, forms.PublicFormat.SubjectPublicKeyInfo), 0o644
-    )
-    return KeyPair(private, public, PublicKey(key.public_key().public_bytes_raw()).fingerprint)
 
 
 def seal_with(

@@ -51,6 +51,8 @@ class SealedFile(Stored, kw_only=True):
     items: list[str | None] | None = None
     """For an array file, the RAES contract of each item."""
     flaw: str | None = None
+    unread: str | None = None
+    """Why something in it that looks like a document could not be read as one."""
     sealed_after_run: bool = False
     sensitivity: str | None = None
     disclosures: tuple[str, ...] = ()

@@ -29,14 +29,14 @@ def keygen(path: Path, ask_passphrase: bool, passphrase_file: Path | None, as_js
     \b
       evibag keygen ~/.keys/lab --ask-passphrase
     """
-    from pipeline import sealing
+    from pipeline.keygen import keygen as generate
 
     passphrase = options.read_passphrase(passphrase_file) if passphrase_file else None
     if passphrase == b"":
         raise CasCode.USAGE("The passphrase file's first line is empty.", "Put the passphrase on it.")
     if ask_passphrase and not passphrase:
         passphrase = click.prompt("Passphrase", hide_input=True, confirmation_prompt=True, err=True).encode()
-    pair = sealing.keygen(path, passphrase=passphrase)
+    pair = generate(path, passphrase=passphrase)
     lines = [
         f"Wrote {shown(pair.private)}, to keep secret, and {shown(pair.public)}, to hand out.",
         f"  {pair.fingerprint}",

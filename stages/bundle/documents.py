@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import pkgutil
 import re
-from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from cas.digest import HEX_LENGTH
@@ -22,12 +21,9 @@ def _words(name: str) -> frozenset[str]:
 
 
 RAES_CONTRACTS = _words("raes-contracts")
-_FIELD_NAMES = _words("field-names")
 _MEDIA_TYPES = {name: name for name in _words("media-types")}
 _CONTAINERS = frozenset({dict, list})
 _HEX = re.compile("[0-9a-fA-F]+")
-_RUN_STATUSES = ("sealed", "completed", "failed", "aborted", "invalidated", "superseded")
-_OUTCOMES = ("succeeded", "failed", "partial", "inconclusive", "not-evaluated")
 
 Steps = tuple[str | int, ...]
 
@@ -38,13 +34,6 @@ class Pointer(NamedTuple):
     checksum: str | None
     uri: str | None
     size: int | None
-
-
-class RunStatus(NamedTuple):
-    """The run's own words, or "unrecognised" for any that RAES does not define."""
-
-    run_status: str
-    outcome_status: str
 
 
 def checksum_in(value: Json) -> str | None:
@@ -70,6 +59,11 @@ def sensitivity_in(holder: Json) -> str | None:
     if value is None:
         return None
     return SENSITIVITIES[SENSITIVITIES.index(value) if value in SENSITIVITIES else -1]
+
+
+def state_in(value: Json) -> str | None:
+    """A record's `redaction_state`, however it is spelled."""
+    return value.strip().lower() if type(value) is str else None
 
 
 def contract_of(value: Json) -> str | None:
@@ -123,50 +117,3 @@ def pointer_in(holder: Json) -> Pointer:
 def content_checksums(record: Json) -> list[str | None]:
     """The checksum of each pointer to an evidence record's own content."""
     return [pointer_in(holder).checksum for holder in holders_in(record.get("raw_content"))]
-
-
-def steps_to(value: Json, parts: Iterable[Json]) -> list[Steps]:
-    """Where each of these objects is in the value. Only what must be reported is worth this slower walk."""
-    wanted: dict[int, Steps] = dict.fromkeys(map(id, parts), ())
-    pending: list[tuple[Steps, Json]] = [((), value)]
-    while pending:
-        steps, part = pending.pop()
-        if id(part) in wanted:
-            wanted[id(part)] = steps
-        children = part.items() if type(part) is dict else enumerate(part)
-        pending += (((*steps, key), child) for key, child in children if type(child) in _CONTAINERS)
-    return list(wanted.values())
-
-
-def status_in(value: Json) -> RunStatus | None:
-    for _, contract, run in raes_documents(value):
-        if contract == paths.RUN:
-            status, outcome = run.get("run_status"), run.get("outcome_status")
-            return RunStatus(
-                status if status in _RUN_STATUSES else "unrecognised",
-                outcome if outcome in _OUTCOMES else "unrecognised",
-            )
-    return None
-
-
-class Locator:
-    """Makes JSON Pointers into one value that quote no key but known field names: any other goes by position."""
-
-    def __init__(self, value: Json) -> None:
-        self.value = value
-        self._positions: dict[int, dict[str, int]] = {}
-
-    def __call__(self, steps: Steps, names: Container[str] = ()) -> str:
-        value, at = self.value, ""
-        for step in steps:
-            known = step in _FIELD_NAMES or step in names
-            if not (step in value if type(value) is dict else type(value) is list and step in range(len(value))):
-                return f"{at}/{step}" if known else at
-            if known or type(step) is int:
-                at += f"/{step}"
-            else:
-                if id(value) not in self._positions:
-                    self._positions[id(value)] = {key: position for position, key in enumerate(value)}
-                at += f"/*{self._positions[id(value)][str(step)]}"
-            value = value[step]
-        return at

@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-from cas.create_once import write_all
 from cas.errors import attempting, shown
+from cas.files import write_all
 from cas.streams import Progress, ahead, open_named, passing_to, read_chunks, reporting, silent
 from cas.tree import Tree
 from stages.bundle.containers import Archive, Folder, uncompressed

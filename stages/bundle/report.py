@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from cas.strict_json import Json
-from stages.bundle.documents import RunStatus
 from stages.bundle.envelope import Account, Envelope
 from stages.bundle.limitations import LimitationCount
+from stages.bundle.runs import RunStatus
 from stages.bundle.verifier import Verified
 
 Facts = list[tuple[str, str]]

@@ -23,15 +23,16 @@ from stages.bundle import dsse, limits, paths
 from stages.bundle.bindings import Bindings
 from stages.bundle.codes import Code
 from stages.bundle.containers import Container, changed, read_tag_file
-from stages.bundle.documents import RunStatus
 from stages.bundle.envelope import Envelope, parse_envelope, refuse_newer
+from stages.bundle.generated import check_generated
 from stages.bundle.keys import PublicKey
-from stages.bundle.limitations import OMISSIONS, Limitation
+from stages.bundle.limitations import Limitation
 from stages.bundle.rows import Member, parse_limitations, parse_members
+from stages.bundle.runs import RunStatus
 from stages.bundle.trust import Trust
 
 _SPOOL_IN_MEMORY = 8 << 20
-_REQUIRED = (paths.README, paths.DICTIONARY, paths.LIMITATIONS, paths.VALIDATION)
+_OPAQUE = (paths.CONTENT, paths.OCSF)
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,9 @@ class _Payload:
         self.source_signers: tuple[str, ...] = ()
         self.bindings = Bindings(envelope)
         self.generated: dict[str, Member] = {}
+        self.dictionary = b""
         self.manifest_size = 0
+        self.status: RunStatus | None = None
 
     def check(self, members: Iterable[Member]) -> None:
         manifest, count, late = hashlib.sha256(), 0, 0
@@ -99,16 +102,18 @@ class _Payload:
             if member.role not in paths.SOURCE_ROLES:
                 self._generated(member)
                 continue
-            self.bindings.claim(member, member.digest, member.size, member.role)
+            self.bindings.add_member(member)
             if member.role.startswith("raes/"):
                 self.bindings.read_documents(member, self._read(member, limits.DOCUMENT_BYTES))
-            else:
+            elif member.size > CHUNK or member.role in _OPAQUE:
                 self._hash(member)
+            else:
+                self.bindings.read_other(member, self._read(member, CHUNK))
         stated = (self.envelope.members, self.envelope.sealed_after_run, self.envelope.manifest)
         if (count, late, finish(manifest)) != stated:
             raise Code.BUNDLE_MALFORMED(f"{paths.INVENTORY} does not agree with {paths.ENVELOPE}.")
-        self._check_generated()
-        self.bindings.finish()
+        check_generated(self.generated, self.dictionary, self.envelope)
+        self.status = self.bindings.finish()
 
     def _compare(self, member: Member, chunks: Iterable[Chunk]) -> None:
         expected = [member.digest, *member.checksums]
@@ -134,6 +139,8 @@ class _Payload:
         if member.path == paths.LIMITATIONS:
             with _spooled(self.container.stream(member.path, member.size), member.digest, member.path) as spool:
                 self._limitations(file_chunks(spool))
+        elif member.path == paths.DICTIONARY:
+            self.dictionary = self._read(member, limits.DOCUMENT_BYTES)
         elif member.path == paths.MARKER:
             self.bindings.check_marker(self._read(member, limits.SEAL_BYTES))
         elif member.path == paths.RUN_ATTESTATION:
@@ -148,10 +155,7 @@ class _Payload:
         counts: Counter[str] = Counter()
         for row in parse_limitations(chunks):
             counts[row.code] += 1
-            if row.code in OMISSIONS:
-                if row.digest is None or row.size is None:
-                    raise Code.BUNDLE_MALFORMED(f"{paths.LIMITATIONS} discloses an omission without a digest and size.")
-                self.bindings.claim(row, row.digest, row.size, None)
+            self.bindings.add_limitation(row)
         envelope = self.envelope
         if (
             sorted(counts.items()) != sorted((stated.code, stated.count) for stated in envelope.limitations)
@@ -159,20 +163,6 @@ class _Payload:
             or (Limitation.UNAUTHENTICATED.code in counts) == bool(envelope.account.authenticated_by)
         ):
             raise Code.BUNDLE_MALFORMED(f"{paths.LIMITATIONS} does not agree with {paths.ENVELOPE}.")
-
-    def _check_generated(self) -> None:
-        account = self.envelope.account
-        for path in _REQUIRED:
-            if path not in self.generated:
-                raise Code.BUNDLE_MALFORMED(f"The inventory lacks {path}.")
-        for path, digest in ((paths.MARKER, account.marker), (paths.RUN_ATTESTATION, account.attestation)):
-            if (self.generated[path].digest if path in self.generated else None) != digest:
-                raise Code.BUNDLE_UNBOUND(f"{path} is not the one that {paths.ENVELOPE} names.")
-        for member in self.generated.values():
-            folder = paths.projection_path((member.mapping or "").partition("@")[0], "")
-            declared = member.mapping in self.envelope.projections and member.path.startswith(folder)
-            if declared != (member.role == "projection"):
-                raise Code.BUNDLE_MALFORMED(f"{member.path} does not follow a mapping that {paths.ENVELOPE} declares.")
 
 
 def _check_attestation(data: bytes | None, root: Digest, trust: Trust) -> tuple[int, tuple[str, ...]]:
@@ -214,5 +204,5 @@ def verify_container(container: Container, trust: Trust, source_keys: tuple[Publ
     container.finish()
     stored = Blob(digest_of(attestation), len(attestation)) if attestation else None
     return Verified(
-        root, envelope, stored, signatures, signers, bool(trust.pins), payload.source_signers, payload.bindings.status
+        root, envelope, stored, signatures, signers, bool(trust.pins), payload.source_signers, payload.status
     )

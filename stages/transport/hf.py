@@ -16,8 +16,8 @@ from hf_xet import XetConfig, XetFileInfo, XetSession  # type: ignore[import-unt
 from huggingface_hub import BucketFile, HfApi
 from huggingface_hub.utils import build_hf_headers, disable_progress_bars  # type: ignore[attr-defined]
 
-from cas.create_once import write_all
 from cas.errors import attempting
+from cas.files import write_all
 from cas.scratch import scratch, sweep
 from cas.streams import Progress, reporting, silent
 from stages.transport.bucket import Bucket, Download

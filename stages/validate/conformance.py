@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from cas import strict_json
 from cas.strict_json import Json
 from stages.bundle import paths
-from stages.bundle.documents import Locator
 from stages.bundle.limitations import Limitation
+from stages.bundle.locating import Locator
 from stages.bundle.schema_check import compile_schema, explain
 from stages.sealed import SealedDocument
 from stages.validate import raes_release as raes
-from stages.validate.raes_release import Fault, Model, Published
+from stages.validate.raes_release import Checked, Fault, Model, Published
 from stages.validate.tally import Tally, as_reason
 from stages.values import finding
 
 # Explaining a failure takes 200 times as long as finding it, and failures come in thousands alike.
 _EXPLAINED_PER_CONTRACT = 20
 _EXPLAINED_UP_TO = 1 << 20
+_SHARED_BY_RUNS = (paths.TASK, paths.CAPTURE_SPEC, paths.AUTHORING_INPUT)
 _DATETIME_CHECKS = {
     paths.RUN: "validate_experiment_run_archival_datetimes",
     paths.TASK: "validate_experiment_task_archival_datetimes",
@@ -42,6 +43,12 @@ def _field_names(schema: bytes) -> frozenset[str]:
     holders = (value, *value.get("$defs", {}).values())
     names = (name for holder in holders if type(holder) is dict for name in holder.get("properties", ()))
     return frozenset(name for name in names if re.fullmatch("[a-z0-9_]{1,64}", name))
+
+
+@lru_cache(maxsize=16)
+def _check_input(contract: str, entry: Published, text: bytes) -> Checked:
+    """The runs of a study share their inputs, and RAES takes half a second over a capture spec."""
+    return raes.check_model(contract, entry, strict_json.parse_lenient(text))
 
 
 def _passes(schema: bytes, value: Json) -> bool:
@@ -73,7 +80,8 @@ class Conformance:
         fitting = [entry for entry in entries if _passes(entry.schema, value)]
         entry = (fitting or entries)[0]
         faults = {"schema": None if fitting else self._schema_fault(document, entry, value)}
-        checked = raes.check_model(contract, entry, value)
+        shared = contract in _SHARED_BY_RUNS and document.text and len(document.text) <= _EXPLAINED_UP_TO
+        checked = _check_input(contract, entry, document.text) if shared else raes.check_model(contract, entry, value)
         if checked.not_run:
             tally.not_run("model", checked.not_run, contract)
         else:

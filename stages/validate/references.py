@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 import rfc8785
@@ -15,8 +17,9 @@ import rfc8785
 from cas.digest import HEX_LENGTH, Digest, algorithm_of, checksums_of
 from cas.strict_json import Json
 from stages.bundle import paths
-from stages.bundle.documents import Locator, Steps
+from stages.bundle.documents import Steps
 from stages.bundle.limitations import Limitation
+from stages.bundle.locating import Locator
 from stages.sealed import SealedDocument, SealedFile
 from stages.validate.tally import Tally
 from stages.values import Finding, Link, finding
@@ -163,19 +166,35 @@ class References:
             self._locator = (file.digest, Locator(self._load(file)))
         return self._locator[1]
 
+    @cached_property
+    def _canonical_checksums(self) -> dict[tuple[Digest, Steps], set[str]]:
+        """The checksums of the RFC 8785 form of each document that is named by digest. Each file is read once."""
+        wanted: dict[tuple[Digest, Steps], tuple[Target, set[str]]] = {}
+        pinned = {
+            (each.kind, each.id, algorithm_of(each.digest))
+            for holder in self._holders
+            for _, each in holder.references
+            if each.digest
+        }
+        for kind, name, algorithm in pinned:
+            for target in (
+                self._targets.get((kind, name), ()) if kind in _DOCUMENT_KINDS and algorithm in HEX_LENGTH else ()
+            ):
+                wanted.setdefault((target.file.digest, target.steps), (target, set()))[1].add(algorithm)
+        found = {}
+        for place, (target, algorithms) in sorted(wanted.items(), key=lambda pair: pair[0][0]):
+            value = self._locate(target.file).value
+            for step in target.steps:
+                value = value[step]
+            with suppress(ValueError):
+                found[place] = set(checksums_of([rfc8785.dumps(value)], algorithms))
+        return found
+
     def _has_digest(self, target: Target, digest: str) -> bool:
         """A reference may give the digest of the sealed bytes, or of the document's RFC 8785 form."""
         if digest in (target.file.digest, *target.file.checksums):
             return True
-        value = self._locate(target.file).value
-        for step in target.steps:
-            value = value[step]
-        try:
-            return algorithm_of(digest) in HEX_LENGTH and checksums_of(
-                [rfc8785.dumps(value)], [algorithm_of(digest)]
-            ) == [digest]
-        except rfc8785.CanonicalizationError:
-            return False
+        return digest in self._canonical_checksums.get((target.file.digest, target.steps), ())
 
     def resolve(self, reference: Reference) -> tuple[str, Target | None]:
         known = self._resolved.get(reference)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,8 +10,10 @@ from typing import NamedTuple
 from cas import strict_json
 from cas.strict_json import Json
 from stages.bundle import documents, paths
-from stages.bundle.documents import Steps
+from stages.bundle.documents import Pointer, Steps
 from stages.bundle.packaging import SENSITIVITIES
+from stages.bundle.sniffing import contracts_named
+from stages.verify_seal.withholding import withheld_by
 
 
 class Disclosure(NamedTuple):
@@ -45,12 +46,9 @@ class Facts:
     """The run that each document says it belongs to, by position."""
     sensitivity: str | None = None
     labels: tuple[str, ...] = ()
-    maybe_withheld: Sequence[str] = ()
-    """For a file that cannot be read: the hex digests in it, if it speaks of withholding at all."""
-
-    @property
-    def unreadable(self) -> bool:
-        return not self.contracts and self.flaw is not None
+    unread: str | None = None
+    """Why something in it that looks like a document could not be read as one."""
+    also_withholds: Sequence[Pointer] = ()
 
 
 # Gives one copy of a value that a hundred thousand records have in common.
@@ -63,13 +61,10 @@ def strictest(one: str | None, other: str | None) -> str | None:
     return max(one, other, key=SENSITIVITIES.index)
 
 
-def _disclosure(record: Json, doubtful: bool) -> Disclosure:
-    state, content = record.get("redaction_state"), record.get("raw_content")
-    state = state.strip().lower() if type(state) is str else None
+def _disclosure(record: Json) -> Disclosure:
+    state, content = documents.state_in(record.get("redaction_state")), record.get("raw_content")
     lossy = type(content) is dict and bool(content.get("loss_disclosure"))
-    labels = (
-        ("loss",) * lossy + ("redacted",) * (state == "redacted") + ("withheld",) * (state == "withheld" or doubtful)
-    )
+    labels = ("loss",) * lossy + ("redacted",) * (state == "redacted") + ("withheld",) * (state == "withheld")
     disclosure: Disclosure = _shared(Disclosure(documents.sensitivity_in(record), labels))
     return disclosure
 
@@ -83,16 +78,11 @@ def _run_of(contract: str, document: Json) -> str | None:
     return run_id if type(run_id) is str else None
 
 
-def _unreadable(data: bytes, flaw: str) -> Facts:
-    digits = re.findall(rb'"([0-9a-f]{64})"', data.lower()) if b'"withheld"' in data else []
-    return Facts(paths.BACKEND_FILE, (), flaw=flaw, maybe_withheld=[found.decode() for found in digits])
-
-
-def _raes_facts(found: list[tuple[Steps, str, Json]], doubtful: bool) -> Facts:
+def _raes_facts(found: list[tuple[Steps, str, Json]]) -> Facts:
     contracts = sorted({contract for _, contract, _ in found})
     claims, runs, labels, sensitivity = [], [], set[str](), None
     for at, contract, document in found:
-        content = _disclosure(document, doubtful) if contract == paths.RECORD else None
+        content = _disclosure(document) if contract == paths.RECORD else None
         own = set(map(id, documents.holders_in(document.get("raw_content")))) if content else set()
         for holder in documents.holders_in(document):
             declared = (documents.media_type_in(holder.get("media_type")), documents.sensitivity_in(holder))
@@ -115,29 +105,38 @@ def _raes_facts(found: list[tuple[Steps, str, Json]], doubtful: bool) -> Facts:
     )
 
 
-def read_facts(data: bytes) -> Facts | None:
-    """Return None for a file that is no document of a known kind."""
-    try:
-        value, flaw = strict_json.parse_flawed(data)
-    except strict_json.JsonError:
-        return _unreadable(data, "not-json")
-    if found := documents.raes_documents(value):
-        # Parsers disagree on which of two keys counts, so either one may withhold.
-        facts = _raes_facts(found, doubtful=flaw is not None and b'"withheld"' in data)
-        facts.flaw = flaw
+def _recognised(value: Json, found: list[tuple[Steps, str, Json]]) -> Facts:
+    if found:
+        facts = _raes_facts(found)
         if type(value) is list:
             facts.items = [None] * len(value)
             for at, contract, _ in found:
                 facts.items[int(at[0])] = contract
         return facts
-    if contract_name := documents.contract_of(value):
-        run_id = _run_of(contract_name, value)
-        return Facts(
-            paths.ROLE_OF_CONTRACT[contract_name], (contract_name,), flaw=flaw, runs=[(None, run_id)] if run_id else ()
-        )
-    versions = (
-        item.get("schema_version") for item in (value if type(value) is list else [value]) if type(item) is dict
-    )
-    if any(type(version) is str and version.startswith("experiment-") for version in versions):
-        return _unreadable(data, "unknown-contract")
-    return None
+    if name := documents.contract_of(value):
+        run_id = _run_of(name, value)
+        return Facts(paths.ROLE_OF_CONTRACT[name], (name,), runs=[(None, run_id)] if run_id else ())
+    return Facts(paths.BACKEND_FILE, ())
+
+
+def _unread(data: bytes, value: Json, found: list[tuple[Steps, str, Json]]) -> str | None:
+    items = (item.get("schema_version") for item in (value if type(value) is list else [value]) if type(item) is dict)
+    if any(
+        type(name) is str and name.startswith("experiment-") and name not in documents.RAES_CONTRACTS for name in items
+    ):
+        return "unknown-contract"
+    named = sum(name.startswith("experiment-evidence-record/") for name in contracts_named(data))
+    return "nested-record" if named > sum(contract == paths.RECORD for _, contract, _ in found) else None
+
+
+def read_facts(data: bytes) -> Facts | None:
+    """Return None for a file that is no document of a known kind."""
+    try:
+        value, flaw = strict_json.parse_flawed(data)
+    except strict_json.JsonError:
+        return Facts(paths.BACKEND_FILE, (), unread="not-json", also_withholds=withheld_by(data))
+    facts = _recognised(value, found := documents.raes_documents(value))
+    facts.flaw, facts.unread = flaw, _unread(data, value, found)
+    if flaw or facts.unread:
+        facts.also_withholds = withheld_by(data)
+    return facts if facts.contracts or facts.unread else None

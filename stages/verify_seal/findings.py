@@ -7,9 +7,9 @@ from itertools import groupby
 
 from cas import strict_json
 from stages.bundle import documents, paths
-from stages.bundle.documents import Locator
 from stages.bundle.envelope import Account
 from stages.bundle.limitations import Limitation
+from stages.bundle.locating import Locator, steps_to
 from stages.bundle.marker import Marker
 from stages.sealed import Absent, SealedFile
 from stages.values import Finding, finding
@@ -45,8 +45,8 @@ def of_files(files: list[SealedFile]) -> Iterator[Finding]:
                 checksums=file.checksums,
                 referrers=file.referrers,
             )
-        elif file.flaw and not file.contracts:
-            yield finding(Limitation.UNREADABLE, file.digest, reason=file.flaw)
+        elif file.unread:
+            yield finding(Limitation.UNREADABLE, file.digest, reason=file.unread)
     yield from (finding(limitation) for limitation, contracts in _EXPECTED.items() if present.isdisjoint(contracts))
 
 
@@ -69,7 +69,7 @@ def of_dangling_pointers(closure: Closure, intake: Intake) -> Iterator[Finding]:
         )
         unresolved, locate = {id(claim) for _, claim in dangling}, Locator(value)
         gaps = [(claim, holder) for claim, holder in zip(claims, holders, strict=True) if id(claim) in unresolved]
-        for (claim, _), steps in zip(gaps, documents.steps_to(value, (holder for _, holder in gaps)), strict=True):
+        for (claim, _), steps in zip(gaps, steps_to(value, (holder for _, holder in gaps)), strict=True):
             limitation = Limitation.CONTENT_MISSING if claim.content else Limitation.ARTIFACT_MISSING
             reason = "not-in-closure" if claim.checksum else "no-usable-checksum"
             yield finding(limitation, file.digest, locate(steps), reason=reason)

@@ -16,21 +16,23 @@ from cas.errors import shown
 from cas.store import Store
 from cas.streams import Progress
 from stages import sealed
-from stages.bundle import documents, dsse, paths, ustar
+from stages.bundle import dsse, paths, ustar
 from stages.bundle import marker as markers
 from stages.bundle.codes import Code
 from stages.bundle.envelope import Account
 from stages.bundle.limitations import Limitation
 from stages.bundle.marker import Listing, Marker
+from stages.bundle.runs import RunRecord, run_records, the_run
 from stages.sealed import SealedFile, Summary
 from stages.task import Outputs, Task
 from stages.values import FINDINGS, MEMBERS, Generated, encode, put_lines
 from stages.verify_seal import findings
-from stages.verify_seal.closure import Closure, role_of
+from stages.verify_seal.closure import Closure
 from stages.verify_seal.facts import strictest
 from stages.verify_seal.intake import File, Intake
 from stages.verify_seal.seal_inputs import ACCOUNT, ATTESTATION, MARKER
 from stages.verify_seal.sources import Source
+from stages.verify_seal.tracing import role_of
 
 
 @cache
@@ -57,9 +59,12 @@ def _row(file: File, closure: Closure) -> SealedFile:
         contracts=facts.contracts if facts else (),
         items=facts.items if facts else None,
         flaw=facts.flaw if facts else None,
+        unread=facts.unread if facts else None,
         sealed_after_run=not use.producer,
         sensitivity=strictest(use.sensitivity, facts.sensitivity if facts else None),
-        disclosures=_ordered(use.labels + (facts.labels if facts else ())),
+        disclosures=_ordered(
+            use.labels + (facts.labels if facts else ()) + ("withheld",) * (omitted == Limitation.WITHHELD_OMITTED.code)
+        ),
         omitted=omitted,
     )
 
@@ -72,22 +77,22 @@ def run_record_of(marker: Marker, closure: Closure) -> File:
 
 
 def _runs(
-    marker: Marker | None, closure: Closure, files: list[File], rows: list[SealedFile]
-) -> tuple[File | None, set[str]]:
-    """The run's RAES record, if there is just one, and the IDs that the run goes by."""
-    records = [file for file, row in zip(files, rows, strict=True) if paths.RUN in row.contracts]
+    marker: Marker | None, closure: Closure, intake: Intake, pairs: list[tuple[File, SealedFile]]
+) -> tuple[RunRecord | None, set[str]]:
+    """The run's RAES record, if one file is that, and the IDs that the run goes by."""
+    records = [
+        record
+        for file, row in pairs
+        if paths.RUN in row.contracts
+        for record in run_records(file.digest, strict_json.parse_lenient(b"".join(intake.contents(file))))
+    ]
     if marker:
-        record = run_record_of(marker, closure)
-        return record if record in records else None, {marker.run_id}
-    named = records or [file for file, row in zip(files, rows, strict=True) if row.role == "backend/run-record"]
-    run_ids = {
-        run_id
-        for file in named
-        if (facts := file.facts)
-        for position, run_id in facts.runs
-        if facts.items is None or facts.items[position or 0] == paths.RUN
+        return the_run(records, run_record_of(marker, closure).digest, marker.run_id), {marker.run_id}
+    backend = (file.facts.runs for file, row in pairs if row.role == "backend/run-record" and file.facts)
+    run_ids = {record.run_id for record in records if record.run_id} or {
+        run_id for runs in backend for _, run_id in runs
     }
-    return records[0] if len(records) == 1 and len(run_ids) <= 1 else None, run_ids
+    return the_run(records, None, None), run_ids
 
 
 def _packed(intake: Intake, pairs: list[tuple[File, SealedFile]]) -> Iterator[bytes]:
@@ -144,8 +149,7 @@ def gather(task: Task, source: Source, progress: Progress) -> Outputs:
         closure = Closure(intake, listings, task.parameters.get("withheld"))
         files = sorted(closure.uses, key=lambda file: file.digest)
         rows = [_row(file, closure) for file in files]
-        run, run_ids = _runs(marker, closure, files, rows)
-        status = documents.status_in(strict_json.parse_lenient(b"".join(intake.contents(run)))) if run else None
+        run, run_ids = _runs(marker, closure, intake, list(zip(files, rows, strict=True)))
         found = chain(
             findings.of_seal(account, marker),
             findings.of_files(rows),
@@ -155,7 +159,9 @@ def gather(task: Task, source: Source, progress: Progress) -> Outputs:
         limitations = put_lines(store, sorted(found, key=encode))
         packs = _store(intake, store, files, rows)
     run_id = min(run_ids).encode(errors="replace").decode() if len(run_ids) == 1 else None
-    summary = Summary(account.origin[0], _profile(rows, closure), run.digest if run else None, run_id, status)
+    summary = Summary(
+        account.origin[0], _profile(rows, closure), run.file if run else None, run_id, run.status if run else None
+    )
     return packs | {
         "account.json": task.inputs[ACCOUNT],
         sealed.SUMMARY: store.put(encode(summary)),

@@ -22,10 +22,11 @@ from cas.objects import Blob
 from cas.store import Store
 from cas.streams import CHUNK, Progress, read_chunks, read_range
 from stages.bundle import limits
+from stages.bundle.sniffing import Sniffer, may_be_document
 from stages.sealed import PACKED_UP_TO
 from stages.verify_seal.facts import Facts, read_facts
 from stages.verify_seal.mismatch import changed
-from stages.verify_seal.sniffing import Sniffer, is_secret, may_be_document
+from stages.verify_seal.secret_files import is_secret
 from stages.verify_seal.sources import Omitted, Opened, Source
 
 _THREADS = min(os.cpu_count() or 1, 4)

@@ -11,7 +11,7 @@ import os
 import stat
 import time
 
-from cas.digest import Digest, digest_of_chunks
+from cas.digest import Digest, digest_of, digest_of_chunks
 from cas.errors import EvibagError
 from cas.streams import ahead, read_chunks
 from cas.tree import Tree
@@ -30,6 +30,10 @@ class Witness:
 
     def encode(self) -> bytes:
         return json.dumps(self._seen).encode()
+
+    def found(self) -> Digest:
+        """A digest of which files were there, and with what bytes."""
+        return digest_of(json.dumps(sorted((name, seen[:71]) for name, seen in self._seen.items() if seen)).encode())
 
     def absent(self, name: str) -> None:
         self._seen[name] = None

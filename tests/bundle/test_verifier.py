@@ -120,7 +120,25 @@ def improve_the_run(bundle):
     bundle.envelope["source"]["run"] = row["digest"]
 
 
+def falsely_late(bundle):
+    content(bundle)["sealed_after_run"] = True
+    bundle.envelope["source"]["sealed_after_run"] = 1
+
+
+def disguise_a_record(bundle):
+    row = bundle.with_role("raes/evidence-record")[0]
+    row["role"] = "backend/file"
+    bundle.replace(row["path"], bundle.files[row["path"]])
+
+
 FORGERIES = {
+    "dropped content": ("bundle.unbound", lambda b: b.rows.remove(content(b))),
+    "no run named": ("bundle.unbound", lambda b: b.envelope["source"].pop("run")),
+    "false lateness": ("bundle.unbound", falsely_late),
+    "record as an opaque file": ("bundle.malformed", disguise_a_record),
+    "dropped schema": ("bundle.malformed", lambda b: b.rows.remove(b.with_role("schema")[-1])),
+    "dropped projection": ("bundle.malformed", lambda b: b.rows.remove(b.with_role("projection")[0])),
+    "junk dictionary": ("bundle.malformed", lambda b: b.replace("data/dictionary.json", b"junk")),
     "swapped content": ("bundle.unbound", lambda b: b.replace(content(b)["path"], b"better evidence")),
     "edited run": ("bundle.unbound", improve_the_run),
     "dropped record": ("bundle.unbound", lambda b: b.rows.remove(b.with_role("raes/evidence-record")[0])),
@@ -195,6 +213,27 @@ def test_links_and_special_files_are_refused(bundle, kind):
     )
 
 
+def test_an_attested_run_cannot_be_passed_off_as_better(builder, key):
+    builder.record(b"ground truth", redaction_state="withheld")
+    builder.seal(run_status="failed")
+    better = builder.write("other.json", builder.run_document(), listed=False)
+    evibag.seal("run", "key", add="other.json")
+    evibag.export("run", "out.tar", Trust.of(keys="key.pub"), withheld="include")
+    forgeries = {
+        "does not name the run record": lambda b: b.envelope["source"].update(run=sha256(better)),
+        "was not sealed when": lambda b: (
+            b.row(better).pop("sealed_after_run"),
+            b.envelope["source"].update(sealed_after_run=0),
+        ),
+        "is withheld": lambda b: b.row(b"ground truth").pop("disclosures"),
+        "does not say so": lambda b: b.envelope["closure"].update(withheld="none"),
+    }
+    for words, forge in forgeries.items():
+        forge(forged := Contents())
+        with refused("bundle.unbound", words):
+            evibag.verify(forged.forge(), ANYONE, trust_source="key.pub")
+
+
 def test_rows_must_be_sorted_and_canonical(bundle):
     forged = Contents("bundle.tar")
     with refused("bundle.malformed", "Line 1"):
@@ -223,9 +262,10 @@ def test_deep_finds_a_failure_that_the_bundle_hides(builder):
 def test_deep_fetches_no_schema(bundle):
     forged = Contents("bundle.tar")
     Path("local.json").write_text("true")
-    forged.replace(
-        "data/schemas/raes/experiment-run-v1.json", compact({"$ref": Path("local.json").absolute().as_uri()})
-    )
+    path, schema = "data/schemas/raes/experiment-run-v1.json", compact({"$ref": Path("local.json").absolute().as_uri()})
+    before, after = sha256(forged.files[path]).encode(), sha256(schema).encode()
+    forged.replace("data/dictionary.json", forged.files["data/dictionary.json"].replace(before, after))
+    forged.replace(path, schema)
     with refused("bundle.malformed", "offline"):
         evibag.verify(forged.forge(), ANYONE, deep=True)
 

@@ -30,19 +30,26 @@ def _small_bundle(folder):
     trust = evibag.Trust.of(keys=folder / "key.pub")
     evibag.export(builder.path, folder / "out.tar", trust, withheld="omit", store=folder / "store")
     bundle = Contents(folder / "out.tar")
-    bundle.rows = [row for row in bundle.rows if row["role"] != "schema"]
-    for path in ("data/README.md", "data/dictionary.json", "data/validation.json"):
-        bundle.replace(path, b"{}")
+    bundle.rows = [row for row in bundle.rows if "/schemas/raes" not in row["path"]]
+    for row in bundle.with_role("schema") + bundle.with_role("packaging")[::3]:
+        bundle.replace(row["path"], b"{}")
+    bundle.replace("data/dictionary.json", b'{"contracts":[],"projections":[]}')
     return bundle
 
 
 def _archive_target(bundle):
     """Digests would stop nearly every change at the door, so most inputs are put in a bundle that is then re-rooted."""
     (record, _), tar = bundle.with_role("raes/evidence-record"), bundle.tar()
-    members = ["data/limitations.jsonl", "data/seal/seal.json", "data/seal/attestation.dsse.json", record["path"]]
+    members = [
+        "data/dictionary.json",
+        "data/limitations.jsonl",
+        "data/seal/seal.json",
+        "data/seal/attestation.dsse.json",
+        record["path"],
+    ]
 
     def verify(data):
-        mode, body = (data[0] if data else 0) % 6, data[1:]
+        mode, body = (data[0] if data else 0) % 7, data[1:]
         if mode == 1:
             body = bundle.tar(inventory=body)
         elif mode > 1:

@@ -66,6 +66,22 @@ def test_any_file_of_the_store_may_be_damaged(mixed, harm):
         assert Path(f"{number}.tar").read_bytes() == Path("out.tar").read_bytes()
 
 
+@pytest.mark.parametrize("inside", [b'"closure":{', b'"payloadType"'])
+def test_damage_to_the_stored_envelope_or_signature_is_not_taken_for_a_failure_of_trust(mixed, key, inside):
+    root = export(mixed, key="key").root
+    (frame,) = [path for path in Path("store/objects").glob("*/*") if b"BagIt-Version" in path.read_bytes()[:4096]]
+    frame.write_bytes(frame.read_bytes().replace(inside, inside.upper(), 1))
+    assert export(mixed, "again.zst", key="key", compress="zstd").root == root
+
+
+def test_large_members_of_an_unpacked_bundle_are_read_side_by_side(builder):
+    for number in range(60):
+        builder.record(bytes([number]) * 70_000, capture_window_ref="x" * 70_000 * (number % 2) + "x")
+    done = export(builder.seal())
+    evibag.unpack("out.tar", "bag", ANYONE)
+    assert evibag.reproduce("bag", ANYONE).digest == done.digest
+
+
 def test_short_reads_and_writes(mixed, monkeypatch):
     right = export(mixed, "right.tar", projections="jsonl", store="other")
     read, pread, write = os.read, os.pread, os.write

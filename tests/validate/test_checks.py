@@ -1,6 +1,7 @@
 import pytest
 import rfc8785
 
+from stages.sealed import Sealed
 from stages.validate import cross_checks
 from tests.bundles import Contents, counts, export, sha256
 from tests.corpus import fixtures
@@ -142,6 +143,19 @@ def test_a_reference_may_give_the_digest_of_the_bytes_or_of_the_canonical_form(b
         b"captured", provenance_refs=[ref("task", "open-the-gate") | {"ref_digest": digest} for digest in digests]
     )
     assert "reference.mismatch" not in counts(export(builder.seal()))
+
+
+def test_references_by_digest_read_each_file_a_fixed_number_of_times(builder, monkeypatch):
+    builder.write("task.json", compact(builder.task())[:-1] + b',"\\ud800":1}')
+    builder.write("records.json", [builder.record_document({}) for _ in range(40)])
+    wrong = [
+        ref(kind, name) | {"ref_digest": sha256(b"")}
+        for kind, name in (("task", "open-the-gate"), *(("evidence-record", each) for each in builder.record_ids))
+    ]
+    run, reads, read = builder.seal(used_refs=wrong), [], Sealed.read
+    monkeypatch.setattr(Sealed, "read", lambda sealed, file: reads.append(file) or read(sealed, file))
+    assert counts(export(run))["reference.mismatch"] == 41
+    assert len(reads) < 15
 
 
 def test_rows_point_to_their_clock_and_provenance(builder):

@@ -9,7 +9,7 @@ import pytest
 
 import evibag
 from cas.tree import Tree
-from tests.bundles import ANYONE, Contents, counts, export, refused, snapshot, stored_bytes
+from tests.bundles import ANYONE, Contents, counts, export, refused, sha256, snapshot, stored_bytes
 from tools.run_builder import artifact, checksum, compact, example, ref
 
 SECRET = b'{"gate_code":"the-answer-is-4417"}\n'
@@ -182,6 +182,8 @@ def test_content_that_comes_and_goes_gives_the_cold_result_each_time(builder):
     assert counts(export(run, "partial.tar"))["content.missing"] == 1
     Path("aside").rename(blob)
     assert export(run, "restored.tar").digest == whole.digest
+    blob.rename("aside")
+    assert counts(export(run, "partial.tar", recheck=True))["content.missing"] == 1
 
 
 def test_a_pointer_with_the_wrong_size_is_refused(builder):
@@ -220,17 +222,96 @@ def test_withheld_content_needs_a_choice(builder, listed, content):
         lambda text: text[:-1] + b",}",
         lambda text: text.replace(b"evidence-record/v1", b"evidence-record/v9"),
         lambda text: text.replace(b'"withheld"', b'"Withheld"'),
+        lambda text: text.replace(b"/", b"\\/")[:-1] + b',"extra":1}',
+        lambda text: text.replace(b'"content_checksum"', b'"content_sum"'),
+        lambda text: b'{"records":[' + text + b"]}",
+        lambda text: b'[{"schema_version":"experiment-task/v1"},' + text.replace(b"record/v1", b"record/v2") + b"]",
+        lambda text: text.replace(b'"content_uri"', b'"where"') + b"\n{}\n",
     ],
-    ids=["duplicate key", "syntax error", "newer contract", "letter case"],
+    ids=[
+        "duplicate key",
+        "syntax error",
+        "newer contract",
+        "letter case",
+        "escapes",
+        "no checksum",
+        "wrapped",
+        "mixed",
+        "lines",
+    ],
 )
-def test_a_spoiled_record_still_withholds(builder, spoil):
-    record = builder.record_document(builder.blob(SECRET, listed=True), redaction_state="withheld")
+@pytest.mark.parametrize("algorithm", ["sha256", "sha512"])
+def test_a_spoiled_record_still_withholds(builder, spoil, algorithm):
+    record = builder.record_document(builder.blob(SECRET, listed=True, algorithm=algorithm), redaction_state="withheld")
     builder.write("record.json", spoil(compact(record)))
     run = builder.seal()
     with refused("withheld.undecided"):
         export(run)
     assert {"document.nonconforming", "document.unreadable"} & set(counts(export(run, withheld="omit")))
     assert SECRET not in Path("out.tar").read_bytes()
+    assert evibag.reproduce("out.tar", ANYONE).digest == export(run, withheld="omit").digest
+
+
+def test_a_flaw_withholds_only_what_its_records_do(builder):
+    records = [
+        builder.record_document(builder.blob(SECRET), redaction_state="withheld"),
+        builder.record_document(builder.blob(b"plain")),
+    ]
+    builder.write("records.json", compact(records)[:-1] + b",NaN]")
+    assert counts(export(builder.seal(), withheld="omit"))["content.withheld-omitted"] == 1
+    assert Contents().row(b"plain")
+
+
+def test_omissions_that_only_an_omitted_file_explains_are_replayed(builder):
+    def lines(content, uri):
+        return (
+            compact(builder.record_document(builder.blob(content, listed=True, uri=uri), redaction_state="withheld"))
+            + b"\n{}\n"
+        )
+
+    builder.write("outer.jsonl", lines(lines(SECRET, "truth"), "inner.jsonl") + lines(b"TOKEN=1", "gt.env"))
+    run = builder.seal()
+    everything, direct = export(run, "all.tar", withheld="include"), export(run, withheld="omit", projections="parquet")
+    assert (counts(direct)["content.withheld-omitted"], counts(direct)["file.secret-omitted"]) == (2, 1)
+    assert evibag.reproduce("out.tar", ANYONE).root == direct.root
+    again = evibag.export(
+        "all.tar", "again.tar", evibag.Trust.of(pin=everything.root), withheld="omit", projections="parquet"
+    )
+    assert again.root == direct.root
+
+
+def test_a_sealed_document_stays_one_when_a_record_captures_a_copy_of_it(builder):
+    builder.inputs()
+    record = compact(builder.record(b"behind the first record"))
+    for copy in (record, compact(builder.task())):
+        builder.record(copy)
+    assert "source.missing-task" not in counts(export(builder.seal()))
+    assert Contents().row(record)["role"] == "raes/evidence-record"
+    assert Contents().row(b"behind the first record")
+
+
+def test_content_cannot_block_an_export_before_its_large_record_is_read(builder):
+    wrong = artifact("a", "lifecycle/setup.json", (builder.path / "lifecycle/setup.json").read_bytes(), size_bytes=1)
+    captured = compact(
+        [
+            builder.task() | {"artifact_refs": [wrong]},
+            builder.record_document(builder.blob(b"x", listed=True), redaction_state="withheld"),
+        ]
+    )
+    builder.record(builder.blob(captured, listed=True) | {"payload_summary": "x" * 70_000})
+    assert export(builder.seal()).envelope.withheld == "none"
+
+
+def test_an_ocsf_log_that_only_a_record_binds_is_still_the_log(builder):
+    builder.record(builder.blob(log := builder.ocsf(listed=False), uri="mcp-side/ocsf.jsonl"))
+    assert "projection.no-ocsf" not in counts(export(builder.seal(), projections="ocsf"))
+    assert Contents().row(log)["role"] == "backend/ocsf"
+
+
+def test_the_status_is_found_when_the_marker_names_a_backend_record(builder):
+    backend = builder.write("backend.json", {"schema_version": "aptl.run-record/v2", "run_id": builder.run_id})
+    run = builder.seal(marker={"run_record_digest": sha256(backend)}, run_status="aborted")
+    assert export(run).status.run_status == evibag.verify("out.tar", ANYONE).status.run_status == "aborted"
 
 
 def test_the_choice_does_not_change_the_root_of_a_run_that_withholds_nothing(run):
@@ -240,11 +321,13 @@ def test_the_choice_does_not_change_the_root_of_a_run_that_withholds_nothing(run
 def test_keys_and_env_files_ship_only_as_declared_evidence(builder):
     builder.write("config/.env", b"TOKEN=planted-token")
     builder.write("id_ed25519", PRIVATE_KEY)
+    builder.write("age.txt", b"# created: today\nAGE-SECRET-KEY-1NOTAREALKEY\n")
+    builder.write("empty/.env", b"")
     captured = PRIVATE_KEY.replace(b"not-a-real-key", b"stolen-by-the-red-team")
     builder.record(captured)
     done = export(builder.seal())
     everything = Path("out.tar").read_bytes() + stored_bytes()
-    assert counts(done)["file.secret-omitted"] == 2
+    assert counts(done)["file.secret-omitted"] == 3
     assert b"planted-token" not in everything
     assert PRIVATE_KEY not in everything
     assert Contents().row(captured)
