@@ -33,6 +33,8 @@ def is_within(path: Path, folder: Path) -> bool:
 
 def check_destination(path: Path, outside: Iterable[Path] = ()) -> None:
     """Refuse a destination inside one of the `outside` folders, or one that others could swap."""
+    if path == Path("-"):
+        raise CasCode.USAGE("Nothing is written to standard output.", "Name a file.")
     with attempting(f"write {shown(path)}"):
         if any(is_within(path, folder) for folder in outside):
             raise CasCode.OUTPUT_UNSAFE(f"{shown(path)} is inside the run, which is never written to.")
@@ -48,6 +50,10 @@ def check_destination(path: Path, outside: Iterable[Path] = ()) -> None:
 
 
 def _taken(path: Path) -> EvibagError:
+    if path.is_dir():
+        return CasCode.OUTPUT_EXISTS(
+            f"{shown(path)} is a folder that already exists.", "Give a new name, which may be inside it."
+        )
     return CasCode.OUTPUT_EXISTS(f"{shown(path)} already exists, with other content.")
 
 
@@ -178,12 +184,12 @@ def publish_folder(path: Path, files: Iterable[tuple[str, Iterable[Chunk]]]) -> 
     """Create the new folder `path` from code-owned relative names and their chunks, all or nothing."""
     require_free(path)
     with _beside(path, folder=True, tidy=True) as (private, _):
-        written, folders = [], {private}
+        written, folders = [], {"": private}
         for name, chunks in files:
-            target = private / name
-            for folder in reversed([step for step in target.parents[: name.count("/")] if step not in folders]):
-                folder.mkdir(0o700)
-                folders.add(folder)
+            target, folder = f"{private}/{name}", name.rpartition("/")[0]
+            if folder not in folders:
+                for step in reversed(Path(name).parents[:-1]):
+                    folders.setdefault(str(step), private / step).mkdir(0o700, exist_ok=True)
             descriptor = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
             try:
                 for chunk in chunks:
@@ -191,7 +197,7 @@ def publish_folder(path: Path, files: Iterable[tuple[str, Iterable[Chunk]]]) -> 
             finally:
                 os.close(descriptor)
             written.append(target)
-        sync_all([*written, *folders])
+        sync_all([*written, *folders.values()])
         if not _rename_if_free(private, path):
             raise _taken(path)
         sync(path.parent)

@@ -64,6 +64,7 @@ def parse_digest(text: str) -> Digest:
     match = re.fullmatch(r"(?:sha-?256:\s*)?([0-9a-f]{64})", text.strip().lower())
     if match is None:
         raise CasCode.USAGE(
-            "That is not a SHA-256 digest.", "Give all 64 hex digits, with or without the `sha256:` prefix."
+            "That is not a SHA-256 digest.",
+            "Give all 64 hex digits, with or without `sha256:`. For a file, use --pin-file.",
         )
     return Digest("sha256:" + match[1])

@@ -144,6 +144,12 @@ def error_lines(error: EvibagError, about: str | None = None) -> list[str]:
     return [f"error[{error.code}]: {f'{about}: ' if about else ''}{error.message}", f"  {error.hint}"]
 
 
+def reader_left() -> int:
+    """Standard output was closed early, as by `head`. Say no more, and give a shell's code for that."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    return 141
+
+
 def exit_code_of(errors: Iterable[EvibagError]) -> int:
     """With several failures, the lowest code: a refused input matters most."""
     return min((error.exit_code for error in errors), default=0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from cas.digest import Chunk
@@ -14,7 +15,7 @@ def write_all(descriptor: int, data: Chunk) -> None:
         view = view[os.write(descriptor, view) :]
 
 
-def sync(path: Path) -> None:
+def sync(path: Path | str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -22,10 +23,10 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def sync_all(paths: list[Path]) -> None:
+def sync_all(paths: Sequence[Path | str]) -> None:
     from concurrent.futures import ThreadPoolExecutor
 
-    def sync_share(share: list[Path]) -> None:
+    def sync_share(share: Sequence[Path | str]) -> None:
         for path in share:
             sync(path)
 

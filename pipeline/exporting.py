@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from cas.create_once import check_destination, is_within
 from cas.digest import Digest
-from cas.errors import CasCode, EvibagError, attempting
+from cas.errors import CasCode, EvibagError, attempting, shown
 from cas.gc import keep_under
 from cas.store import open_store
 from cas.streams import Progress, silent
@@ -82,6 +82,12 @@ def prepared(job: Job, *, signed: bool, beside: Beside, progress: Progress) -> I
 def _check_output(job: Job) -> None:
     path = job.destination(Digest("sha256:"))
     check_destination(path, [job.source])
+    suffix = path.suffix.lower()
+    if suffix in (".bz2", ".gz", ".tgz", ".xz", ".zip") or (suffix == ".zst" and job.options.compress != "zstd"):
+        raise CasCode.USAGE(
+            f"The bundle would not be the {suffix} file that its name says.",
+            "Name it .tar, or .tar.zst with --compress zstd.",
+        )
     if is_within(path, store_path(job.options.store)):
         raise CasCode.OUTPUT_UNSAFE("The output would be inside the store, which is disposable.")
 
@@ -99,6 +105,18 @@ def _accepted(build: Build) -> Envelope:
     return envelope
 
 
+def _explained(error: EvibagError, path: Path, root: Digest) -> EvibagError:
+    if error.code == CasCode.OUTPUT_EXISTS.code and path.is_file():
+        from stages.bundle.opening import verify
+
+        with suppress(EvibagError):
+            verify(path, Trust.pinned(root))
+            return CasCode.OUTPUT_EXISTS(
+                f"{shown(path)} already holds this root, with other signatures or compression."
+            )
+    return error
+
+
 def root_of(job: Job) -> Digest:
     """The first half of a signed export, for a worker that must not hold the key."""
     _check_output(job)
@@ -111,7 +129,10 @@ def run_job(job: Job, signer: Signer | None, beside: Beside = None, progress: Pr
     def work(build: Build) -> Exported:
         envelope, status = _accepted(build), build.status()
         build.encode(signer)
-        blob = build.publish(path := job.destination(build.root), job.tidy)
+        try:
+            blob = build.publish(path := job.destination(build.root), job.tidy)
+        except EvibagError as error:
+            raise _explained(error, path, build.root) from None
         stages = tuple(build.runner.runs[name] for name in build.graph)
         return Exported(job.source, path, build.root, *blob, bool(signer), envelope, status, stages)
 

@@ -7,7 +7,6 @@ A node receives every output of the nodes that it comes after. Nodes are listed 
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 
 from pipeline.keys import Node, release_of
@@ -36,7 +35,9 @@ def export_graph(
     recorded = {
         name: release_of(name) for name in sorted({*_VALIDATORS, *(name for m in projections for name in m.libraries)})
     }
-    request = {"projections": " ".join(map(str, projections)), "libraries": json.dumps(recorded)}
+    request = {"projections": " ".join(map(str, projections))} | {
+        f"recorded {name}": release for name, release in recorded.items()
+    }
     nodes = [
         Node(
             VERIFY_SEAL,

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import re
+import json
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from cas import gc, results
-from cas.digest import Digest, digest_of, hex_of, parse_digest
-from cas.errors import CasCode, shown
+from cas.digest import Digest, digest_of, hex_of
+from cas.errors import CasCode, EvibagError, shown
 from cas.store import Store
 from cas.streams import file_chunks, read_bounded
 from cas.tree import Tree
@@ -19,11 +20,14 @@ from stages.bundle import limits, paths
 from stages.bundle.trust import INTEGRITY_ONLY
 from stages.verify_seal.authenticate import attestation_beside, read_marker
 
+_LEAST_PREFIX = len("sha256:") + 8
+
 
 class Usage(NamedTuple):
     digest: Digest
     size: int
     used: float
+    run_id: str | None = None
 
 
 def usage(store: Store, *, by_run: bool) -> tuple[int, list[Usage]]:
@@ -31,10 +35,16 @@ def usage(store: Store, *, by_run: bool) -> tuple[int, list[Usage]]:
     entries = list(gc.entries(store))
     objects = {entry.digest: Usage(entry.digest, entry.size, entry.used) for entry in entries if entry.digest}
     runs: dict[Digest, set[Usage]] = {}
+    names: dict[Digest, str | None] = {}
     for result in results.all_results(store) if by_run else ():
         runs.setdefault(result.origin[0], set()).update(filter(None, map(objects.get, result.objects)))
+        if result.parts.name == VERIFY_SEAL:
+            with suppress(EvibagError):
+                names[result.origin[0]] = json.loads(store.read(result.outputs["closure.json"]))["run_id"]
     totals = (
-        Usage(run, sum(item.size for item in own), max(item.used for item in own)) for run, own in runs.items() if own
+        Usage(run, sum(item.size for item in own), max(item.used for item in own), names.get(run))
+        for run, own in runs.items()
+        if own
     )
     return sum(entry.size for entry in entries), sorted(
         totals if by_run else objects.values(), key=lambda row: -row.used
@@ -43,11 +53,18 @@ def usage(store: Store, *, by_run: bool) -> tuple[int, list[Usage]]:
 
 def identity_of(store: Store, run: str) -> set[Digest]:
     """The digests by which the store knows a run, given its folder, a bundle of it, its seal's digest or a root."""
-    path, found = Path(run), set[Digest]()
+    path, found, records = Path(run), set[Digest](), list(results.all_results(store))
     if not path.exists():
-        if not re.fullmatch(r"(?:sha256:)?[0-9a-f]{64}", run.strip().lower()):
-            raise CasCode.NOT_FOUND(f"{shown(run)} is no run, bundle or digest.", "`evibag store ls` lists the runs.")
-        found.add(parse_digest(run))
+        prefix = "sha256:" + run.strip().lower().removeprefix("sha256:")
+        known = {
+            digest for result in records for digest in (*result.origin, result.outputs.get(paths.ENVELOPE)) if digest
+        }
+        found.update(digest for digest in known if digest.startswith(prefix) and len(prefix) >= _LEAST_PREFIX)
+        if len(found) != 1:
+            raise CasCode.NOT_FOUND(
+                f"{shown(run)} is no path, and not the digest of one run in the store.",
+                "`evibag store ls` lists the runs.",
+            )
     elif is_bundle(path):
         from stages.bundle.opening import verify
 
@@ -59,7 +76,7 @@ def identity_of(store: Store, run: str) -> set[Digest]:
             seals.append(read_bounded(attestation, limits.SEAL_BYTES))
         found.update(digest_of(data) for data in seals if data)
     # A run that was exported both by its marker and by an attestation goes by both.
-    for result in results.all_results(store):
+    for result in records:
         if not found.isdisjoint((*result.origin, result.outputs.get(paths.ENVELOPE))):
             found.update(result.origin)
     return found

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from cas.create_once import check_destination
 from cas.digest import Digest, digest_of_chunks
-from cas.errors import EvibagError, attempting
+from cas.errors import EvibagError, attempting, shown
 from cas.scratch import scratch, sweep
 from cas.store import open_store
 from cas.streams import Progress, ahead, file_chunks, silent
@@ -31,7 +31,7 @@ from stages.bundle.opening import open_bundle
 from stages.bundle.reader import Bundle
 from stages.bundle.rows import parse_members
 from stages.bundle.trust import StrPath, Trust
-from stages.verify_seal.authenticate import read_sealed_marker
+from stages.verify_seal.authenticate import read_marker
 
 _NAMED = 20
 
@@ -95,8 +95,11 @@ def rebuild(
         envelope, origin = original.verified.envelope, bundle_origin(original)
         if run is not None:
             tree = held.enter_context(Tree(Path(run)))
-            if envelope.account.marker:
-                read_sealed_marker(tree, envelope.account.marker)
+            if origin.seal.marker not in (None, read_marker(tree)):
+                raise Code.NOT_REPRODUCED(
+                    f"{shown(run)} is not the run that the bundle was made from: its seal.json differs or is absent.",
+                    "Check the path given to --from.",
+                )
             origin = replace(origin, files=tree)
         sweep(Path(tempfile.gettempdir()))
         store = held.enter_context(open_store(held.enter_context(scratch(Path(tempfile.gettempdir()), folder=True))[0]))

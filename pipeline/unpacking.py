@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from cas.create_once import check_destination, publish_folder, require_free
@@ -14,7 +15,8 @@ from stages.bundle.verifier import Verified
 def unpack(bundle: StrPath, destination: StrPath, trust: Trust, *, progress: Progress = silent) -> Verified:
     """Verify `bundle`, and create the new folder `destination` as its bag. On failure nothing is left."""
     path = Path(destination)
-    require_free(path)
+    if os.path.lexists(bundle) or bundle in ("-", Path("-")):
+        require_free(path)
     check_destination(path, [Path(bundle)])
     with open_bundle(bundle, trust, progress=progress) as opened:
         names = [name for name, _ in opened.files()]

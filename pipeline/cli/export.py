@@ -25,7 +25,7 @@ _request = options.stacked(
         "projections",
         multiple=True,
         metavar="FORMAT[@VERSION]",
-        help="Add jsonl, parquet or ocsf. Repeatable.",
+        help="Add jsonl, parquet or ocsf. Repeat it, or use commas.",
     ),
     click.option("--key", type=options.PATH, help="Sign the bundle with this private key."),
     options.passphrase_file,

@@ -78,6 +78,7 @@ def seal(
       evibag seal runs/trial-7 --key lab --add mcp-side/ocsf.jsonl
       evibag seal runs/*/ --key lab --all        # runs that have no seal.json
     """
+    from pipeline.origins import runs_in
     from pipeline.sealing import seal_with
     from stages.bundle.keys import load_signing_key
     from stages.verify_seal.authenticate import ATTESTATION_SUFFIX
@@ -85,15 +86,20 @@ def seal(
     if attestation and len(runs) > 1:
         raise CasCode.USAGE("--attestation names the file for one run.")
     signing_key = load_signing_key(key, options.passphrase_for(key, passphrase_file))
+    # A run store stands for its runs, as it does for export, and `runs/*` also matches earlier attestations.
+    stores = {run: None if add or attestation else runs_in(run) for run in runs}
+    chosen = [
+        each for run, store in stores.items() for each in (sorted(store[0] + store[1] * all_files) if store else [run])
+    ]
+    alone = len(runs) == 1 and not stores[runs[0]]
     results: list[object] = []
     errors, tidied = [], set()
-    # `runs/*` also matches the attestations of an earlier pass.
-    for run in [run for run in runs if len(runs) == 1 or not run.name.endswith(ATTESTATION_SUFFIX)]:
+    for run in [run for run in chosen if alone or not run.name.endswith(ATTESTATION_SUFFIX)]:
         try:
             with progress() as shows:
                 sealed = seal_with(run, signing_key, add, all_files, attestation, shows, tidy=run.parent not in tidied)
         except EvibagError as error:
-            if len(runs) == 1:
+            if alone:
                 raise
             report_failure(error, about=shown(run))
             errors.append(error)
@@ -104,7 +110,7 @@ def seal(
         if not as_json:
             emit(False, None, _lines(sealed))
     if as_json:
-        emit(True, results[0] if len(runs) == 1 else {"results": results}, ())
+        emit(True, results[0] if alone else {"results": results}, ())
     return exit_code_of(errors)
 
 

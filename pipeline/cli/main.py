@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import click
 
-from cas.errors import CasCode, EvibagError, shown, unforeseen
+from cas.errors import CasCode, EvibagError, reader_left, shown, unforeseen
 from pipeline.cli.output import report_failure
 
 INTERRUPTED = 130
@@ -32,14 +32,23 @@ _MODULES = {
 class _Commands(click.Group):
     """Loads only the command that is asked for."""
 
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            result = super().invoke(ctx)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            return reader_left()
+        return result
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        commands = (
-            importlib.import_module(f"pipeline.cli.{_MODULES[cmd_name]}").COMMANDS if cmd_name in _MODULES else ()
-        )
-        return next((command for command in commands if command.name == cmd_name), None)
+        # For an unknown name all are loaded, so that click can suggest the nearest.
+        for module in [_MODULES[cmd_name]] if cmd_name in _MODULES else _MODULES.values():
+            for command in importlib.import_module(f"pipeline.cli.{module}").COMMANDS:
+                self.add_command(command)
+        return self.commands.get(cmd_name)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

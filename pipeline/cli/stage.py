@@ -71,7 +71,7 @@ def show(key: str, store: Path | None, as_json: bool) -> None:
         ("Inputs", parts.inputs),
         ("Outputs", found.outputs),
     ):
-        lines += [title, *(f"  {name:<38}{value}" for name, value in values.items())] if values else []
+        lines += [title, *(f"  {name:<44} {value}" for name, value in values.items())] if values else []
     lines.append(f"Code: {len(parts.code)} files; --json lists them.")
     emit(
         as_json,
@@ -106,7 +106,7 @@ def run(name: str, key: str | None, output: Path | None, store: Path | None, as_
         *(f"  since the record: {change}" for change in done.changes),
     ]
     lines += [
-        f"  {'differs' if file in differing else 'same':<9}{file:<28}{digest}" for file, digest in done.outputs.items()
+        f"  {'differs' if file in differing else 'same':<9}{file:<33} {digest}" for file, digest in done.outputs.items()
     ]
     lines.append(
         f"The outputs {'differ from' if differing else 'match'} the recorded ones."

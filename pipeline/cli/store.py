@@ -65,11 +65,10 @@ def ls(objects: bool, store: Path | None, as_json: bool) -> None:
     with opened(store) as held:
         total, rows = usage(held, by_run=not objects)
     what = "object" if objects else "run"
-    lines = (
-        table((what, "size", "last used"), ([row.digest, size_in_words(row.size), when(row.used)] for row in rows))
-        if rows
-        else []
+    cells = (
+        [row.digest, size_in_words(row.size), when(row.used), shown(row.run_id) if row.run_id else ""] for row in rows
     )
+    lines = table((what, "size", "last used", "" if objects else "ID"), cells) if rows else []
     value = {f"{what}s": [row._asdict() for row in rows], "size": total, "cap": store_cap()}
     emit(as_json, value, [*lines, f"The store holds {size_in_words(total)}; its cap is {size_in_words(store_cap())}."])
 
@@ -141,6 +140,8 @@ def collect(
             gc.trim(held, max_size=size, max_age=age) if forget is None else gc.forget(held, identity_of(held, forget))
         )
     _report(removed, "file", as_json)
+    if forget is not None and not removed.files:
+        click.echo("This store held nothing of that run.", err=True)
 
 
 COMMANDS = (store_group,)

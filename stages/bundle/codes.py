@@ -11,11 +11,18 @@ class Code(Codes):
         "trust.missing",
         Exit.UNTRUSTED,
         "Give one of: --trust KEY.pub (a key that signed it), --pin sha256:... (a digest that you got "
-        "another way), or --unauthenticated (integrity only).",
+        "another way), or --unauthenticated (integrity only; not to sign a bundle or export from one).",
     )
     TRUST_UNSIGNED = "trust.unsigned", Exit.UNTRUSTED, "Use --pin with its digest, or have it signed."
     TRUST_SIGNATURE = "trust.signature", Exit.UNTRUSTED, "Check that you have the signer's public key."
-    TRUST_PIN = "trust.pin", Exit.UNTRUSTED, "Check the pin. If it is right, this is not what was pinned."
+    TRUST_PIN = (
+        "trust.pin",
+        Exit.UNTRUSTED,
+        (
+            "Check the pin: it is the SHA-256 of a run's seal.json, or the root that export printed, and not the "
+            "checksum of a tar file. If it is right, this is not what was pinned."
+        ),
+    )
     TRUST_STATEMENT = "trust.statement", Exit.UNTRUSTED, "Use the attestation that was made for this purpose."
     TRUST_REQUIRED = (
         "trust.required",
@@ -23,7 +30,11 @@ class Code(Codes):
         "Give --trust KEY.pub or --pin ROOT: the result would pass the bundle's claims on as checked.",
     )
     KEY_UNUSABLE = "key.unusable", Exit.USAGE, "Use an Ed25519 key in OpenSSH or PEM form; `evibag keygen` makes one."
-    KEY_PASSPHRASE = "key.passphrase", Exit.USAGE, "Type the passphrase at the prompt, or give --passphrase-file."
+    KEY_PASSPHRASE = (
+        "key.passphrase",
+        Exit.USAGE,
+        "Try again, with the passphrase at the prompt or in --passphrase-file.",
+    )
     ATTESTATION_MALFORMED = "attestation.malformed", Exit.REFUSED, "Restore the attestation from a good copy."
 
     SEAL_ABSENT = (

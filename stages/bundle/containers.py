@@ -10,6 +10,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from pathlib import Path
 
 from cas.digest import Chunk, digest_of_chunks
 from cas.errors import EvibagError, shown
@@ -116,11 +117,14 @@ class Archive(Container):
 class Folder(Container):
     """An unpacked bag, or the folder that it was untarred in."""
 
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: Tree, name: Path) -> None:
         self._tree = tree
         prefixes = [prefix for prefix in ("", f"{paths.BAG}/") if tree.status(prefix + paths.ENVELOPE)]
         if not prefixes:
-            raise Code.NOT_A_BUNDLE(f"The folder holds no {paths.ENVELOPE}, so it is not an unpacked bundle.")
+            raise Code.NOT_A_BUNDLE(
+                f"{shown(name)} holds no {paths.ENVELOPE}, so it is not an unpacked bundle.",
+                "For a folder of bundles, give its files: FOLDER/*.",
+            )
         self._prefix = prefixes[0]
         self._expected = set(_TAG_FILES)
 

@@ -55,6 +55,8 @@ class SigningKey:
 
 def _key_text(path: Path) -> bytes:
     """The file without what editors and mail add: a byte-order mark, CRLF, indentation, comment lines."""
+    if path.is_file() and path.stat().st_size > KEY_BYTES:
+        raise Code.KEY_UNUSABLE(f"{shown(path)} is far too large to be a key.", "Check the order of the arguments.")
     lines = (line.strip() for line in read_bounded(path, KEY_BYTES).removeprefix(BOM_UTF8).splitlines())
     return b"".join(line + b"\n" for line in lines if line and not line.startswith(b"#"))
 
@@ -65,6 +67,8 @@ def _other_type(path: Path, key: object) -> EvibagError:
 
 
 def _unreadable(path: Path, text: bytes, kind: str) -> EvibagError:
+    if not text:
+        return Code.KEY_UNUSABLE(f"{shown(path)} is empty.")
     if b"\0" in text:
         return Code.KEY_UNUSABLE(f"{shown(path)} is binary or UTF-16, not a text key.", "Save it as UTF-8 text.")
     return Code.KEY_UNUSABLE(f"{shown(path)} is not a {kind} key in OpenSSH or PEM form.")
@@ -110,11 +114,12 @@ def load_signing_key(path: Path, passphrase: Passphrase = None) -> SigningKey:
     except TypeError:
         secret = passphrase() if callable(passphrase) else passphrase
         if not secret:
-            raise Code.KEY_PASSPHRASE(f"{shown(path)} needs a passphrase.") from None
+            raise Code.KEY_PASSPHRASE(f"{shown(path)} needs a passphrase, and got none or an empty one.") from None
         try:
             key = load(text, secret)
         except (ValueError, UnsupportedAlgorithm):
-            raise Code.KEY_PASSPHRASE(f"That passphrase does not open {shown(path)}.") from None
+            spaced = " It begins or ends with a space, which counts." * (secret != secret.strip())
+            raise Code.KEY_PASSPHRASE(f"That passphrase does not open {shown(path)}.{spaced}") from None
     if not isinstance(key, Ed25519PrivateKey):
         raise _other_type(path, key)
     return SigningKey(key)

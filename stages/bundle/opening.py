@@ -44,7 +44,7 @@ def open_bundle(
     path, source_keys = Path(bundle), load_public_keys(trust_source)
     with ExitStack() as held:
         if path.is_dir():
-            folder = Folder(held.enter_context(Tree(path)))
+            folder = Folder(held.enter_context(Tree(path)), path)
             with attempting(f"read {shown(path)}"):
                 return Bundle(verify_container(folder, trust, source_keys), folder, False, held)
         with _tar_chunks(path, progress) as (chunks, file, compressed):

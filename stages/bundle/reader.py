@@ -6,12 +6,13 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from cas import strict_json
 from cas.digest import Chunk, Digest, digest_of, finish
 from cas.errors import attempting, requiring, shown
-from cas.streams import CHUNK, read_range
+from cas.streams import read_range
 from cas.strict_json import Json
 from stages.bundle import documents, limits, packaging, paths, ustar
 from stages.bundle.codes import Code
@@ -118,23 +119,25 @@ class Bundle:
     def read(self, path: str) -> bytes:
         return b"".join(self.stream(path))
 
-    def archive(self, attestation: bytes | None) -> Iterator[bytes]:
-        """The bundle as an uncompressed tar, with this attestation in place of its own."""
-        envelope = self.verified.envelope
-        pending = bytearray(ustar.entry(paths.ATTESTATION, attestation) if attestation else b"")
+    def _entries(self) -> Iterator[bytes]:
+        """The tar between the attestation and the tag manifest."""
+        if not isinstance(self._storage, Folder):
+            start, end = (self._extents[path].offset - ustar.BLOCK for path in (paths.BAGIT, paths.TAG_MANIFEST))
+            with attempting("read the bundle"):
+                yield from read_range(self._storage, start, end - start)
+            return
         for path, size in self.files():
-            if path in (paths.ATTESTATION, paths.TAG_MANIFEST):
-                continue
-            pending += ustar.header(path, size)
-            for chunk in self.stream(path):
-                if len(pending) + len(chunk) < CHUNK:
-                    pending += chunk
-                else:
-                    yield from (bytes(pending), chunk)
-                    pending.clear()
-            pending += ustar.padding(size)
+            if path not in (paths.ATTESTATION, paths.TAG_MANIFEST):
+                yield from chain([ustar.header(path, size)], self.stream(path), [ustar.padding(size)])
+
+    def archive(self, attestation: bytes | None) -> Iterator[bytes]:
+        """The bundle as an uncompressed tar, with this attestation in place of its own. The caller checks it."""
+        envelope = self.verified.envelope
+        if attestation:
+            yield ustar.entry(paths.ATTESTATION, attestation)
+        yield from self._entries()
         tags = paths.tag_manifest(attestation, self.root, envelope.inventory, envelope.manifest)
-        yield bytes(pending) + ustar.entry(paths.TAG_MANIFEST, tags) + ustar.END
+        yield ustar.entry(paths.TAG_MANIFEST, tags) + ustar.END
 
     def limitations(self) -> Iterator[LimitationRow]:
         return parse_limitations(self.stream(paths.LIMITATIONS))

@@ -7,7 +7,7 @@ import json
 import sys
 from pathlib import Path
 
-from cas.errors import EvibagError, error_lines, unforeseen
+from cas.errors import EvibagError, error_lines, reader_left, unforeseen
 from stages.bundle.trust import Trust
 from stages.bundle.verify_command import verify_each
 
@@ -45,6 +45,8 @@ def main() -> None:
             keys=given.trust, pin=given.pin, pin_file=given.pin_file, unauthenticated=given.unauthenticated
         )
         sys.exit(verify_each(given.bundles, trust, given.trust_source, deep=given.deep, as_json=given.json))
+    except BrokenPipeError:
+        sys.exit(reader_left())
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:

@@ -107,7 +107,7 @@ def run(task: Task) -> Outputs:
         sealed_after_run=sum(late for _, _, late, _ in rows),
         withheld=summary.withheld,
         projections=tuple(task.parameters["projections"].split()),
-        libraries=json.loads(task.parameters["libraries"]),
+        libraries={name.split()[1]: value for name, value in task.parameters.items() if name.startswith("recorded ")},
         limitations=tuple(LimitationCount(*pair) for pair in Counter(found.code for found in findings).items()),
         members=len(rows),
         inventory=inventory.digest,

@@ -52,7 +52,7 @@ def read_marker(tree: Tree) -> bytes | None:
         return b"".join(read_range(descriptor, 0, status.st_size))
 
 
-def read_sealed_marker(tree: Tree, expected: Digest) -> bytes:
+def _sealed_marker(tree: Tree, expected: Digest) -> bytes:
     data = read_marker(tree)
     if data is None:
         raise Code.SOURCE_ABSENT(f"{shown(marker.NAME)} is sealed, but it is not in the run.")
@@ -65,13 +65,14 @@ def _attested(tree: Tree, trust: Trust, path: Path) -> tuple[bytes, tuple[str, .
     if not path.exists():
         raise Code.TRUST_UNSIGNED(
             f"The run has no attestation: there is no {shown(path)}.",
-            "Sign it with `evibag seal RUN --key KEY`, give --attestation FILE, or use --pin with seal.json's SHA-256.",
+            "Check the path. Sign a run with `evibag seal RUN --key KEY` (for a folder of runs, FOLDER/*), "
+            "give --attestation FILE, or use --pin with the SHA-256 of its seal.json.",
         )
     data = read_bounded(path, limits.SEAL_BYTES)
     attestation = dsse.parse_attestation(data)
     signers = trust.check_signature(attestation, "The run's attestation")
     expected = attestation.subjects(dsse.RUN_PREDICATE).get(marker.NAME)
-    return data, signers, read_sealed_marker(tree, expected) if expected else None
+    return data, signers, _sealed_marker(tree, expected) if expected else None
 
 
 def authenticate(tree: Tree, trust: Trust, attestation_path: Path) -> Seal:

@@ -50,14 +50,14 @@ def test_the_keys_that_people_have(make, tool):
 @pytest.mark.parametrize("tool", ["ssh-keygen", "evibag"])
 def test_a_passphrase_comes_from_a_file(run, make, cli, tool):
     Path("right").write_bytes(b"correct horse\r\n")
-    Path("wrong").write_bytes(b"battery staple\n")
+    Path("wrong").write_bytes(b"battery staple \n")
     if tool == "evibag":
         cli("keygen", "k", "--passphrase-file", "right")
     else:
         make(tool, "-q", "-t", "ed25519", "-a", "1", "-N", "correct horse", "-f", "k")
     assert "needs a passphrase" in cli("seal", "run", "--key", "k", code=2).err
     refusal = cli("seal", "run", "--key", "k", "--passphrase-file", "wrong", code=2).err
-    assert "does not open" in refusal
+    assert "does not open 'k'. It begins or ends with a space" in refusal
     assert "staple" not in refusal
     cli("seal", "run", "--key", "k", "--passphrase-file", "right")
     cli("export", "run", "-o", "out.tar", "--trust", "k.pub")

@@ -17,6 +17,7 @@ import zstandard
 import evibag
 from evibag import Trust
 from stages.bundle import dsse, zstd
+from stages.bundle.limitations import BY_CODE
 from tests.bundles import ANYONE, Contents, export, refused
 from tools import build_verifier
 from tools.run_builder import example
@@ -73,7 +74,9 @@ def test_the_readme_in_the_bundle_leads_to_a_checked_table(run, program):
     said = shell("sh", "-c", script, **where)
     assert all(word in said for word in (done.root[7:], "covered\n", "intact\n", "stored"))
     Path("evidence-bundle/data/added").touch()
-    assert "intact\n" not in shell("sh", "-c", script, **where)
+    assert "FAILED: a file" in shell("sh", "-c", script, **where)
+    readme = Path("evidence-bundle/data/README.md").read_text()
+    assert [code for code in BY_CODE if f"`{code}`" not in readme] == []
 
 
 def test_the_zipapp_needs_nothing_installed(bundle, run):

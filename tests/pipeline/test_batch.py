@@ -65,6 +65,7 @@ def test_sealing_many_and_exporting_what_a_glob_matches(key, cli):
     os.unlink("runs/run 01/manifest.json")
     results = cli("seal", *sorted(Path("runs").iterdir()), "--key", "key", "--json", code=1).json["results"]
     assert ["error" in result for result in results] == [False, True, False]
+    assert cli("seal", "runs", "--key", "key", "--json", code=1).json["results"] == results
     results = cli(
         "export", *sorted(Path("runs").iterdir()), "-o", "out", "--trust", "key.pub", "--jobs", 1, "--json", code=3
     ).json["results"]

@@ -281,7 +281,9 @@ def test_the_store_is_owner_only_and_takes_no_folder_that_is_in_use(run):
 
 def test_store_commands(run, cli):
     done = export(run)
-    assert [row["digest"] for row in cli("store", "ls", "--json").json["runs"]] == [run.pin]
+    assert [(row["digest"], row["run_id"]) for row in cli("store", "ls", "--json").json["runs"]] == [
+        (run.pin, "harbour-01")
+    ]
     assert cli("store", "cat", done.root[7:20]).out.encode() == Contents().files["bundle.json"]
     (packed,) = Contents().with_role("raes/task")
     assert cli("store", "cat", packed["digest"]).out.encode() == Contents().files[packed["path"]]
@@ -308,7 +310,12 @@ def test_forgetting_a_run_removes_all_its_content_and_spares_the_others(builder,
     evibag.export("run", "attested.tar", evibag.Trust.of(keys="key.pub"))
     kept = export(other, "other.tar")
     assert b"forget me" in stored_bytes()
-    cli("store", "gc", "--forget", {"folder": "run", "bundle": "out.tar", "pin": run.pin, "root": done.root}[named_by])
+    cli(
+        "store",
+        "gc",
+        "--forget",
+        {"folder": "run", "bundle": "out.tar", "pin": run.pin[:19], "root": done.root}[named_by],
+    )
     assert b"forget me" not in stored_bytes()
     assert b"accepted" in stored_bytes()
     assert export(other, "other.tar").digest == kept.digest

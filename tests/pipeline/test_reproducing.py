@@ -101,7 +101,7 @@ def test_reproducing_from_a_run_that_has_changed_fails(bundle, run):
     with refused("reproduce.mismatch", f"data/content/{blob.name} was not rebuilt (stage verify-seal)"):
         evibag.reproduce("bundle.tar", ANYONE, run="run")
     (run.path / "seal.json").write_bytes(b"{}")
-    with refused("source.changed", "seal.json"):
+    with refused("reproduce.mismatch", "is not the run"):
         evibag.reproduce("bundle.tar", ANYONE, run="run")
 
 
@@ -114,6 +114,8 @@ def test_signing_elsewhere_gives_the_bytes_of_a_signed_export(bundle, run, key, 
         cli("sign", "unsigned.tar", "--pin", bundle.root, "--key", "key", "-o", "signed.tar", "--json").json["digest"]
         == bundle.digest
     )
+    evibag.unpack("unsigned.tar", "bag", ANYONE)
+    assert evibag.sign("bag", "from-folder.tar", Trust.of(pin=bundle.root), "key").digest == bundle.digest
     assert evibag.sign("signed.tar", "twice.tar", Trust.of(keys="key.pub"), "other").root == bundle.root
     both = evibag.verify("twice.tar", Trust.of(keys=["key.pub", "other.pub"]))
     assert set(both.signers) == {key.fingerprint, other.fingerprint}
