@@ -74,6 +74,7 @@ class Checked(NamedTuple):
     not_run: str | None = None
 
 
+@cache
 def public(name: str) -> Callable[..., Any] | None:
     """A public function or class of RAES's contracts, if this release has it."""
     return getattr(_contracts, name, None) or getattr(_module("raes_contracts.contracts.time_model"), name, None)

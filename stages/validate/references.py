@@ -158,7 +158,7 @@ class References:
             pair = (steps, reference)
             found.append(self._shared.setdefault(pair, pair) if len(steps) < 3 else pair)
         for key, child in value.items() if type(value) is dict else enumerate(value):
-            if child and (type(child) is dict or type(child) is list):
+            if type(child) is not str and child and (type(child) is dict or type(child) is list):
                 self._collect(child, (*steps, key), found)
 
     def _locate(self, file: SealedFile) -> Locator:

@@ -83,8 +83,9 @@ def _raes_facts(found: list[tuple[Steps, str, Json]]) -> Facts:
     claims, runs, labels, sensitivity = [], [], set[str](), None
     for at, contract, document in found:
         content = _disclosure(document) if contract == paths.RECORD else None
-        own = set(map(id, documents.holders_in(document.get("raw_content")))) if content else set()
-        for holder in documents.holders_in(document):
+        holders, raw = documents.holders_in(document), document.get("raw_content") if content else None
+        own = set(map(id, holders if len(holders) == 1 and holders[0] is raw else documents.holders_in(raw)))
+        for holder in holders:
             declared = (documents.media_type_in(holder.get("media_type")), documents.sensitivity_in(holder))
             claims.append(Claim(*documents.pointer_in(holder), *declared, content if id(holder) in own else None))
         if content:
