@@ -64,12 +64,16 @@ def ahead(items: Iterable[Item], depth: int = 4) -> Generator[Item, None, None]:
     source = iter(items)
     yield from islice(source, depth)
     ready: queue.Queue[list[Item] | BaseException] = queue.Queue(depth)
-    abandoned = threading.Event()
+    abandoned, stepping = threading.Event(), threading.Lock()
 
     def produce() -> None:
         try:
-            while not abandoned.is_set():
-                ready.put(batch := list(islice(source, 1)))
+            while True:
+                with stepping:
+                    if abandoned.is_set():
+                        return
+                    batch = list(islice(source, 1))
+                ready.put(batch)
                 if not batch:
                     return
         except BaseException as error:
@@ -79,8 +83,8 @@ def ahead(items: Iterable[Item], depth: int = 4) -> Generator[Item, None, None]:
     if not first:
         return
     thread = threading.Thread(target=produce, daemon=True)
-    thread.start()
     try:
+        thread.start()
         batch: list[Item] | BaseException = first
         while batch:
             if isinstance(batch, BaseException):
@@ -89,9 +93,12 @@ def ahead(items: Iterable[Item], depth: int = 4) -> Generator[Item, None, None]:
             batch = ready.get()
     finally:
         abandoned.set()
-        while not ready.empty():
-            ready.get()
-        thread.join()
+        # Ctrl-C may come while the thread is starting, when it cannot be joined but is about to run.
+        with stepping:
+            while not ready.empty():
+                ready.get()
+        if thread.is_alive():
+            thread.join()
 
 
 def open_named(path: Path) -> BinaryIO:

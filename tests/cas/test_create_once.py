@@ -85,6 +85,27 @@ def test_a_folder_appears_whole_or_not_at_all():
         publish_folder(Path("out/folder"), [])
 
 
+def test_an_interrupt_as_the_reader_starts_leaves_its_source_free(monkeypatch):
+    start, inside, proceed = threading.Thread.start, threading.Event(), threading.Event()
+
+    def items():
+        yield from range(5)
+        inside.set()
+        proceed.wait(0.2)
+        yield 5
+
+    def interrupted(thread):
+        start(thread)
+        inside.wait()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(threading.Thread, "start", interrupted)
+    source = items()
+    with pytest.raises(KeyboardInterrupt):
+        list(ahead(source))
+    assert not source.gi_running
+
+
 def test_reading_ahead_keeps_order_passes_errors_on_and_stops_when_abandoned():
     def items():
         yield from range(50)
