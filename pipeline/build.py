@@ -115,8 +115,8 @@ class Build:
     def encode(self, signer: Signer | None) -> None:
         if signer:
             started = time.perf_counter()
-            digest = self.store.put(data := signer(self.root))
-            parts = self.runner.parts(self.graph[ATTEST], {"signer/attestation": digest_of(data)})
+            digest = self.store.put(signer(self.root))
+            parts = self.runner.parts(self.graph[ATTEST], {"signer/attestation": digest})
             self.runner.record(parts, {paths.ATTESTATION: digest}, [digest], time.perf_counter() - started)
         self.runner.run(self.graph.values())
 

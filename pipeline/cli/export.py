@@ -112,8 +112,10 @@ def _batch_lines(batch: Batch) -> Iterator[str]:
 
 def _without_attestations(sources: tuple[Path, ...]) -> list[Path]:
     """`runs/*` matches each run's attestation as well as the run."""
-    given = set(map(str, sources))
-    return [path for path in sources if not (path.name.endswith(".dsse.json") and str(path)[:-10] in given)]
+    from stages.verify_seal.authenticate import ATTESTATION_SUFFIX
+
+    attestations = {f"{path}{ATTESTATION_SUFFIX}" for path in sources}
+    return [path for path in sources if str(path) not in attestations]
 
 
 @click.command()

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from pathlib import Path
+from typing import TypeVar
 
 from cas.create_once import already_published, candidate_for, clear_litter
 from cas.digest import finish
@@ -17,18 +18,12 @@ from stages.bundle.containers import Archive, uncompressed
 from stages.bundle.trust import Trust
 from stages.bundle.verifier import Verified, verify_container
 
+Value = TypeVar("Value")
+
 
 def write_bundle(chunks: Iterable[bytes], path: Path, trust: Trust, *, tidy: bool = True) -> tuple[Blob, Verified]:
     """Publish `chunks`, a bundle as it is to be stored, if it verifies against `trust`."""
-    verdicts: list[Verified] = []
-    blob = _write(
-        chunks,
-        path,
-        tidy,
-        lambda stream: verdicts.append(verify_container(Archive(uncompressed(stream)[0]), trust)),
-        None,
-    )
-    return blob, verdicts[0]
+    return _write(chunks, path, tidy, lambda stream: verify_container(Archive(uncompressed(stream)[0]), trust), None)
 
 
 def write_again(chunks: Iterable[bytes], path: Path, passed: Blob, *, tidy: bool = True) -> None:
@@ -40,8 +35,8 @@ def write_again(chunks: Iterable[bytes], path: Path, passed: Blob, *, tidy: bool
 
 
 def _write(
-    chunks: Iterable[bytes], path: Path, tidy: bool, consume: Callable[[Iterable[bytes]], object], expected: Blob | None
-) -> Blob:
+    chunks: Iterable[bytes], path: Path, tidy: bool, consume: Callable[[Iterable[bytes]], Value], expected: Blob | None
+) -> tuple[Blob, Value]:
     hasher = hashlib.sha256()
     with candidate_for(path, tidy=tidy) as candidate:
         # Writing, hashing and verifying each get a thread, and each releases the GIL on large chunks.
@@ -49,9 +44,9 @@ def _write(
             closing(ahead(passing_to(chunks, candidate.write))) as written,
             closing(ahead(passing_to(written, hasher.update))) as hashed,
         ):
-            consume(hashed)
+            outcome = consume(hashed)
         blob = Blob(finish(hasher), candidate.size)
         if expected not in (None, blob):
             raise Code.BUNDLE_DAMAGED("The bundle's bytes are not the ones that were verified before.")
         candidate.publish(blob.digest)
-    return blob
+    return blob, outcome
