@@ -4,15 +4,22 @@ BIN := $(VENV)/bin
 
 .PHONY: env example test lint verifier bench lock
 
-env: $(VENV)/ready
+# The locks alone decide what is installed: pip resolves nothing, and builds with the locked backend.
+INSTALL := $(BIN)/pip install --quiet --no-deps --no-build-isolation
 
-$(VENV)/ready: requirements.lock pyproject.toml
+env: $(VENV)/dev-ready
+
+$(VENV)/product-ready: locks/product.txt pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --require-hashes -r requirements.lock
-	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	$(INSTALL) --require-hashes -r locks/product.txt
+	$(INSTALL) --editable .
 	touch $@
 
-example: env
+$(VENV)/dev-ready: locks/dev.txt $(VENV)/product-ready
+	$(INSTALL) --require-hashes -r locks/dev.txt
+	touch $@
+
+example: $(VENV)/product-ready
 	rm -rf build/example
 	$(BIN)/evibag keygen build/example/key
 	$(BIN)/evibag export docs/example-run -o build/example/run.tar --pin $$(cat docs/example-run.pin) \
@@ -27,13 +34,14 @@ lint: env
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-verifier: env
+verifier: $(VENV)/product-ready
 	$(BIN)/python -m tools.build_verifier dist/evibag-verify.pyz
 
 bench: env
 	$(BIN)/python -m bench $(ARGS)
 
 # Needs uv. Add ARGS=--upgrade to move to the newest releases.
+LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 lock:
-	uv pip compile --quiet pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
-		--generate-hashes --no-header --no-annotate -o requirements.lock $(ARGS)
+	$(LOCK) pyproject.toml --all-extras --group dev -o locks/dev.txt $(ARGS)
+	$(LOCK) pyproject.toml --group install --constraint locks/dev.txt -o locks/product.txt

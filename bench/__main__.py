@@ -14,8 +14,8 @@ from bench import wide
 from bench.measure import clear
 from bench.peer import RELEASE, Peer
 from bench.targets import HEADINGS, Row, Targets
-from pipeline.fingerprint import ROOT
 
+ROOT = Path(__file__).resolve().parents[1]
 GROUPS = ("small", "medium", "heavy", "many")
 
 
@@ -34,7 +34,7 @@ def main() -> None:
     parser.add_argument("--home", type=Path, default=ROOT / "build/bench", help="where workloads and the peer are kept")
     given = parser.parse_args()
     home = given.home.absolute()
-    for package in ("cas", "stages", "pipeline", "evibag"):
+    for package in ("cas", "stages", "pipeline", "bundle", "evibag"):
         compileall.compile_dir(ROOT / package, quiet=1)
     if not (home / "key").exists():
         evibag.keygen(home / "key")

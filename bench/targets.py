@@ -35,7 +35,7 @@ def _row(work: str, ours: float, against: dict[str, tuple[float, float]], memory
         " / ".join(f"{name} {theirs:.2f} s" for name, (theirs, _) in against.items()),
         " / ".join(f"{theirs / ours:.1f}x" for theirs, _ in against.values()),
         f"{memory:.0f} MB",
-        " / ".join(f"{ratio:g}x" for _, ratio in against.values()) + f", {cap} MB" * bool(cap),
+        " / ".join(f"{ratio:g}x" for _, ratio in against.values()) + (f", {cap} MB" if cap else ""),
         "yes" if met else "NO",
     )
 

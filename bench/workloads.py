@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from cas.digest import digest_of
+from evibag.cas.base.digest import digest_of
 from tools.run_builder import Document, Run, RunBuilder
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30

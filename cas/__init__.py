@@ -1,1 +1,1 @@
-"""Content-addressed storage and safe file handling. Nothing here knows of runs or bundles."""
+"""The content-addressed store: objects, recorded results, and their upkeep. Nothing here knows of runs or bundles."""

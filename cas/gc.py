@@ -15,11 +15,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cas.digest import Digest
-from cas.results import all_results, load, recorded_keys, result_path
-from cas.scratch import sweep
-from cas.store import GROWTH_UNIT, Store
-from cas.streams import Progress, silent
+from evibag.cas.base.digest import Digest
+from evibag.cas.base.scratch import sweep
+from evibag.cas.base.streams import Progress, silent
+from evibag.cas.results import all_results, load, recorded_keys, result_path
+from evibag.cas.store import GROWTH_UNIT, Store
 
 _OBJECT_PATH = re.compile(r".*/objects/([0-9a-f]{2})/([0-9a-f]{62})")
 

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import BinaryIO, NamedTuple
 
-from cas.digest import Chunk, Digest
+from evibag.cas.base.digest import Chunk, Digest
 
 
 class Blob(NamedTuple):
@@ -24,6 +24,10 @@ class Objects(ABC):
     @abstractmethod
     def add(self, chunks: Iterable[Chunk]) -> Blob:
         """Store the concatenation of `chunks`."""
+
+    def open_unchecked(self, digest: Digest) -> BinaryIO:
+        """Open an object for a caller that checks the bytes itself."""
+        return self.open(digest)
 
     def read(self, digest: Digest) -> bytes:
         with self.open(digest) as file:

@@ -14,8 +14,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NewType
 
-from cas.digest import Digest, digest_of, hex_of
-from cas.store import Store
+from evibag.cas.base.canonical import canonical_json
+from evibag.cas.base.digest import Digest, digest_of, hex_of
+from evibag.cas.base.strict_json import Json
+from evibag.cas.store import Store
 
 StageKey = NewType("StageKey", str)
 """64 hex digits that identify a computation. It is not the digest of any object."""
@@ -28,14 +30,16 @@ class KeyParts:
     """Everything that may change a computation's output. Kept, so that a miss can be explained."""
 
     name: str
-    parameters: Mapping[str, str]
+    module: str
+    pure: bool
+    parameters: Mapping[str, Json]
     inputs: Mapping[str, Digest]
     code: Mapping[str, str]
     libraries: Mapping[str, str]
 
     @property
     def key(self) -> StageKey:
-        return StageKey(hex_of(digest_of(json.dumps(vars(self), sort_keys=True).encode())))
+        return StageKey(hex_of(digest_of(canonical_json(vars(self)))))
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,7 @@ def result_path(store: Store, key: StageKey) -> Path:
 
 
 def record(store: Store, result: Result) -> None:
-    line = json.dumps(vars(result) | {"parts": vars(result.parts)}, sort_keys=True).encode()
+    line = json.dumps(vars(result) | {"parts": vars(result.parts)}).encode()
     blob, staged = store.stage((line, b"\n", digest_of(line).encode()))
     store.place(staged, str(result_path(store, result.parts.key)), blob.size)
 

@@ -1,7 +1,7 @@
 """The store: an owner-only, disposable folder of objects and recorded results.
 
     objects/<2 hex>/<62 hex>    bytes, named by their SHA-256
-    results/<key>               see `cas.results`
+    results/<key>               see `results.py`
     work/                       one locked folder for each process that is using the store
 
 Everything appears by an atomic rename, so concurrent processes and a kill at any point are safe.
@@ -19,12 +19,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from cas.digest import Chunk, Digest, digest_of_chunks, finish, hex_of
-from cas.errors import CasCode, EvibagError, attempting
-from cas.files import make_folders, write_all
-from cas.objects import Blob, Objects
-from cas.scratch import scratch, sweep
-from cas.streams import CHUNK, read_chunks
+from evibag.cas.base.digest import Chunk, Digest, digest_of_chunks, finish, hex_of
+from evibag.cas.base.errors import CasCode, EvibagError, attempting
+from evibag.cas.base.files import make_folders, write_all
+from evibag.cas.base.scratch import scratch, sweep
+from evibag.cas.base.streams import CHUNK, read_chunks
+from evibag.cas.objects import Blob, Objects
 
 GROWTH_UNIT = 1 << 16
 _TAG = b"Signature: 8a477f597d28d172789f06886806bc55\n# The evibag store. It is safe to delete.\n"
@@ -65,7 +65,6 @@ class Store(Objects):
             os.unlink(self.path_of(digest))
 
     def open_unchecked(self, digest: Digest) -> BinaryIO:
-        """Open an object for a caller that checks the bytes itself."""
         with attempting("read the store"):
             try:
                 return open(self.path_of(digest), "rb")

@@ -9,57 +9,74 @@
 Every function raises `EvibagError`, which has a stable `code`, a `message` and a `hint`.
 """
 
-from cas.errors import EvibagError
-from pipeline.batch import Batch, export_many
-from pipeline.comparing import Difference, diff
-from pipeline.exporting import Exported, Failed, export
-from pipeline.inspection import Inspection, inspect
-from pipeline.keygen import KeyPair, keygen
-from pipeline.planning import Plan, plan
-from pipeline.reproducing import Reproduced, reproduce
-from pipeline.sealing import SealedRun, seal
-from pipeline.signing import Signed, sign
-from pipeline.transfer import Pulled, Pushed, pull, push
-from pipeline.unpacking import unpack
-from stages.bundle.opening import open_bundle as open
-from stages.bundle.opening import verify
-from stages.bundle.reader import Bundle, Document
-from stages.bundle.rows import LimitationRow, Member
-from stages.bundle.trust import Trust
-from stages.bundle.verifier import Verified
+import importlib
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Batch",
-    "Bundle",
-    "Difference",
-    "Document",
-    "EvibagError",
-    "Exported",
-    "Failed",
-    "Inspection",
-    "KeyPair",
-    "LimitationRow",
-    "Member",
-    "Plan",
-    "Pulled",
-    "Pushed",
-    "Reproduced",
-    "SealedRun",
-    "Signed",
-    "Trust",
-    "Verified",
-    "diff",
-    "export",
-    "export_many",
-    "inspect",
-    "keygen",
-    "open",
-    "plan",
-    "pull",
-    "push",
-    "reproduce",
-    "seal",
-    "sign",
-    "unpack",
-    "verify",
-]
+# A name's module is loaded when the name is first used, so the command and each script load only what they need.
+_MODULES = {
+    "api.batch": ("Batch", "export_many"),
+    "api.comparing": ("Difference", "diff"),
+    "api.exporting": ("Exported", "Failed", "export"),
+    "api.inspection": ("inspect",),
+    "api.keygen": ("KeyPair", "keygen"),
+    "api.planning": ("Plan", "plan"),
+    "api.reproducing": ("Reproduced", "reproduce"),
+    "api.sealing": ("SealedRun", "seal", "seal_many"),
+    "api.signing": ("Signed", "sign"),
+    "api.transfer": ("Pulled", "Pushed", "pull", "push"),
+    "api.unpacking": ("unpack",),
+    "bundle.metadata.rows": ("LimitationRow", "Member"),
+    "bundle.reader.members": ("Bundle", "Document"),
+    "api.reading": ("open", "verify"),
+    "bundle.reader.summary": ("Inspection",),
+    "bundle.trust.rules": ("Trust",),
+    "bundle.verifier.one_pass": ("Verified",),
+    "cas.base.errors": ("EvibagError",),
+}
+
+if TYPE_CHECKING:
+    from evibag.api.batch import Batch as Batch
+    from evibag.api.batch import export_many as export_many
+    from evibag.api.comparing import Difference as Difference
+    from evibag.api.comparing import diff as diff
+    from evibag.api.exporting import Exported as Exported
+    from evibag.api.exporting import Failed as Failed
+    from evibag.api.exporting import export as export
+    from evibag.api.inspection import inspect as inspect
+    from evibag.api.keygen import KeyPair as KeyPair
+    from evibag.api.keygen import keygen as keygen
+    from evibag.api.planning import Plan as Plan
+    from evibag.api.planning import plan as plan
+    from evibag.api.reading import open as open
+    from evibag.api.reading import verify as verify
+    from evibag.api.reproducing import Reproduced as Reproduced
+    from evibag.api.reproducing import reproduce as reproduce
+    from evibag.api.sealing import SealedRun as SealedRun
+    from evibag.api.sealing import seal as seal
+    from evibag.api.sealing import seal_many as seal_many
+    from evibag.api.signing import Signed as Signed
+    from evibag.api.signing import sign as sign
+    from evibag.api.transfer import Pulled as Pulled
+    from evibag.api.transfer import Pushed as Pushed
+    from evibag.api.transfer import pull as pull
+    from evibag.api.transfer import push as push
+    from evibag.api.unpacking import unpack as unpack
+    from evibag.bundle.metadata.rows import LimitationRow as LimitationRow
+    from evibag.bundle.metadata.rows import Member as Member
+    from evibag.bundle.reader.members import Bundle as Bundle
+    from evibag.bundle.reader.members import Document as Document
+    from evibag.bundle.reader.summary import Inspection as Inspection
+    from evibag.bundle.trust.rules import Trust as Trust
+    from evibag.bundle.verifier.one_pass import Verified as Verified
+    from evibag.cas.base.errors import EvibagError as EvibagError
+else:
+    __all__ = sorted(name for names in _MODULES.values() for name in names)
+
+    def __getattr__(name: str) -> object:
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"evibag.{module}"), name)
+        raise AttributeError(f"module 'evibag' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,4 +1,4 @@
-from pipeline.cli.main import run
+from evibag.cli.main import run
 
 if __name__ == "__main__":
     run()

@@ -1,1 +1,1 @@
-"""The export graph, its runner, and the Python API that the command is a thin layer over."""
+"""Graphs of stages, their keys, the one executor, and pools of workers."""

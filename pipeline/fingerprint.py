@@ -1,57 +1,94 @@
-"""A fingerprint of a stage's code: its module, every module of ours that it imports, and their data files.
+"""A fingerprint of a stage's code: its module, every module of its package that it imports, and their data files.
 
-Imports are read from the source, so nothing is loaded and imports inside functions count too. A
-module's data files are those in the `data/` folder beside it whose names begin with its own.
+Imports are read from the source, so nothing is loaded and imports inside functions count too. A module's
+data files are those in the `data/` folder beside it whose names begin with its own. It fails closed: a
+module without source is an error.
 """
 
 from __future__ import annotations
 
-import os
-import re
+import ast
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
-from pathlib import Path
+from importlib import resources
+from importlib.resources.abc import Traversable
+from importlib.util import resolve_name
+from typing import NamedTuple
 
-from cas.digest import digest_of, hex_of
+from evibag.cas.base.digest import digest_of, hex_of
+from evibag.cas.base.errors import CasCode
 
-ROOT = Path(__file__).resolve().parents[1]
+# These only word failures, and a failure is never an output.
+_WORDING = ("/codes.py", "/errors.py", "/remedies.py")
 
-_IMPORT = re.compile(
-    rb"^ *(?:from ((?:cas|stages)\b[\w.]*) import (\([^)]*\)|.*)|import ((?:cas|stages)\b[\w.]*))", re.MULTILINE
-)
+
+class _Module(NamedTuple):
+    files: dict[str, bytes]
+    imports: frozenset[str]
 
 
 @cache
-def _listing(folder: str) -> frozenset[str]:
-    path = f"{ROOT}/{folder}"
-    return frozenset(os.listdir(path)) if os.path.isdir(path) else frozenset()
+def _listing(folder: str) -> dict[str, Traversable]:
+    above, _, name = folder.rpartition("/")
+    place = _listing(above).get(name) if above else resources.files(name)
+    return {entry.name: entry for entry in place.iterdir()} if place and place.is_dir() else {}
 
 
 def _file_of(module: str) -> str | None:
-    folder, _, name = module.replace(".", "/").rpartition("/")
-    if f"{name}.py" in _listing(folder):
-        return f"{folder}/{name}.py"
-    return f"{folder}/{name}/__init__.py".lstrip("/") if name in _listing(folder) else None
+    path = module.replace(".", "/")
+    folder, _, name = path.rpartition("/")
+    if folder and f"{name}.py" in _listing(folder):
+        return f"{path}.py"
+    return f"{path}/__init__.py" if "__init__.py" in _listing(path) else None
+
+
+def _parsed(source: bytes) -> ast.Module:
+    """Parsing every module whole would add a third to a warm export, so what holds no import is passed over."""
+    head, _, rest = source.partition(b"\n\n\n")
+    if b"import " not in rest:
+        with suppress(SyntaxError):
+            return ast.parse(head)
+    return ast.parse(source)
+
+
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    for field in ("body", "orelse", "finalbody", "handlers", "cases"):
+        for child in getattr(node, field, ()):
+            yield child
+            yield from _statements(child)
+
+
+def _imports(source: bytes, package: str) -> Iterator[str]:
+    """The modules that the source imports from its own top package."""
+    top = package.partition(".")[0]
+    for node in _statements(_parsed(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names if alias.name.partition(".")[0] == top)
+        elif isinstance(node, ast.ImportFrom):
+            base = resolve_name("." * node.level + (node.module or ""), package)
+            if base.partition(".")[0] == top:
+                yield base
+                yield from filter(_file_of, (f"{base}.{alias.name}" for alias in node.names))
 
 
 @cache
-def _read(module: str) -> tuple[dict[str, str], frozenset[str]]:
-    """The digests of one module's own files, and the modules that it may import."""
+def _read(module: str) -> _Module:
     file = _file_of(module)
     if file is None:
-        return {}, frozenset()
+        raise CasCode.NO_SOURCE_CODE(f"The source of {module} cannot be found.")
     folder, _, name = file.rpartition("/")
-    data_files = [f"{folder}/data/{found}" for found in _listing(f"{folder}/data") if found.startswith(name[:-2])]
-    contents = {path: (ROOT / path).read_bytes() for path in (file, *data_files)}
-    imported = {module.rpartition(".")[0]} - {""}
-    for package, names, plain in _IMPORT.findall(contents[file]):
-        imported.add((package or plain).decode())
-        imported.update(f"{package.decode()}.{word}" for word in re.findall(r"\b[a-z_]\w*", names.decode()))
-    return {path: hex_of(digest_of(data))[:16] for path, data in contents.items()}, frozenset(imported)
+    if file == f"{module}/__init__.py":
+        # The top package only names the API, all of which it would seem to import.
+        return _Module({}, frozenset())
+    source, data = _listing(folder)[name].read_bytes(), _listing(f"{folder}/data")
+    files = {f"{folder}/data/{found}": data[found].read_bytes() for found in data if found.startswith(name[:-2])}
+    imports = {module.rpartition(".")[0], *_imports(source, folder.replace("/", "."))}
+    return _Module({file: source} | files, frozenset(imports))
 
 
-@cache
-def fingerprint(module: str) -> dict[str, str]:
-    """Digests by path, for every file that `module` is made of."""
+def sources(module: str) -> dict[str, bytes]:
+    """Every file that `module` is made of, by path."""
     files, seen, pending = {}, {module}, [module]
     while pending:
         own, imported = _read(pending.pop())
@@ -59,3 +96,15 @@ def fingerprint(module: str) -> dict[str, str]:
         pending += imported - seen
         seen |= imported
     return dict(sorted(files.items()))
+
+
+@cache
+def _short_digest(data: bytes) -> str:
+    return hex_of(digest_of(data))[:16]
+
+
+@cache
+def fingerprint(module: str) -> dict[str, str]:
+    """Digests by path within the top package, for every file that can change what `module` computes."""
+    files = sources(module).items()
+    return {path.partition("/")[2]: _short_digest(data) for path, data in files if not path.endswith(_WORDING)}

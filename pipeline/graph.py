@@ -1,70 +1,45 @@
-"""The export graph.
-
-    verify-seal -> validate -> project:* -> inventory -> (attest) -> encode -> publish
-
-A node receives every output of the nodes that it comes after. Nodes are listed in an order in which they can run.
-"""
+"""Nodes and graphs. A node says what it needs, how it runs, and how to tell that its record is still fresh."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
-from pipeline.keys import Node, release_of
-from stages.bundle.mappings import MappingVersion
-
-VERIFY_SEAL, VALIDATE, INVENTORY, ATTEST, ENCODE, PUBLISH = (
-    "verify-seal",
-    "validate",
-    "inventory",
-    "attest",
-    "encode",
-    "publish",
-)
-
-_VALIDATORS = ("raes", "pydantic", "jsonschema", "jsonschema-rs")
+from evibag.stages.values.rows import Row
+from evibag.stages.values.task import Task
+from evibag.stages.values.world import World
 
 
-def export_graph(
-    projections: Sequence[MappingVersion], withheld: str | None, signed: bool, compress: str
-) -> dict[str, Node]:
-    sealed = (VERIFY_SEAL, VALIDATE)
-    project = [
-        Node(f"project:{m.format}", f"stages.project.{m.format}_v{m.version}", sealed, (*m.libraries, "msgspec"))
-        for m in projections
-    ]
-    recorded = {
-        name: release_of(name) for name in sorted({*_VALIDATORS, *(name for m in projections for name in m.libraries)})
-    }
-    request = {"projections": " ".join(map(str, projections))} | {
-        f"recorded {name}": release for name, release in recorded.items()
-    }
-    nodes = [
-        Node(
-            VERIFY_SEAL,
-            "stages.verify_seal.gather",
-            (),
-            ("msgspec",),
-            {"withheld": withheld} if withheld else {},
-            pure=False,
-        ),
-        Node(VALIDATE, "stages.validate.stage", (VERIFY_SEAL,), (*_VALIDATORS, "msgspec", "rfc8785")),
-        *project,
-        Node(
-            INVENTORY,
-            "stages.inventory.stage",
-            (*sealed, *(node.name for node in project)),
-            ("msgspec", "rfc8785"),
-            request,
-        ),
-        *[Node(ATTEST, "stages.bundle.dsse", (INVENTORY,), pure=False)] * signed,
-        Node(ENCODE, "stages.encode.stage", (VERIFY_SEAL, INVENTORY, *[ATTEST] * signed), ("msgspec",)),
-        Node(
-            PUBLISH,
-            "stages.publish.output",
-            (ENCODE,),
-            ("zstandard",) * (compress == "zstd"),
-            {"compress": compress},
-            pure=False,
-        ),
-    ]
-    return {node.name: node for node in nodes}
+@dataclass(frozen=True)
+class Node:
+    name: str
+    module: str
+    """Holds the stage's `run`. It is loaded only if the stage runs."""
+    needs: tuple[Node, ...] = ()
+    """The nodes whose ports it reads."""
+    libraries: tuple[str, ...] = ()
+    settings: Row | None = None
+    world: World | None = None
+    """None for a pure stage, whose record is always fresh."""
+    check: Callable[[Task], None] | None = None
+    """May refuse its outputs, whether they are new or recorded. Nothing after it then runs."""
+    slow_to_load: bool = False
+
+
+class Graph:
+    """A node and all that it needs. So no node can be left out of a run, and there can be no cycle."""
+
+    def __init__(self, last: Node) -> None:
+        self._nodes: dict[str, Node] = {}
+        self._add(last)
+
+    def _add(self, node: Node) -> None:
+        if self._nodes.get(node.name) is not node:
+            for needed in node.needs:
+                self._add(needed)
+            if self._nodes.setdefault(node.name, node) is not node:
+                raise ValueError(f"Two nodes are named {node.name}.")
+
+    def __iter__(self) -> Iterator[Node]:
+        """In an order in which they can run."""
+        return iter(self._nodes.values())

@@ -1,1 +1,1 @@
-"""The stages of an export, and the format that they write. No stage knows of the runner or of caching."""
+"""A folder for each stage, and in `values` what passes between them. No stage knows of the executor or of caching."""

@@ -10,8 +10,12 @@ import pytest
 import rfc8785
 
 import evibag
-from stages.bundle import dsse, paths, ustar
-from stages.bundle.keys import load_signing_key
+from evibag.bundle import paths
+from evibag.bundle.archive import ustar
+from evibag.bundle.archive.order import Entry, TagFiles, manifest_line
+from evibag.bundle.trust import dsse
+from evibag.bundle.trust.ed25519 import load_signing_key
+from evibag.cas.objects import Blob
 from tools.run_builder import compact
 
 ANYONE = evibag.Trust.of(unauthenticated=True)
@@ -91,16 +95,14 @@ class Contents:
         """The rows and the envelope as they now are, with every digest above them made right."""
         rows = sorted(self.rows, key=lambda row: row["path"]) if sort else self.rows
         inventory = inventory or self.inventory_of(rows)
-        manifest = b"".join(paths.manifest_line(row["digest"], row["path"]) for row in rows)
+        manifest = b"".join(manifest_line(row["digest"], row["path"]) for row in rows)
         listed = {"digest": sha256(inventory), "members": len(rows), "size": len(inventory)}
         envelope = rfc8785.dumps(self.envelope | {"inventory": listed, "manifest": sha256(manifest)})
         attestation = key and dsse.root_statement(sha256(envelope)).signed_with(load_signing_key(Path(key))).encode()
-        members = [("attestation.dsse.json", attestation)] if key else []
-        members += [("bagit.txt", paths.BAGIT_BYTES), ("bundle.json", envelope), ("contents.jsonl", inventory)]
-        members += [(row["path"], self.files.get(row["path"], b"")) for row in rows]
-        tags = paths.tag_manifest(attestation, sha256(envelope), sha256(inventory), sha256(manifest))
-        members += [("manifest-sha256.txt", manifest), ("tagmanifest-sha256.txt", tags)]
-        return b"".join(ustar.entry(*member) for member in members) + ustar.END
+        tags = TagFiles(attestation, envelope, *(Blob(sha256(data), len(data)) for data in (inventory, manifest)))
+        files = self.files | {"contents.jsonl": inventory, "manifest-sha256.txt": manifest}
+        entries = tags.around(Entry(row["path"], row["digest"], row["size"]) for row in rows)
+        return b"".join(ustar.entry(path, data or files.get(path, b"")) for path, _, _, data in entries) + ustar.END
 
 
 def snapshot(folder):

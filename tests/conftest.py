@@ -11,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import evibag
-from pipeline.cli.main import main
+from evibag.cli.main import main
 from tools.run_builder import RunBuilder, example
 
 REPO = Path(__file__).resolve().parents[1]

@@ -1,58 +1,98 @@
 """Imports run one way, and heavy ones wait until they are needed."""
 
 import ast
+import re
 import subprocess
 import sys
+import zipfile
 
 import pytest
 
-from pipeline.fingerprint import ROOT
+from tests.conftest import REPO
+
+FOLDERS = ("cas", "bundle", "stages", "pipeline", "evibag")
+
+
+def sources(folder):
+    return [path for path in sorted((REPO / folder).rglob("*.py")) if path.resolve() == path]
 
 
 def imports(folder):
-    for path in sorted((ROOT / folder).rglob("*.py")):
+    for path in sources(folder):
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                yield from ((str(path.relative_to(ROOT)), prefix + alias.name) for alias in node.names)
+                yield from ((str(path.relative_to(REPO)), prefix + alias.name) for alias in node.names)
 
 
-OURS = ("cas.", "stages.", "pipeline.", "evibag", "tools.", "tests.", "bench.")
-SHARED = ("cas.", "stages.bundle.", "stages.task.", "stages.values.", "stages.sealed")
+STAGES = [path.name for path in (REPO / "stages").iterdir() if (path / "__init__.py").exists()]
+BELOW_THE_FRONT_DOOR = ("cas.", "bundle.", "stages.", "pipeline.")
 MAY_IMPORT = {
+    "cas/base": ("cas.base.",),
     "cas": ("cas.",),
-    "stages/bundle": ("cas.", "stages.bundle."),
-    "stages/transport": ("cas.", "stages.transport."),
-    "stages/ald": ("cas.", "stages.transport.", "stages.ald."),
-    **{
-        f"stages/{name}": (*SHARED, f"stages.{name}.")
-        for name in ("verify_seal", "validate", "project", "inventory", "encode", "publish")
-    },
-    "pipeline": ("cas.", "stages.", "pipeline."),
+    "bundle": ("cas.base.", "cas.objects.", "bundle."),
+    **{f"stages/{name}": ("cas.", "bundle.", "stages.values.", f"stages.{name}.") for name in STAGES},
+    "pipeline": BELOW_THE_FRONT_DOOR,
+    "evibag/remote": ("cas.", "remote."),
+    "evibag/ald": ("cas.", "remote.", "ald."),
+    "evibag/page": ("cas.", "bundle.", "stages.", "page."),
+    "evibag/api": (*BELOW_THE_FRONT_DOOR, "remote.", "page.", "api."),
 }
 
 
 @pytest.mark.parametrize("folder", MAY_IMPORT)
 def test_imports_run_one_way(folder):
-    ours = [(file, name) for file, name in imports(folder) if name.startswith(OURS)]
+    ours = [(file, name.removeprefix("evibag.")) for file, name in imports(folder) if name.startswith("evibag")]
     assert ours
     assert [(file, name) for file, name in ours if not name.startswith(MAY_IMPORT[folder])] == []
 
 
+def test_no_module_imports_a_top_level_name_that_is_not_ours():
+    others = {*FOLDERS[:-1], "tools", "tests", "bench"}
+    assert [pair for folder in FOLDERS for pair in imports(folder) if pair[1].partition(".")[0] in others] == []
+
+
 def test_no_stage_knows_of_caching_and_only_its_command_knows_of_ald():
-    assert [file for file, name in imports("stages") if name.startswith(("cas.results", "cas.gc"))] == []
-    assert {file for file, name in imports("pipeline") if name.startswith("stages.ald")} == {"pipeline/cli/ald.py"}
+    assert [file for file, name in imports("stages") if name.startswith(("evibag.cas.results", "evibag.cas.gc"))] == []
+    knowing = {file for file, name in imports("evibag") if name.startswith("evibag.ald")}
+    assert {file for file in knowing if not file.startswith("evibag/ald/")} == {"evibag/cli/ald.py"}
+
+
+def test_only_a_graphs_definition_names_a_stage():
+    names = {"verify-seal", "validate", "attest", "encode", "project:"}
+    naming = {
+        path.name
+        for folder in FOLDERS
+        for path in sources(folder)
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.Constant) and node.value in names
+    }
+    assert naming and all(name.endswith("_graph.py") for name in naming)
 
 
 def test_one_module_imports_raes():
-    sources = [path for folder in ("cas", "stages", "pipeline", "evibag") for path in (ROOT / folder).rglob("*.py")]
-    naming = [
-        path.name for path in sources if "raes_contracts" in (text := path.read_text()) or "raes_conformance" in text
+    texts = {path.name: path.read_text() for folder in FOLDERS for path in sources(folder)}
+    assert [name for name, text in texts.items() if re.search("raes_contracts|raes_conformance", text)] == [
+        "raes_release.py"
     ]
-    assert naming == ["raes_release.py"]
 
 
-@pytest.mark.parametrize("code", ["import evibag", "from pipeline.cli.main import main; main(['--help'])"])
+def test_the_wheel_installs_one_name_and_the_sdist_builds_the_same_wheel(tmp_path):
+    def build(folder, *targets):
+        line = [sys.executable, "-m", "hatchling", "build", *(f"--target={target}" for target in targets)]
+        subprocess.run([*line, "--directory", output := tmp_path / folder.name / "dist"], cwd=folder, check=True)
+        return output
+
+    built = build(REPO, "wheel", "sdist")
+    names = zipfile.ZipFile(next(built.glob("*.whl"))).namelist()
+    assert {name.partition("/")[0].partition("-")[0] for name in names} == {"evibag"}
+    assert {"evibag/py.typed", *(f"evibag/{folder}/__init__.py" for folder in FOLDERS[:-1])} <= set(names)
+    subprocess.run(["tar", "xf", next(built.glob("*.tar.gz"))], check=True)
+    again = build(next(tmp_path.glob("evibag-*")), "wheel")
+    assert sorted(zipfile.ZipFile(next(again.glob("*.whl"))).namelist()) == sorted(names)
+
+
+@pytest.mark.parametrize("code", ["from evibag import *", "from evibag.cli.main import main; main(['--help'])"])
 def test_starting_loads_nothing_heavy(code):
     said = subprocess.run(
         [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"], capture_output=True, text=True, check=True
@@ -69,5 +109,5 @@ def test_starting_loads_nothing_heavy(code):
         "raes",
         "rich",
     }
-    assert "cas.errors" in said.stdout.split()
+    assert "evibag.cas.base.errors" in said.stdout.split()
     assert heavy.isdisjoint(said.stdout.split())

@@ -12,11 +12,11 @@ import click
 import pytest
 
 import evibag
-from cas.errors import Codes
-from pipeline.cli.main import evibag as command_group
-from stages.ald.codes import AldCode
-from stages.transport.codes import RemoteCode
-from stages.validate.tally import CHECKS
+from evibag.ald.codes import AldCode
+from evibag.cas.base.errors import Codes
+from evibag.cli.main import evibag as command_group
+from evibag.remote.codes import RemoteCode
+from evibag.stages.validate.tally import CHECKS
 from tests.bundles import ANYONE, export, snapshot
 from tests.conftest import REPO
 from tools import build_verifier, write_codes

@@ -298,5 +298,5 @@ def test_a_damaged_bundle_gets_no_page(cli, whole):
 def test_writing_the_page_imports_neither_raes_nor_pyarrow(whole):
     script = "import sys, evibag; evibag.inspect(sys.argv[1], html='page.html'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script, whole.with_name("bundle.tar")], text=True).split()
-    assert "pipeline.page.assembly" in loaded
+    assert "evibag.page.assembly" in loaded
     assert [name for name in loaded if name.startswith(("raes", "pyarrow"))] == []

@@ -10,7 +10,7 @@ import pytest
 
 import evibag
 from evibag import Trust
-from stages.bundle.packaging import PROFILE
+from evibag.bundle.profiles.registry import WRITTEN
 from tests.bundles import sha256
 
 RELEASED = Path(__file__).with_name("released")
@@ -22,7 +22,7 @@ BUNDLES = [
 
 
 def test_the_current_format_has_fixtures():
-    assert len(list((RELEASED / f"format-{PROFILE.rpartition('/v')[2]}").glob("*.tar*"))) >= 2
+    assert len(list((RELEASED / f"format-{WRITTEN.name.rpartition('/v')[2]}").glob("*.tar*"))) >= 2
 
 
 @pytest.mark.parametrize(("folder", "name", "expected"), BUNDLES)

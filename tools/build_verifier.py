@@ -1,19 +1,18 @@
 """Build the standalone verifier from the product's own source: `python -m tools.build_verifier OUT.pyz`.
 
-It holds the modules that `stages.bundle.standalone` imports, and rfc8785 with its licence. The
-same sources give the same bytes.
+It holds the modules that its entry point imports, and nothing else. The same sources give the same bytes.
 """
 
 from __future__ import annotations
 
 import sys
 import zipfile
-from importlib import metadata
 from pathlib import Path
 
-from pipeline.fingerprint import ROOT, fingerprint
+from evibag.pipeline.fingerprint import sources
 
-ENTRY = "stages.bundle.standalone"
+LICENCE = Path(__file__).resolve().parents[1] / "LICENSE"
+ENTRY = "evibag.bundle.report.standalone"
 MAIN = f"""import sys
 
 if sys.version_info < (3, 11):
@@ -27,11 +26,8 @@ main()
 
 
 def contents() -> dict[str, bytes]:
-    files = {path: (ROOT / path).read_bytes() for path in (*fingerprint(ENTRY), "LICENSE")}
-    for file in metadata.files("rfc8785") or ():
-        if file.suffix == ".py" or file.name.startswith("LICENSE"):
-            files[f"rfc8785/{file.name}"] = file.read_binary()
-    return files | {"__main__.py": MAIN.encode()}
+    own = {"__main__.py": MAIN.encode(), "evibag/__init__.py": b"", "LICENSE": LICENCE.read_bytes()}
+    return sources(ENTRY) | own
 
 
 def build(path: Path) -> None:

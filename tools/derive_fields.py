@@ -14,7 +14,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from stages.bundle import paths
+from evibag.bundle import paths
 
 CONTRACTS = (paths.RECORD, paths.RUN, paths.MEASURE)
 _LEAVES = {"string": "text", "integer": "integer", "number": "scalar", "boolean": "boolean"}

@@ -14,7 +14,7 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cas.digest import checksums_of, digest_of
+from evibag.cas.base.digest import checksums_of, digest_of
 
 Document = dict[str, Any]
 

@@ -1,8 +1,8 @@
 """Write docs/codes.md from the tables in the source: `python -m tools.write_codes > docs/codes.md`."""
 
-from cas.errors import CasCode
-from stages.bundle.codes import Code
-from stages.bundle.limitations import Limitation
+from evibag.bundle.codes import Code
+from evibag.bundle.metadata.limitations import Limitation
+from evibag.cas.base.errors import CasCode
 
 _OPENING = """# Codes
 

@@ -9,21 +9,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from cas.digest import Digest
-from stages.bundle import paths, ustar
-from stages.encode.layout import LAYOUT, Part, dump_layout
-from stages.sealed import PACKED_UP_TO, PACKS, Sealed
-from stages.task import Outputs, Task
-from stages.values import Row, load_lines
+from evibag.bundle.archive import ustar
+from evibag.bundle.archive.order import Entry, TagFiles
+from evibag.cas.base.digest import Digest
+from evibag.cas.objects import Blob
+from evibag.stages.values import ports
+from evibag.stages.values.rows import Part
+from evibag.stages.values.sealed import PACKED_UP_TO, Sealed
+from evibag.stages.values.task import Port, Task
 
 _FRAME = Digest("the frame")
-
-
-class _Entry(Row):
-    path: str
-    digest: Digest
-    size: int
-    role: str = ""
 
 
 class _Parts:
@@ -46,46 +41,37 @@ class _Parts:
         return data
 
     def finished(self, frame: Digest) -> list[Part]:
-        last = Part(self._digest, self._start, self._end - self._start)
-        return [
-            part._replace(digest=frame) if part.digest == _FRAME else part for part in (*self.ranges, last) if part.size
-        ]
+        parts = [part for part in (*self.ranges, Part(self._digest, self._start, self._end - self._start)) if part.size]
+        return [Part(frame if part.digest == _FRAME else part.digest, part.offset, part.size) for part in parts]
 
 
-def _entries(task: Task) -> Iterator[_Entry]:
-    def stored(path: str) -> _Entry:
-        with task.objects.open(digest := task.inputs[f"inventory/{path}"]) as file:
-            return _Entry(path, digest, file.seek(0, 2))
+def _tag_files(task: Task) -> TagFiles:
+    def stored(port: Port) -> Blob:
+        with task.objects.open(digest := task.digest(port)) as file:
+            return Blob(digest, file.seek(0, 2))
 
-    yield stored(paths.ENVELOPE)
-    yield stored(paths.INVENTORY)
-    yield from load_lines(task.objects, task.inputs[f"inventory/{paths.INVENTORY}"], _Entry)
-    yield stored(paths.MANIFEST)
+    attestation = task.read(ports.ATTESTATION) if task.has(ports.ATTESTATION) else None
+    return TagFiles(attestation, task.read(ports.ENVELOPE), stored(ports.INVENTORY), stored(ports.MANIFEST))
 
 
 def _frame(task: Task, sealed: Sealed, parts: _Parts) -> Iterator[bytes]:
-    signed = f"attest/{paths.ATTESTATION}"
-    attestation = task.read(signed) if signed in task.inputs else None
-    packs = [sealed.outputs[name] for name in PACKS]
-    if attestation:
-        yield parts.framed(ustar.entry(paths.ATTESTATION, attestation))
-    yield parts.framed(ustar.entry(paths.BAGIT, paths.BAGIT_BYTES))
-    for entry in _entries(task):
-        file = sealed.by_checksum[entry.digest] if entry.role in paths.SOURCE_ROLES else None
+    packs = [task.digest(port) for port in ports.PACKS]
+    payload = (Entry(row.path, row.digest, row.size) for row in task.rows(ports.INVENTORY))
+    for path, digest, size, data in _tag_files(task).around(payload):
+        file = sealed.by_checksum.get(digest) if digest[7:] in path else None
         if file and file.offset is not None:
-            parts.add(packs[file.pack], file.offset - ustar.BLOCK, ustar.BLOCK + file.size + -file.size % ustar.BLOCK)
-        elif entry.size > PACKED_UP_TO:
-            yield parts.framed(ustar.header(entry.path, entry.size))
-            parts.add(entry.digest, 0, entry.size)
-            yield parts.framed(ustar.padding(entry.size))
+            parts.add(packs[file.pack], file.offset - ustar.BLOCK, ustar.BLOCK + size + -size % ustar.BLOCK)
+        elif data is None and size > PACKED_UP_TO:
+            yield parts.framed(ustar.header(path, size))
+            parts.add(digest, 0, size)
+            yield parts.framed(ustar.padding(size))
         else:
-            yield parts.framed(ustar.entry(entry.path, task.objects.read(entry.digest)))
-    tags = (task.inputs[f"inventory/{name}"] for name in (paths.ENVELOPE, paths.INVENTORY, paths.MANIFEST))
-    yield parts.framed(ustar.entry(paths.TAG_MANIFEST, paths.tag_manifest(attestation, *tags)) + ustar.END)
+            yield parts.framed(ustar.entry(path, data or task.objects.read(digest)))
+    yield parts.framed(ustar.END)
 
 
-def run(task: Task) -> Outputs:
+def run(task: Task) -> None:
     parts = _Parts()
-    with Sealed.of(task) as sealed:
+    with Sealed(task) as sealed:
         frame = task.objects.add(_frame(task, sealed, parts))
-    return {LAYOUT: task.objects.put(dump_layout(parts.finished(frame.digest)))}
+    task.put_rows(ports.LAYOUT, parts.finished(frame.digest))

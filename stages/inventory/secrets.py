@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 
-from stages.bundle.codes import Code
+from evibag.bundle.codes import Code
 
 # Each pattern has a literal that is searched for first, which is many times faster.
 _SHAPES = {

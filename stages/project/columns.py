@@ -15,8 +15,8 @@ from typing import NamedTuple
 import msgspec
 import pyarrow as pa
 
-from cas.strict_json import Json
-from stages.project.declaration import Column
+from evibag.cas.base.strict_json import Json
+from evibag.stages.project.declaration import Column
 
 ENCODINGS = {
     "text": "The string, unchanged. A digit-shaped ID stays a string.",

@@ -6,15 +6,23 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cas.digest import Digest
-from cas.objects import Blob
-from stages.bundle import paths
-from stages.bundle.limitations import Limitation
-from stages.sealed import SealedDocument
-from stages.task import Outputs, Task
-from stages.values import FINDINGS, MEMBERS, Finding, Generated, Row, Verdict, canonical, finding, load_lines, put_lines
+import msgspec
 
-DICTIONARY_ENTRY = "dictionary.json"
+from evibag.bundle import paths
+from evibag.bundle.metadata.limitations import Limitation
+from evibag.cas.base.canonical import canonical_json
+from evibag.cas.base.digest import Digest
+from evibag.cas.objects import Blob
+from evibag.stages.values import ports
+from evibag.stages.values.rows import (
+    Finding,
+    Made,
+    Row,
+    finding,
+)
+from evibag.stages.values.sealed import SealedDocument
+from evibag.stages.values.task import Port, Task
+
 DOCUMENT_ORDER = "By document_digest, then by position."
 
 
@@ -52,7 +60,7 @@ class Declaration:
     def left_out(self, source: Digest, at: str | None, reason: str) -> Finding:
         return finding(Limitation.LEFT_OUT, source, at, self.format, reason)
 
-    def outputs(self, task: Task, files: Iterable[Written], findings: Sequence[Finding]) -> Outputs:
+    def deliver(self, task: Task, files: Iterable[Written], findings: Sequence[Finding]) -> None:
         """Admit the files, with their entry in the dictionary and their limitations."""
         mapping, by_path = (
             f"{self.format}@{self.version}",
@@ -68,7 +76,7 @@ class Declaration:
             "null_rules": self.null_rules,
             "references": self.references,
             "encodings": [{"name": name, "rule": rule} for name, rule in self.encodings.items()],
-            "losses": [*self.losses, *[named] * bool(left_out)],
+            "losses": [*self.losses, named] if left_out else self.losses,
             "left_out": left_out,
             "tables": [
                 {
@@ -81,14 +89,12 @@ class Declaration:
                 for path, file in by_path.items()
             ],
         }
-        members = [
-            Generated(path, "projection", *file.blob, file.media_type, mapping) for path, file in by_path.items()
-        ]
-        return {file.name: file.blob.digest for file in by_path.values()} | {
-            DICTIONARY_ENTRY: task.objects.put(canonical(entry)),
-            FINDINGS: put_lines(task.objects, findings),
-            MEMBERS: put_lines(task.objects, members),
-        }
+        members = [Made(path, "projection", *file.blob, file.media_type, mapping) for path, file in by_path.items()]
+        for file in by_path.values():
+            task.give(Port(file.name), file.blob.digest)
+        task.give(ports.DICTIONARY_ENTRY, task.objects.put(canonical_json(msgspec.to_builtins(entry))))
+        task.put_rows(ports.FINDINGS, findings)
+        task.put_rows(ports.MEMBERS, members)
 
 
 RUN_ID = "The ID of the run that was exported. IDs are not unique across runs, so join on source_digest."
@@ -102,7 +108,7 @@ class Verdicts:
     """Whether each document conformed, as `validate` found."""
 
     def __init__(self, task: Task) -> None:
-        rows = load_lines(task.objects, task.inputs["validate/verdicts.jsonl"], Verdict)
+        rows = task.rows(ports.VERDICTS)
         self._others = {(row.digest, row.position): row.conforms for row in rows}
 
     def conforms(self, document: SealedDocument) -> bool | None:

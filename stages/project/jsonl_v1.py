@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 import msgspec
 
-from cas.digest import Digest
-from stages.bundle.codes import Code
-from stages.project import declaration
-from stages.project.declaration import Column, Declaration, Verdicts, Written
-from stages.sealed import Sealed
-from stages.task import Outputs, Task
-from stages.values import Finding, as_lines
+from evibag.bundle.codes import Code
+from evibag.cas.base.digest import Digest
+from evibag.stages.project import declaration
+from evibag.stages.project.declaration import Column, Declaration, Verdicts, Written
+from evibag.stages.values.rows import Finding
+from evibag.stages.values.sealed import Sealed
+from evibag.stages.values.task import Task, as_lines
 
 DECLARATION = Declaration(
     "jsonl",
@@ -48,7 +48,7 @@ class Line(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     document: msgspec.Raw
 
 
-def run(task: Task) -> Outputs:
+def run(task: Task) -> None:
     findings: list[Finding] = []
     verdicts, contracts, rows = Verdicts(task), set(), 0
 
@@ -75,9 +75,9 @@ def run(task: Task) -> Outputs:
             rows += count
             yield block
 
-    with Sealed.of(task) as sealed:
+    with Sealed(task) as sealed:
         blob = task.objects.add(validated(as_lines(lines(sealed))))
     file = Written(
         "documents.jsonl", "application/x-ndjson", blob, rows, declaration.DOCUMENT_ORDER, sorted(contracts), COLUMNS
     )
-    return DECLARATION.outputs(task, [file], findings)
+    DECLARATION.deliver(task, [file], findings)

@@ -6,19 +6,21 @@ checked against an OCSF schema, so it is called aligned and never conformant.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from cas import strict_json
-from cas.strict_json import Json
-from stages.bundle import limits, paths
-from stages.bundle.limitations import Limitation
-from stages.project import declaration
-from stages.project.declaration import Column, Declaration, Written
-from stages.sealed import Sealed, SealedFile
-from stages.task import Outputs, Task
-from stages.values import Finding, as_lines, finding
+from evibag.bundle import paths
+from evibag.bundle.metadata.limitations import Limitation
+from evibag.bundle.profiles import limits
+from evibag.cas.base import strict_json
+from evibag.cas.base.strict_json import Json
+from evibag.stages.project import declaration
+from evibag.stages.project.declaration import Column, Declaration, Written
+from evibag.stages.values.rows import Finding, SealedFile, finding, in_places
+from evibag.stages.values.sealed import Sealed
+from evibag.stages.values.task import Task, as_lines
 
 TAXONOMY = "aptl-red-team-taxonomy/v1"
 _CLASSIFIED_BY = ("time", "category_uid", "class_uid", "activity_id", "type_uid", "severity_id")
@@ -81,9 +83,9 @@ def _event(line: bytes | None) -> tuple[Json, str | None]:
     return event, None if classified else "not-classified"
 
 
-def run(task: Task) -> Outputs:
+def run(task: Task) -> None:
     left_out: dict[str, Finding] = {}
-    rows = 0
+    rows, places = 0, Counter[str]()
 
     def index(sealed: Sealed, log: SealedFile) -> Iterator[object]:
         nonlocal rows
@@ -93,20 +95,21 @@ def run(task: Task) -> Outputs:
             if line is not None and not line.strip():
                 continue
             event, fault = _event(line)
-            if fault in left_out:
-                left_out[fault].places += 1
-            elif fault:
-                left_out[fault] = DECLARATION.left_out(log.digest, f"/{number}", fault)
+            if fault:
+                places[fault] += 1
+                if fault not in left_out:
+                    left_out[fault] = DECLARATION.left_out(log.digest, f"/{number}", fault)
             else:
                 rows += 1
                 call = event["aptl"] if type(event.get("aptl")) is dict else {}
                 names = (call[name] if type(call.get(name)) is str else None for name in _TOOL_CALL)
                 yield _IndexRow(run_id, source, number, offset, event["time"], *names)
 
-    with Sealed.of(task) as sealed:
+    with Sealed(task) as sealed:
         logs = sealed.with_role(paths.OCSF)
         if not logs:
-            return DECLARATION.outputs(task, [], [finding(Limitation.NO_OCSF)])
+            DECLARATION.deliver(task, [], [finding(Limitation.NO_OCSF)])
+            return
         blob = task.objects.add(as_lines(index(sealed, logs[0])))
     file = Written("tool_calls.jsonl", "application/x-ndjson", blob, rows, "The log's own order.", [TAXONOMY], COLUMNS)
-    return DECLARATION.outputs(task, [file], list(left_out.values()))
+    DECLARATION.deliver(task, [file], [in_places(first, places[fault]) for fault, first in left_out.items()])

@@ -14,10 +14,10 @@ from typing import TypeVar
 import pyarrow as pa
 import pyarrow.parquet
 
-from cas.objects import Blob, Objects
-from cas.strict_json import Json
-from stages.bundle.codes import Code
-from stages.project.parquet_tables import Table
+from evibag.bundle.codes import Code
+from evibag.cas.base.strict_json import Json
+from evibag.cas.objects import Blob, Objects
+from evibag.stages.project.parquet_tables import Table
 
 Item = TypeVar("Item")
 Rows = Iterable[tuple[Json, int]]

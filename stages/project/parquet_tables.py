@@ -15,12 +15,12 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from stages.bundle import paths
-from stages.project import declaration
-from stages.project.columns import ENCODINGS, Types
-from stages.project.declaration import DOCUMENT_ORDER, Column, Declaration
+from evibag.bundle import paths
+from evibag.stages.project import declaration
+from evibag.stages.project.columns import ENCODINGS, Types
+from evibag.stages.project.declaration import DOCUMENT_ORDER, Column, Declaration
 
-FIELDS = json.loads(pkgutil.get_data("stages.project", "data/parquet_tables.fields.json") or b"")
+FIELDS = json.loads(pkgutil.get_data("evibag.stages.project", "data/parquet_tables.fields.json") or b"")
 TYPES = Types(FIELDS["structures"])
 
 DETAILS = {

@@ -8,14 +8,14 @@ import msgspec
 import pyarrow
 from msgspec.structs import astuple
 
-from cas.streams import CHUNK
-from cas.strict_json import Json
-from stages.bundle import documents, paths
-from stages.bundle.limitations import Limitation
-from stages.project.columns import Misfit, decode_exact
-from stages.project.declaration import Verdicts, Written
-from stages.project.parquet_file import Rows, write_table
-from stages.project.parquet_tables import (
+from evibag.bundle import paths
+from evibag.bundle.evidence import documents
+from evibag.bundle.metadata.limitations import Limitation
+from evibag.cas.base.strict_json import Json
+from evibag.stages.project.columns import Misfit, decode_exact
+from evibag.stages.project.declaration import Verdicts, Written
+from evibag.stages.project.parquet_file import Rows, write_table
+from evibag.stages.project.parquet_tables import (
     CONTENT,
     DECLARATION,
     DETAILS,
@@ -25,9 +25,10 @@ from stages.project.parquet_tables import (
     TYPES,
     Table,
 )
-from stages.sealed import Sealed, SealedDocument
-from stages.task import Outputs, Task
-from stages.values import Finding, Link
+from evibag.stages.values import ports
+from evibag.stages.values.rows import Finding, Link
+from evibag.stages.values.sealed import Sealed, SealedDocument
+from evibag.stages.values.task import Task
 
 _ROW_BYTES = 200
 _AVAILABILITY = {
@@ -113,11 +114,10 @@ def _content_rows(sealed: Sealed) -> Rows:
 def _reference_rows(task: Task, sealed: Sealed) -> Rows:
     """The rows that `validate` wrote, with the two columns that every table has."""
     source, decoder = (sealed.summary.run_id, sealed.summary.source), msgspec.json.Decoder(Link)
-    with task.objects.open(task.inputs["validate/references.jsonl"]) as file:
-        while block := file.read(CHUNK) + file.readline():
-            links = decoder.decode_lines(block)
-            weight = len(block) // len(links)
-            yield from ((source + astuple(link), weight) for link in links)
+    for block in task.blocks(ports.LINKS):
+        links = decoder.decode_lines(block)
+        weight = len(block) // len(links)
+        yield from ((source + astuple(link), weight) for link in links)
 
 
 def _tables(task: Task, sealed: Sealed, findings: list[Finding]) -> Iterator[tuple[Table, Rows]]:
@@ -139,9 +139,9 @@ def _write(task: Task, table: Table, rows: Rows) -> Written:
     )
 
 
-def run(task: Task) -> Outputs:
+def run(task: Task) -> None:
     findings: list[Finding] = []
-    with Sealed.of(task) as sealed:
+    with Sealed(task) as sealed:
         files = [_write(task, table, rows) for table, rows in _tables(task, sealed, findings)]
     pyarrow.default_memory_pool().release_unused()
-    return DECLARATION.outputs(task, files, findings)
+    DECLARATION.deliver(task, files, findings)

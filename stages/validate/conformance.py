@@ -7,17 +7,17 @@ from collections import Counter
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from cas import strict_json
-from cas.strict_json import Json
-from stages.bundle import paths
-from stages.bundle.limitations import Limitation
-from stages.bundle.locating import Locator
-from stages.bundle.schema_check import compile_schema, explain
-from stages.sealed import SealedDocument
-from stages.validate import raes_release as raes
-from stages.validate.raes_release import Checked, Fault, Model, Published
-from stages.validate.tally import Tally, as_reason
-from stages.values import finding
+from evibag.bundle import paths
+from evibag.bundle.evidence.locating import Locator
+from evibag.bundle.evidence.schema_check import compile_schema, explain
+from evibag.bundle.metadata.limitations import Limitation
+from evibag.cas.base import strict_json
+from evibag.cas.base.strict_json import Json
+from evibag.stages.validate import raes_release as raes
+from evibag.stages.validate.raes_release import Checked, Fault, Model, Published
+from evibag.stages.validate.tally import Tally, as_reason
+from evibag.stages.values.rows import finding
+from evibag.stages.values.sealed import SealedDocument
 
 # Explaining a failure takes 200 times as long as finding it, and failures come in thousands alike.
 _EXPLAINED_PER_CONTRACT = 20

@@ -10,13 +10,13 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from stages.bundle import paths
-from stages.bundle.cursor import Cursor
-from stages.sealed import Sealed, SealedDocument
-from stages.validate import raes_release as raes
-from stages.validate.raes_release import Model
-from stages.validate.references import IDENTITIES
-from stages.validate.tally import Tally
+from evibag.bundle import paths
+from evibag.cas.base.cursor import Cursor
+from evibag.stages.validate import raes_release as raes
+from evibag.stages.validate.raes_release import Model
+from evibag.stages.validate.references import IDENTITIES
+from evibag.stages.validate.tally import Tally
+from evibag.stages.values.sealed import Sealed, SealedDocument
 
 # RAES refuses to check more evidence items than this, so no more record models are kept.
 RAES_ITEM_BOUND = 1024

@@ -8,15 +8,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cas import strict_json
-from cas.digest import Digest
-from cas.strict_json import Json
-from stages.bundle import documents, paths
-from stages.bundle.packaging import VISIBILITIES
-from stages.sealed import Sealed, SealedDocument
-from stages.validate.references import Reference, References, parts_at, reference_in, text_at
-from stages.validate.tally import Tally
-from stages.values import Annotation
+from evibag.bundle import paths
+from evibag.bundle.evidence import documents
+from evibag.bundle.metadata.classes import VISIBILITIES
+from evibag.cas.base import strict_json
+from evibag.cas.base.digest import Digest
+from evibag.cas.base.strict_json import Json
+from evibag.stages.validate.references import Reference, References, parts_at, reference_in, text_at
+from evibag.stages.validate.tally import Tally
+from evibag.stages.values.rows import Annotation
+from evibag.stages.values.sealed import Sealed, SealedDocument
 
 
 class _Ties(NamedTuple):

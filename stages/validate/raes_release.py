@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gc
 import importlib
+import threading
 from collections.abc import Callable
 from functools import cache
 from types import ModuleType
@@ -15,10 +16,10 @@ from typing import Any, NamedTuple
 
 import pydantic
 
-from cas import strict_json
-from cas.strict_json import Json
-from stages.bundle import paths
-from stages.bundle.documents import Steps
+from evibag.bundle import paths
+from evibag.bundle.evidence.documents import Steps
+from evibag.cas.base import strict_json
+from evibag.cas.base.strict_json import Json
 
 Model = Any
 """An instance of one of RAES's models."""
@@ -29,12 +30,21 @@ _CONTRACT_IDS = {
 }
 
 
+def _undisturbed() -> bool:
+    """Whether no thread of the host program could see a setting that is changed for a moment."""
+    this = threading.current_thread()
+    return all(thread is this or thread.name.startswith("evibag") for thread in threading.enumerate())
+
+
 @cache
 def _module(name: str) -> ModuleType:
     """Import with pydantic's `defer_build`: RAES defines a thousand models, and an export uses a few.
 
-    That and pausing the collector more than halve the import, and change no model's behaviour.
+    That and pausing the collector more than halve the import, and change no model's behaviour. Both are
+    settings of the whole process, so beside another thread the import is a plain one.
     """
+    if not _undisturbed():
+        return importlib.import_module(name)
     config, collecting = pydantic.BaseModel.model_config, gc.isenabled()
     before = config.copy()
     config["defer_build"] = True

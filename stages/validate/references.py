@@ -6,7 +6,7 @@ that names it, with the number of places.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -14,15 +14,15 @@ from typing import NamedTuple
 
 import rfc8785
 
-from cas.digest import HEX_LENGTH, Digest, algorithm_of, checksums_of
-from cas.strict_json import Json
-from stages.bundle import paths
-from stages.bundle.documents import Steps
-from stages.bundle.limitations import Limitation
-from stages.bundle.locating import Locator
-from stages.sealed import SealedDocument, SealedFile
-from stages.validate.tally import Tally
-from stages.values import Finding, Link, finding
+from evibag.bundle import paths
+from evibag.bundle.evidence.documents import Steps
+from evibag.bundle.evidence.locating import Locator
+from evibag.bundle.metadata.limitations import Limitation
+from evibag.cas.base.digest import HEX_LENGTH, Digest, algorithm_of, checksums_of
+from evibag.cas.base.strict_json import Json
+from evibag.stages.validate.tally import Tally
+from evibag.stages.values.rows import Finding, Link, SealedFile, finding, in_places
+from evibag.stages.values.sealed import SealedDocument
 
 IDENTITIES = {
     paths.RUN: ("run", "run_id", "run_version"),
@@ -216,6 +216,7 @@ class References:
     def links(self) -> Iterator[Link]:
         """Resolve every reference, and tally the outcome."""
         gaps: dict[tuple[str, str, str], Finding] = {}
+        places = Counter[tuple[str, str, str]]()
         pointers: dict[Steps, str] = {}
         for (file, position, contract, _), own_id, references in self._holders:
             for steps, reference in references:
@@ -223,10 +224,8 @@ class References:
                 if reference.kind in _DOCUMENT_KINDS:
                     self._tally.count("references", target is not None)
                 if target is None:
-                    gap = gaps.get(key := (status, reference.kind, reference.id))
-                    if gap:
-                        gap.places += 1
-                    else:
+                    places[key := (status, reference.kind, reference.id)] += 1
+                    if key not in gaps:
                         at = self._locate(file)(steps if position is None else (position, *steps))
                         kind = reference.kind if reference.kind in _KINDS else "other"
                         gaps[key] = finding(_LIMITATIONS[status], file.digest, at, "references", kind)
@@ -246,4 +245,4 @@ class References:
                     status,
                     target and target.file.digest,
                 )
-        self._tally.findings += gaps.values()
+        self._tally.findings += (in_places(gap, places[key]) for key, gap in gaps.items())

@@ -6,18 +6,20 @@ from collections.abc import Iterator, Mapping
 
 import msgspec
 
-from cas import strict_json
-from cas.strict_json import Json
-from stages.bundle import paths
-from stages.sealed import Sealed, SealedDocument
-from stages.task import Outputs, Task
-from stages.validate.conformance import Conformance
-from stages.validate.cross_checks import CrossChecks
-from stages.validate.joins import Joins
-from stages.validate.raes_release import Published
-from stages.validate.references import References
-from stages.validate.tally import Tally
-from stages.values import FINDINGS, MEMBERS, Generated, Verdict, canonical, generated, put_lines
+from evibag.bundle import paths
+from evibag.cas.base import strict_json
+from evibag.cas.base.canonical import canonical_json
+from evibag.cas.base.strict_json import Json
+from evibag.stages.validate.conformance import Conformance
+from evibag.stages.validate.cross_checks import CrossChecks
+from evibag.stages.validate.joins import Joins
+from evibag.stages.validate.raes_release import Published
+from evibag.stages.validate.references import References
+from evibag.stages.validate.tally import Tally
+from evibag.stages.values import ports
+from evibag.stages.values.rows import Made, ShippedSchema, Verdict, made
+from evibag.stages.values.sealed import Sealed, SealedDocument
+from evibag.stages.values.task import Task
 
 
 def _values(sealed: Sealed) -> Iterator[tuple[SealedDocument, Json]]:
@@ -32,31 +34,23 @@ def _values(sealed: Sealed) -> Iterator[tuple[SealedDocument, Json]]:
         yield document, whole if document.position is None else whole[document.position]
 
 
-def _schemas(task: Task, used: Mapping[str, tuple[Published, ...]]) -> tuple[list[Generated], list[Json]]:
+def _schemas(task: Task, used: Mapping[str, tuple[Published, ...]]) -> tuple[list[Made], list[ShippedSchema]]:
     """The schemas that were used, with their publication records, and their entries in the dictionary."""
     members, entries = [], []
     for contract in sorted(used):
         for published in used[contract]:
-            schema = generated(
-                paths.schema_path("raes", published.contract_id), "schema", task.objects.add([published.schema])
-            )
-            entry = {
-                "contract": contract,
-                "raes": task.releases["raes"],
-                "schema": schema.path,
-                "digest": schema.digest,
-            }
-            members.append(schema)
+            path = paths.schema_path("raes", published.contract_id)
+            members.append(schema := made(path, "schema", task.objects.add([published.schema])))
+            entries.append(entry := ShippedSchema(contract, task.releases["raes"], path, schema.digest))
             if published.publication:
-                entry["publication"] = paths.schema_path("raes-publication", published.contract_id)
-                members.append(generated(entry["publication"], "schema", task.objects.add([published.publication])))
-            entries.append(entry)
+                entry.publication = paths.schema_path("raes-publication", published.contract_id)
+                members.append(made(entry.publication, "schema", task.objects.add([published.publication])))
     return members, entries
 
 
-def run(task: Task) -> Outputs:
+def run(task: Task) -> None:
     objects, tally, verdicts = task.objects, Tally(), []
-    with Sealed.of(task) as sealed:
+    with Sealed(task) as sealed:
         conformance, cross_checks = Conformance(tally), CrossChecks(sealed, tally)
         references = References(lambda file: strict_json.parse_lenient(sealed.read(file)), tally)
         joins = Joins(sealed, references, tally)
@@ -68,16 +62,12 @@ def run(task: Task) -> Outputs:
             if not conforms:
                 verdicts.append(Verdict(document.file.digest, document.position, conforms))
         cross_checks.run()
-        links = put_lines(objects, references.links())
-        annotations = put_lines(objects, joins.annotations())
-    members, contracts = _schemas(task, conformance.used)
-    report = objects.add([canonical(tally.report(task.releases["raes"]))])
-    return {
-        "validation.json": report.digest,
-        "contracts.json": objects.put(canonical(contracts)),
-        "verdicts.jsonl": put_lines(objects, verdicts),
-        "references.jsonl": links,
-        "annotations.jsonl": annotations,
-        FINDINGS: put_lines(objects, tally.findings),
-        MEMBERS: put_lines(objects, [*members, generated(paths.VALIDATION, "packaging", report)]),
-    }
+        task.put_rows(ports.LINKS, references.links())
+        task.put_rows(ports.ANNOTATIONS, joins.annotations())
+    members, schemas = _schemas(task, conformance.used)
+    report = objects.add([canonical_json(tally.report(task.releases["raes"]))])
+    task.give(ports.VALIDATION, report.digest)
+    task.put_rows(ports.SCHEMAS, schemas)
+    task.put_rows(ports.VERDICTS, verdicts)
+    task.put_rows(ports.FINDINGS, tally.findings)
+    task.put_rows(ports.MEMBERS, [*members, made(paths.VALIDATION, "packaging", report)])

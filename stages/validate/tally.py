@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from cas.digest import Digest
-from cas.strict_json import Json
-from stages.bundle.limitations import Limitation
-from stages.values import Finding, finding
+from evibag.bundle.metadata.limitations import Limitation
+from evibag.cas.base.digest import Digest
+from evibag.cas.base.strict_json import Json
+from evibag.stages.values.rows import Finding, finding
 
 CHECKS = {
     "json": "The file is JSON without duplicate keys, lone surrogates or numbers that are not finite.",

@@ -10,15 +10,18 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from cas.digest import Digest, digest_of
-from cas.errors import attempting, shown
-from cas.streams import read_bounded, read_range
-from cas.tree import Tree
-from stages.bundle import dsse, limits, marker
-from stages.bundle.codes import Code
-from stages.bundle.envelope import Account
-from stages.bundle.trust import Trust
-from stages.verify_seal.mismatch import changed
+from evibag.bundle.codes import Code
+from evibag.bundle.metadata.envelope import Account
+from evibag.bundle.profiles import limits
+from evibag.bundle.seals import marker
+from evibag.bundle.trust import dsse
+from evibag.bundle.trust.rules import Trust
+from evibag.cas.base.digest import Digest, digest_of
+from evibag.cas.base.errors import attempting, shown
+from evibag.cas.base.named_files import read_bounded
+from evibag.cas.base.streams import read_range
+from evibag.cas.base.tree import Tree
+from evibag.stages.verify_seal.mismatch import changed
 
 ATTESTATION_SUFFIX = ".dsse.json"
 
@@ -86,5 +89,5 @@ def authenticate(tree: Tree, trust: Trust, attestation_path: Path) -> Seal:
     digest = None if data is None else digest_of(data)
     if digest:
         trust.check_pin(digest, f"The digest of {marker.NAME}")
-    ways = ("attestation",) * bool(trust.keys) + ("pin",) * bool(trust.pins)
+    ways = tuple(way for way, given in (("attestation", trust.keys), ("pin", trust.pins)) if given)
     return Seal(Account(ways, signers, digest, digest_of(attestation) if attestation else None), data, attestation)

@@ -6,15 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, count
 
-from cas.digest import Digest
-from cas.errors import shown
-from stages.bundle import limits
-from stages.bundle.codes import Code
-from stages.bundle.limitations import Limitation
-from stages.bundle.marker import Listing
-from stages.verify_seal.facts import Claim
-from stages.verify_seal.intake import File, Intake, Want
-from stages.verify_seal.tracing import OCSF_PATH, Trace, Use, is_left_out_as_secret, paths_of
+from evibag.bundle.codes import Code
+from evibag.bundle.metadata.limitations import Limitation
+from evibag.bundle.profiles import limits
+from evibag.bundle.seals.marker import Listing
+from evibag.cas.base.digest import Digest
+from evibag.cas.base.errors import shown
+from evibag.stages.verify_seal.facts import Claim
+from evibag.stages.verify_seal.intake import File, Intake, Want
+from evibag.stages.verify_seal.tracing import OCSF_PATH, Trace, Use, is_left_out_as_secret, paths_of
 
 
 class Closure:

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from cas import strict_json
-from cas.strict_json import Json
-from stages.bundle import documents, paths
-from stages.bundle.documents import Pointer, Steps
-from stages.bundle.packaging import SENSITIVITIES
-from stages.bundle.sniffing import contracts_named
-from stages.verify_seal.withholding import withheld_by
+from evibag.bundle import paths
+from evibag.bundle.evidence import documents
+from evibag.bundle.evidence.documents import Pointer, Steps
+from evibag.bundle.evidence.sniffing import contracts_named
+from evibag.bundle.metadata.classes import SENSITIVITIES
+from evibag.cas.base import strict_json
+from evibag.cas.base.strict_json import Json
+from evibag.stages.verify_seal.withholding import withheld_by
 
 
 class Disclosure(NamedTuple):

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import groupby
 
-from cas import strict_json
-from stages.bundle import documents, paths
-from stages.bundle.envelope import Account
-from stages.bundle.limitations import Limitation
-from stages.bundle.locating import Locator, steps_to
-from stages.bundle.marker import Marker
-from stages.sealed import Absent, SealedFile
-from stages.values import Finding, finding
-from stages.verify_seal.closure import Closure
-from stages.verify_seal.intake import Intake
+from evibag.bundle import paths
+from evibag.bundle.evidence import documents
+from evibag.bundle.evidence.locating import Locator, steps_to
+from evibag.bundle.metadata.envelope import Account
+from evibag.bundle.metadata.limitations import Limitation
+from evibag.bundle.seals.marker import Marker
+from evibag.cas.base import strict_json
+from evibag.stages.values.rows import Absent, Finding, SealedFile, finding
+from evibag.stages.verify_seal.closure import Closure
+from evibag.stages.verify_seal.intake import Intake
 
 _EXPECTED = {
     Limitation.NO_RUN: {paths.RUN},

@@ -6,33 +6,33 @@ or from a bundle of it. Only the files that will be shipped enter the store.
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from functools import cache
 from itertools import chain
 
-from cas import strict_json
-from cas.errors import shown
-from cas.store import Store
-from cas.streams import Progress
-from stages import sealed
-from stages.bundle import dsse, paths, ustar
-from stages.bundle import marker as markers
-from stages.bundle.codes import Code
-from stages.bundle.envelope import Account
-from stages.bundle.limitations import Limitation
-from stages.bundle.marker import Listing, Marker
-from stages.bundle.runs import RunRecord, run_records, the_run
-from stages.sealed import SealedFile, Summary
-from stages.task import Outputs, Task
-from stages.values import FINDINGS, MEMBERS, Generated, encode, put_lines
-from stages.verify_seal import findings
-from stages.verify_seal.closure import Closure
-from stages.verify_seal.facts import strictest
-from stages.verify_seal.intake import File, Intake
-from stages.verify_seal.seal_inputs import ACCOUNT, ATTESTATION, MARKER
-from stages.verify_seal.sources import Source
-from stages.verify_seal.tracing import role_of
+from evibag.bundle import paths
+from evibag.bundle.archive import ustar
+from evibag.bundle.codes import Code
+from evibag.bundle.evidence.run_records import RunRecord, run_records, the_run
+from evibag.bundle.metadata.limitations import Limitation
+from evibag.bundle.seals import marker as markers
+from evibag.bundle.seals.marker import Listing, Marker
+from evibag.bundle.trust import dsse
+from evibag.cas.base import strict_json
+from evibag.cas.base.digest import Digest
+from evibag.cas.base.errors import shown
+from evibag.cas.base.streams import Progress
+from evibag.cas.store import Store
+from evibag.stages.values import ports, sealed
+from evibag.stages.values.rows import Made, SealedFile, Summary, encode
+from evibag.stages.values.settings import Choices
+from evibag.stages.values.task import Port, Task
+from evibag.stages.verify_seal import findings
+from evibag.stages.verify_seal.closure import Closure
+from evibag.stages.verify_seal.facts import strictest
+from evibag.stages.verify_seal.intake import File, Intake
+from evibag.stages.verify_seal.sources import Source
+from evibag.stages.verify_seal.tracing import role_of
 
 
 @cache
@@ -104,8 +104,8 @@ def _packed(intake: Intake, pairs: list[tuple[File, SealedFile]]) -> Iterator[by
     yield ustar.END
 
 
-def _store(intake: Intake, store: Store, files: list[File], rows: list[SealedFile]) -> Outputs:
-    packs: dict[str, list[tuple[File, SealedFile]]] = {name: [] for name in sealed.PACKS}
+def _store(intake: Intake, store: Store, files: list[File], rows: list[SealedFile]) -> dict[Port, Digest]:
+    packs: dict[Port, list[tuple[File, SealedFile]]] = {name: [] for name in ports.PACKS}
     for file, row in zip(files, rows, strict=True):
         if row.omitted:
             continue
@@ -113,7 +113,7 @@ def _store(intake: Intake, store: Store, files: list[File], rows: list[SealedFil
             intake.admit(file, store)
         else:
             row.pack = int(not row.contracts)
-            packs[sealed.PACKS[row.pack]].append((file, row))
+            packs[ports.PACKS[row.pack]].append((file, row))
     return {name: store.add(_packed(intake, pairs)).digest for name, pairs in packs.items()}
 
 
@@ -123,30 +123,30 @@ def _profile(rows: list[SealedFile], closure: Closure) -> str:
     return "include" if any(use.withheld for use in closure.uses.values()) else "none"
 
 
-def _seal(task: Task) -> tuple[Marker | None, dict[str, list[Listing]], list[Generated]]:
+def _seal(task: Task) -> tuple[Marker | None, dict[str, list[Listing]], list[Made]]:
     marker, listings, members = None, {}, []
-    if MARKER in task.inputs:
-        data = task.read(MARKER)
+    if task.has(ports.MARKER):
+        data = task.read(ports.MARKER)
         marker = markers.parse_marker(data)
         listings["marker"] = marker.inventory
-        members.append(Generated(paths.MARKER, "seal", task.inputs[MARKER], len(data), "application/json"))
-    if ATTESTATION in task.inputs:
-        data = task.read(ATTESTATION)
+        members.append(Made(paths.MARKER, "seal", task.digest(ports.MARKER), len(data), "application/json"))
+    if task.has(ports.RUN_ATTESTATION):
+        data = task.read(ports.RUN_ATTESTATION)
         subjects = dsse.parse_attestation(data).subjects(dsse.RUN_PREDICATE)
         listings["attestation"] = [Listing(path, digest) for path, digest in subjects.items() if path != markers.NAME]
         members.append(
-            Generated(paths.RUN_ATTESTATION, "seal", task.inputs[ATTESTATION], len(data), "application/json")
+            Made(paths.RUN_ATTESTATION, "seal", task.digest(ports.RUN_ATTESTATION), len(data), "application/json")
         )
     return marker, listings, members
 
 
-def gather(task: Task, source: Source, progress: Progress) -> Outputs:
+def gather(task: Task, source: Source, progress: Progress) -> None:
     store = task.objects
     assert isinstance(store, Store), "Files wait in the store's working folder until they are admitted."
-    account = Account.from_json(json.loads(task.read(ACCOUNT)))
+    account = task.value(ports.ACCOUNT)
     marker, listings, members = _seal(task)
     with Intake(source, store, progress) as intake:
-        closure = Closure(intake, listings, task.parameters.get("withheld"))
+        closure = Closure(intake, listings, task.settings(Choices).withheld)
         files = sorted(closure.uses, key=lambda file: file.digest)
         rows = [_row(file, closure) for file in files]
         run, run_ids = _runs(marker, closure, intake, list(zip(files, rows, strict=True)))
@@ -156,17 +156,21 @@ def gather(task: Task, source: Source, progress: Progress) -> Outputs:
             findings.of_other_runs(closure, run_ids),
             findings.of_dangling_pointers(closure, intake),
         )
-        limitations = put_lines(store, sorted(found, key=encode))
-        packs = _store(intake, store, files, rows)
+        task.put_rows(ports.FINDINGS, sorted(found, key=encode))
+        for port, digest in _store(intake, store, files, rows).items():
+            task.give(port, digest)
     run_id = min(run_ids).encode(errors="replace").decode() if len(run_ids) == 1 else None
     summary = Summary(
         account.origin[0], _profile(rows, closure), run.file if run else None, run_id, run.status if run else None
     )
-    return packs | {
-        "account.json": task.inputs[ACCOUNT],
-        sealed.SUMMARY: store.put(encode(summary)),
-        sealed.FILES: put_lines(store, rows),
-        sealed.ABSENT: put_lines(store, findings.absent_content(closure)),
-        FINDINGS: limitations,
-        MEMBERS: put_lines(store, members),
-    }
+    task.put(ports.ACCOUNT, account)
+    task.put(ports.SUMMARY, summary)
+    task.put_rows(ports.FILES, rows)
+    task.put_rows(ports.ABSENT, findings.absent_content(closure))
+    task.put_rows(ports.MEMBERS, members)
+
+
+def rehearse(task: Task, source: Source, progress: Progress) -> None:
+    """Refuse what `gather` would, and store nothing."""
+    with Intake(source, None, progress) as intake:
+        Closure(intake, _seal(task)[1], task.settings(Choices).withheld)

@@ -16,18 +16,18 @@ from dataclasses import dataclass, field
 from threading import Event
 from typing import NamedTuple, Self
 
-from cas.digest import Digest, algorithm_of, checksums_of, digest_of, digest_of_chunks, hex_of, new_hasher
-from cas.errors import attempting, io_failure, shown
-from cas.objects import Blob
-from cas.store import Store
-from cas.streams import CHUNK, Progress, read_chunks, read_range
-from stages.bundle import limits
-from stages.bundle.sniffing import Sniffer, may_be_document
-from stages.sealed import PACKED_UP_TO
-from stages.verify_seal.facts import Facts, read_facts
-from stages.verify_seal.mismatch import changed
-from stages.verify_seal.secret_files import is_secret
-from stages.verify_seal.sources import Omitted, Opened, Source
+from evibag.bundle.evidence.sniffing import Sniffer, may_be_document
+from evibag.bundle.profiles import limits
+from evibag.cas.base.digest import Digest, algorithm_of, checksums_of, digest_of, digest_of_chunks, hex_of, new_hasher
+from evibag.cas.base.errors import attempting, io_failure, shown
+from evibag.cas.base.streams import CHUNK, Progress, read_chunks, read_range
+from evibag.cas.objects import Blob
+from evibag.cas.store import Store
+from evibag.stages.values.sealed import PACKED_UP_TO
+from evibag.stages.verify_seal.facts import Facts, read_facts
+from evibag.stages.verify_seal.mismatch import changed
+from evibag.stages.verify_seal.secret_files import is_secret
+from evibag.stages.verify_seal.sources import Omitted, Opened, Source
 
 _THREADS = min(os.cpu_count() or 1, 4)
 _OPENED_EARLY = 10

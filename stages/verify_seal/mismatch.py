@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from codecs import BOM_UTF8
 
-from cas.digest import algorithm_of, checksums_of
-from cas.errors import EvibagError, shown
-from stages.bundle.codes import Code
+from evibag.bundle.codes import Code
+from evibag.cas.base.digest import algorithm_of, checksums_of
+from evibag.cas.base.errors import EvibagError, shown
 
 _GIT = "Copy the run again without converting text. In Git, put `* -text` in .gitattributes."
 _EDITOR = "Restore it from a good copy of the run, and do not save sealed files from an editor."

@@ -10,14 +10,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from cas.digest import Digest
-from cas.errors import io_failure, shown
-from cas.streams import CHUNK
-from cas.tree import Tree
-from stages.bundle.reader import Bundle
-from stages.bundle.rows import Member
-from stages.sealed import Sealed
-from stages.verify_seal.witness import Witness
+from evibag.bundle.metadata.rows import Member
+from evibag.bundle.reader.members import Bundle
+from evibag.cas.base.digest import Digest
+from evibag.cas.base.errors import io_failure, shown
+from evibag.cas.base.streams import CHUNK
+from evibag.cas.base.tree import Tree
+from evibag.stages.values.sealed import Sealed
+from evibag.stages.verify_seal.witness import Witness
 
 
 class Opened(NamedTuple):

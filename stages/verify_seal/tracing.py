@@ -7,20 +7,21 @@ all that point to them; pointers hold digests, so there is always such an order.
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from graphlib import TopologicalSorter
 from urllib.parse import unquote
 
-from cas.digest import Digest
-from cas.tree import is_relative_path
-from stages.bundle import paths
-from stages.bundle.documents import Pointer
-from stages.bundle.limitations import Limitation
-from stages.bundle.marker import Listing
-from stages.verify_seal.facts import Claim, strictest
-from stages.verify_seal.intake import File
+from evibag.bundle import paths
+from evibag.bundle.evidence.documents import Pointer
+from evibag.bundle.metadata.limitations import Limitation
+from evibag.bundle.seals.marker import Listing
+from evibag.cas.base.digest import Digest
+from evibag.cas.base.tree import is_relative_path
+from evibag.stages.verify_seal.facts import Claim, strictest
+from evibag.stages.verify_seal.intake import File
 
 OCSF_PATH = "mcp-side/ocsf.jsonl"
 
@@ -119,23 +120,16 @@ class Trace:
             for file in by_checksum.values()
             if (facts := file.facts) and (facts.claims or facts.also_withholds)
         }
-        targets = {
-            file: found
-            for file, claims in holders.items()
-            if (
-                found := [
-                    target for claim in claims if (target := self._resolve(claim.checksum or "")) and target in holders
-                ]
-            )
-        }
-        waiting = Counter(target for found in targets.values() for target in found)
-        ready = [file for file in holders if file not in waiting]
-        for file in ready:
-            yield file
-            for target in targets.get(file, ()):
-                waiting[target] -= 1
-                if not waiting[target]:
-                    ready.append(target)
+        pointed_from: dict[File, list[File]] = defaultdict(list)
+        for file, claims in holders.items():
+            for claim in claims:
+                if (target := self._resolve(claim.checksum or "")) and target in holders:
+                    pointed_from[target].append(file)
+        chained = list(TopologicalSorter(pointed_from).static_order())
+        yield from chained
+        for file in chained:
+            del holders[file]
+        yield from holders
 
     @cached_property
     def _listed_paths(self) -> dict[File, list[str]]:

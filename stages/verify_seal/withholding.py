@@ -10,11 +10,11 @@ import json
 import re
 from codecs import BOM_UTF8
 
-from cas import strict_json
-from cas.digest import HEX_LENGTH
-from cas.strict_json import Json
-from stages.bundle import documents
-from stages.bundle.documents import Pointer
+from evibag.bundle.evidence import documents
+from evibag.bundle.evidence.documents import Pointer
+from evibag.cas.base import strict_json
+from evibag.cas.base.digest import HEX_LENGTH
+from evibag.cas.base.strict_json import Json
 
 
 def _in_json(text: bytes) -> list[Pointer]:

@@ -11,10 +11,10 @@ import os
 import stat
 import time
 
-from cas.digest import Digest, digest_of, digest_of_chunks
-from cas.errors import EvibagError
-from cas.streams import ahead, read_chunks
-from cas.tree import Tree
+from evibag.cas.base.digest import Digest, digest_of, digest_of_chunks
+from evibag.cas.base.errors import EvibagError
+from evibag.cas.base.streams import ahead, read_chunks
+from evibag.cas.base.tree import Tree
 
 RACY_NS = 2_100_000_000  # The coarsest common file systems keep times to two seconds.
 

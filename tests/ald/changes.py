@@ -1,8 +1,8 @@
 """Edits for `AldRun`, and the verdict on what they make."""
 
-from cas.errors import EvibagError
-from stages.ald.bundle import parse_bundle
-from stages.ald.limits import READ
+from evibag.ald.bundle import parse_bundle
+from evibag.ald.limits import READ
+from evibag.cas.base.errors import EvibagError
 
 GONE = object()
 

@@ -1,1 +1,1 @@
-from tests.transport.fixtures import hub, minio, remote, s3, sdk_settings  # noqa: F401
+from tests.remote.fixtures import hub, minio, remote, s3, sdk_settings  # noqa: F401

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import evibag
-from stages.bundle.keys import load_public_key, load_signing_key
+from evibag.bundle.trust.ed25519 import load_public_key, load_signing_key
 from tests.bundles import refused, stored_bytes
 
 

@@ -12,8 +12,10 @@ from pathlib import Path
 import pytest
 
 import evibag
-from stages.bundle import dsse, limits, ustar
-from stages.bundle.keys import load_signing_key
+from evibag.bundle.archive import ustar
+from evibag.bundle.profiles import limits
+from evibag.bundle.trust import dsse
+from evibag.bundle.trust.ed25519 import load_signing_key
 from tests.bundles import ANYONE, Contents, counts, export, refused
 from tools.run_builder import artifact, checksum
 

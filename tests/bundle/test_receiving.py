@@ -16,8 +16,9 @@ import zstandard
 
 import evibag
 from evibag import Trust
-from stages.bundle import dsse, zstd
-from stages.bundle.limitations import BY_CODE
+from evibag.bundle.archive import zstd
+from evibag.bundle.metadata.limitations import BY_CODE
+from evibag.bundle.trust import dsse
 from tests.bundles import ANYONE, Contents, export, refused
 from tools import build_verifier
 from tools.run_builder import example
@@ -93,7 +94,7 @@ def test_the_zipapp_needs_nothing_installed(bundle, run):
         outcome = verify(*arguments)
         assert (outcome.returncode, f"pip install '{library}'" in outcome.stderr) == (4, True)
     assert "signed      by" in shell(sys.executable, "-I", "verify.pyz", "bundle.tar", "--trust", "key.pub")
-    assert not [name for name in build_verifier.contents() if re.match("pipeline|stages/(?!bundle|__init__)", name)]
+    assert not [name for name in build_verifier.contents() if re.match("evibag/(?!bundle/|cas/|__init__)", name)]
 
 
 def test_an_unpacked_folder_names_everything_that_differs(bundle, cli):

@@ -11,9 +11,9 @@ import rfc8785
 
 import evibag
 from evibag import EvibagError, Trust
-from stages.bundle import ustar
-from stages.bundle.containers import Archive
-from stages.bundle.verifier import verify_container
+from evibag.bundle.archive import ustar
+from evibag.bundle.archive.containers import Archive
+from evibag.bundle.verifier.one_pass import verify_container
 from tests.bundles import ANYONE, Contents, export, refused, sha256
 from tools.run_builder import compact, example
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from cas.create_once import candidate_for, publish_bytes, publish_folder
-from cas.streams import ahead
+from evibag.cas.base.create_once import candidate_for, publish_bytes, publish_folder
+from evibag.cas.base.streams import ahead
 from tests.bundles import refused
 
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cas import strict_json
-from cas.strict_json import MAX_DEPTH, MAX_DIGITS, JsonError
+from evibag.cas.base import strict_json
+from evibag.cas.base.strict_json import MAX_DEPTH, MAX_DIGITS, JsonError
 
 tricky_text = st.text(st.sampled_from('[]{}"\\,:aé\n'), max_size=8)
 values = st.recursive(

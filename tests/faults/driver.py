@@ -19,12 +19,7 @@ from itertools import count
 from pathlib import Path
 
 import evibag
-import stages.encode.stage
-import stages.inventory.stage
-import stages.project.jsonl_v1
-import stages.validate.stage
-import stages.verify_seal.gather  # noqa: F401 (loaded once, so that each fork need not)
-from pipeline.cli.main import main
+from evibag.cli.main import main
 from tests.bundles import snapshot
 from tools.run_builder import RunBuilder
 
@@ -50,7 +45,7 @@ def attempt(arguments, fault=None, at=0):
 
             return step
 
-        for name in CHANGES + OTHER_STEPS * (fault != "full") if fault else ():
+        for name in {"full": CHANGES, None: ()}.get(fault, CHANGES + OTHER_STEPS):
             setattr(os, name, faulty(getattr(os, name)))
         code = main(arguments)
         sys.stdout.flush()
@@ -103,6 +98,7 @@ def run(fault, stride):
     pin = builder.seal().pin
     evibag.keygen("key")
     root = evibag.export("run", "bundle.tar", evibag.Trust.of(pin=pin), projections="jsonl", store="warm").root
+    evibag.sign("bundle.tar", "signed.tar", evibag.Trust.of(pin=root), "key")  # Loads what each fork would.
     gc.freeze()
     export = ["export", "run", "-o", "out/result", "--pin", pin, "-p", "jsonl", "--key", "key", "--jobs", "1"]
     return {

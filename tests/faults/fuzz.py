@@ -12,7 +12,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["cas", "stages"]):
-    from cas.errors import EvibagError
+    from evibag.cas.base.errors import EvibagError
     from tests.faults.parsers import targets
 
 TOKENS = ["null", "true", "[]", "{}", "-1", "1e999", "NaN", "0.5", "9" * 30, r"\\ud800", r"\\u0000", "../"]

@@ -8,13 +8,14 @@ import json
 from pathlib import Path
 
 import evibag
-from stages.ald.bundle import parse_bundle
-from stages.bundle import dsse, zstd
-from stages.bundle.containers import Archive, uncompressed
-from stages.bundle.envelope import parse_envelope, refuse_newer
-from stages.bundle.marker import parse_marker
-from stages.bundle.verifier import verify_container
-from stages.verify_seal.facts import read_facts
+from evibag.ald.bundle import parse_bundle
+from evibag.bundle.archive import zstd
+from evibag.bundle.archive.containers import Archive, uncompressed
+from evibag.bundle.metadata.envelope import parse_envelope
+from evibag.bundle.seals.marker import parse_marker
+from evibag.bundle.trust import dsse
+from evibag.bundle.verifier.one_pass import verify_container
+from evibag.stages.verify_seal.facts import read_facts
 from tests.bundles import ANYONE, Contents
 from tools.ald_builder import AldRun
 from tools.run_builder import RunBuilder
@@ -69,7 +70,6 @@ def targets(folder: Path):
     documents = [bundle.files[row["path"]] for row in bundle.rows if row["role"].startswith("raes/")]
 
     def envelope(data):
-        refuse_newer(data)
         parse_envelope(data)
 
     def seal(data):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import evibag
-from cas import streams
+from evibag.cas.base import streams
 from tests.bundles import ANYONE, Contents, export, refused, snapshot
 from tests.conftest import EVERYTHING, REPO, thorough
 
@@ -133,8 +133,8 @@ def test_a_source_file_that_changes_while_it_is_read(mixed, monkeypatch, change)
 
 
 CROWD = """
-import os, sys, evibag, stages.validate.stage
-from pipeline.cli.main import main
+import os, sys, evibag, evibag.stages.validate.stage
+from evibag.cli.main import main
 
 def spawn(work):
     if not (child := os.fork()):

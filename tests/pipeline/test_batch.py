@@ -66,6 +66,7 @@ def test_sealing_many_and_exporting_what_a_glob_matches(key, cli):
     results = cli("seal", *sorted(Path("runs").iterdir()), "--key", "key", "--json", code=1).json["results"]
     assert ["error" in result for result in results] == [False, True, False]
     assert cli("seal", "runs", "--key", "key", "--json", code=1).json["results"] == results
+    assert [isinstance(each, evibag.Failed) for each in evibag.seal_many("runs", "key")] == [False, True, False]
     results = cli(
         "export", *sorted(Path("runs").iterdir()), "-o", "out", "--trust", "key.pub", "--jobs", 1, "--json", code=3
     ).json["results"]

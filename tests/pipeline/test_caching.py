@@ -1,6 +1,5 @@
 """What reruns, what does not, and how a miss is explained."""
 
-import ast
 import json
 import os
 import shutil
@@ -12,14 +11,12 @@ from pathlib import Path
 import pytest
 
 import evibag
-from cas import results
-from cas.store import open_store
-from pipeline import keys
-from pipeline.fingerprint import ROOT, fingerprint
-from pipeline.graph import export_graph
-from stages.bundle.mappings import MAPPINGS
-from stages.values import canonical
+from evibag.cas import results
+from evibag.cas.base.canonical import canonical_json
+from evibag.cas.store import open_store
+from evibag.pipeline import stage_keys as keys
 from tests.bundles import Contents, counts, export, pinned, refused, stored_bytes
+from tests.conftest import REPO
 from tools.run_builder import example
 
 
@@ -76,37 +73,12 @@ def test_adding_a_projection_neither_validates_nor_imports_raes(run, command, so
     assert "raes_contracts" not in outcome.err
 
 
-def test_a_fingerprint_covers_exactly_what_a_stage_imports():
-    def imported(path):
-        for node in ast.walk(ast.parse((ROOT / path).read_bytes())):
-            if isinstance(node, ast.ImportFrom | ast.Import):
-                base = getattr(node, "module", None)
-                for name in (base, *(f"{base}.{alias.name}" if base else alias.name for alias in node.names)):
-                    yield from [file] if name and (ROOT / (file := name.replace(".", "/") + ".py")).exists() else []
-
-    for node in export_graph(MAPPINGS, None, True, "none").values():
-        files = [node.module.replace(".", "/") + ".py"]
-        for file in files:
-            files += set(imported(file)) - set(files)
-        assert set(files) == {
-            path for path in fingerprint(node.module) if path.endswith(".py") and "__init__" not in path
-        }
-    data = {
-        path
-        for node in export_graph(MAPPINGS, None, True, "none").values()
-        for path in fingerprint(node.module)
-        if "/data/" in path
-    }
-    assert data == {str(path.relative_to(ROOT)) for path in ROOT.glob("stages/*/data/*")}
-
-
 def test_an_edit_reruns_its_stage_and_those_below_only_if_the_output_changed(run, command):
-    for package in ("cas", "stages", "pipeline", "evibag"):
-        shutil.copytree(ROOT / package, f"edited/{package}")
+    shutil.copytree(REPO / "evibag", "edited/evibag")
     export(run, projections="jsonl")
 
     def after_editing(file, old, new, output):
-        path = Path("edited", file)
+        path = Path("edited/evibag", file)
         path.write_text(path.read_text().replace(old, new, 1))
         arguments = ("run", "--pin", run.pin, "-p", "jsonl", "-o", output, "--json")
         planned = command("plan", *arguments, env={"PYTHONPATH": "edited"}).json["stages"]
@@ -119,12 +91,17 @@ def test_an_edit_reruns_its_stage_and_those_below_only_if_the_output_changed(run
         "project:jsonl",
         *below,
     ]
-    assert after_editing("stages/inventory/data/stage.README.md", "folder", "bag", "third.tar") == below
+    assert after_editing("stages/inventory/secrets.py", "last check", "final check", "second.tar") == ["inventory"]
+    for table in ("cas/base/errors.py", "bundle/codes.py"):
+        path = Path("edited/evibag", table)
+        path.write_text(path.read_text().replace("Check the path", "Look at the path"))
+    arguments = ("run", "--pin", run.pin, "-p", "jsonl", "-o", "second.tar", "--json")
+    assert ran(command("export", *arguments, env={"PYTHONPATH": "edited"}).json["stages"]) == []
 
 
 def test_plan_explains_each_miss_and_publishes_nothing(run, cli, monkeypatch):
     def plan(*more):
-        stages = cli("plan", "run", "--pin", run.pin, "-o", "never.tar", "--json", *more).json["stages"]
+        stages = cli("plan", "run", "--pin", run.pin, "--json", *more).json["stages"]
         return {stage["name"]: (stage["state"], *stage["reasons"]) for stage in stages}
 
     assert plan()["verify-seal"] == ("run", "never run for this source")
@@ -139,9 +116,28 @@ def test_plan_explains_each_miss_and_publishes_nothing(run, cli, monkeypatch):
     assert (changed["validate"], changed["encode"]) == (("cached",), ("waits", "on project:parquet"))
     next(run.path.glob("evidence/blobs/*")).unlink()
     assert plan()["verify-seal"] == ("run", "the run's files changed")
-    drawing = cli("plan", "run", "--pin", run.pin, "-p", "jsonl,parquet", "--key", "key", "--mermaid").out
+    drawing = cli(
+        "plan", "run", "--pin", run.pin, "-p", "jsonl,parquet", "--key", "key", "--mermaid", "-o", "never.tar"
+    ).out
     assert (drawing.split()[0], drawing.count("-->")) == ("flowchart", 8)
     assert not os.path.exists("never.tar")
+
+
+def test_plan_foresees_refusals(tmp_path, cli):
+    run = example(tmp_path / "run", withheld=True)
+
+    def refusal(code, *more):
+        return cli("plan", "run", "--pin", run.pin, "--json", *more, code=code).json["refusal"]["code"]
+
+    assert refusal(2) == "withheld.undecided"
+    assert b"4417" not in stored_bytes()
+    assert refusal(1, "--withheld", "omit", "-o", "run/out.tar") == "output.unsafe"
+    export(run, withheld="omit")
+    assert refusal(5, "--withheld", "omit", "--strict") == "strict.limitation"
+    Path("taken.tar").touch()
+    assert refusal(1, "--withheld", "omit", "-o", "taken.tar") == "output.exists"
+    (run.path / "manifest.json").unlink()
+    assert refusal(1, "--withheld", "omit") == "source.absent"
 
 
 def test_each_stage_runs_alone_with_the_run_gone(tmp_path, key, cli):
@@ -168,15 +164,15 @@ def test_each_stage_runs_alone_with_the_run_gone(tmp_path, key, cli):
 def test_recheck_and_stage_run_name_a_stage_that_differs_from_its_record(run, cli, monkeypatch):
     export(run, projections="jsonl")
     assert not any(stage.cached for stage in export(run, projections="jsonl", recheck=True).stages)
-    monkeypatch.setattr("stages.project.declaration.canonical", lambda value: b" " + canonical(value))
+    monkeypatch.setattr("evibag.stages.project.declaration.canonical_json", lambda value: b" " + canonical_json(value))
     with refused("stage.differs", "project:jsonl", "dictionary.json"):
         export(run, projections="jsonl", recheck=True)
     assert cli("stage", "run", "jsonl", "--json", code=1).json["differing"] == ["dictionary.json"]
 
 
 def test_recheck_finds_silent_decay_of_the_source(run, monkeypatch):
-    monkeypatch.setattr("stages.verify_seal.witness.RACY_NS", -(10**12))
-    monkeypatch.setattr("stages.verify_seal.witness._signature", lambda status: "the disk reports no change")
+    monkeypatch.setattr("evibag.stages.verify_seal.witness.RACY_NS", -(10**12))
+    monkeypatch.setattr("evibag.stages.verify_seal.witness._signature", lambda status: "the disk reports no change")
     before = export(run)
     (run.path / "manifest.json").write_bytes(b"decayed")
     assert export(run, "again.tar").digest == before.digest
@@ -207,12 +203,12 @@ def test_strict_publishes_nothing_unless_each_limitation_is_allowed(run, cli):
 PURITY = """
 import importlib, io, os, sys, time, random
 from pathlib import Path
-from cas import results
-from cas.digest import digest_of
-from cas.objects import Blob, Objects
-from cas.store import open_store
-from pipeline.fingerprint import ROOT
-from stages.task import Task
+from evibag.cas import results
+from evibag.cas.base.digest import digest_of
+from evibag.cas.objects import Blob, Objects
+from evibag.cas.store import open_store
+import evibag
+from evibag.stages.values.task import Task
 
 class InMemory(Objects):
     def open(self, digest):
@@ -223,18 +219,19 @@ class InMemory(Objects):
         return Blob(digest_of(data), len(data))
 
 with open_store(Path("store")) as store:
-    recorded = [r for r in results.all_results(store) if r.parts.name not in ("verify-seal", "publish")]
+    recorded = [r for r in results.all_results(store) if r.parts.pure]
     held = {digest: store.read(digest) for r in results.all_results(store) for digest in r.objects}
 
 def run_all():
     for r in recorded:
         task = Task(InMemory(), r.parts.inputs, r.parts.parameters, r.parts.libraries)
-        assert importlib.import_module(r.parts.parameters["module"]).run(task) == r.outputs, r.parts.name
+        importlib.import_module(r.parts.module).run(task)
+        assert task.outputs == r.outputs, r.parts.name
 
 run_all()  # Libraries read their settings as they load; that is not the stage.
-from stages.validate import raes_release
+from evibag.stages.validate import raes_release
 raes_release.published.cache_clear()
-touched, installed = [], (str(raes_release._corpus.corpus_root()), str(ROOT / "stages"))
+touched, installed = [], (str(raes_release._corpus.corpus_root()), evibag.__path__[0])
 
 def audit(event, arguments):
     own_data = event in ("open", "os.scandir", "os.listdir") and str(arguments[0]).startswith(installed)

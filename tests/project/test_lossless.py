@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import evibag
-from stages.project.columns import utc_nanoseconds
-from stages.project.parquet_tables import FIELDS
+from evibag.stages.project.columns import utc_nanoseconds
+from evibag.stages.project.parquet_tables import FIELDS
 from tests.bundles import ANYONE, Contents, counts, export, sha256
 from tests.conftest import SHARED_RUNS
 from tests.corpus import fixtures
@@ -247,8 +247,8 @@ def test_a_document_that_does_not_fit_is_left_out_and_named(builder):
 
 
 def test_large_rows_and_many_row_groups(builder, monkeypatch):
-    monkeypatch.setattr("stages.project.parquet_file._BATCH_BYTES", 5_000)
-    monkeypatch.setattr("stages.project.parquet_file._GROUP_BYTES", 20_000)
+    monkeypatch.setattr("evibag.stages.project.parquet_file._BATCH_BYTES", 5_000)
+    monkeypatch.setattr("evibag.stages.project.parquet_file._GROUP_BYTES", 20_000)
     builder.write(
         "records.json", [builder.record_document({"payload_summary": "x" * size}) for size in (*range(99), 3 << 20)]
     )

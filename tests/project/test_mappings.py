@@ -5,8 +5,8 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from stages.bundle.mappings import MAPPINGS
-from stages.inventory.secrets import screened
+from evibag.bundle.metadata.mappings import MAPPINGS
+from evibag.stages.inventory.secrets import screened
 from tests.bundles import Contents, counts, export, refused
 
 
@@ -81,6 +81,6 @@ def test_a_table_that_does_not_read_back_is_not_admitted(run, monkeypatch):
 )
 def test_new_metadata_is_screened_for_secrets(run, monkeypatch, secret):
     assert screened("x", b'{"mapping":"jsonl@1"}')
-    monkeypatch.setattr("stages.validate.tally._SCOPE", secret.decode())
+    monkeypatch.setattr("evibag.stages.validate.tally._SCOPE", secret.decode())
     with refused("metadata.refused", "validation.json"):
         export(run)

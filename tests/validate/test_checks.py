@@ -1,8 +1,8 @@
 import pytest
 import rfc8785
 
-from stages.sealed import Sealed
-from stages.validate import cross_checks
+from evibag.stages.validate import cross_checks
+from evibag.stages.values.sealed import Sealed
 from tests.bundles import Contents, counts, export, sha256
 from tests.corpus import fixtures
 from tools.run_builder import SPEC, artifact, compact, ref

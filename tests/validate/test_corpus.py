@@ -6,11 +6,12 @@ from importlib import metadata
 import pytest
 
 import evibag
-from stages.bundle.documents import RAES_CONTRACTS
-from stages.project.parquet_tables import FIELDS
-from stages.sealed import SealedDocument, SealedFile
-from stages.validate.conformance import Conformance
-from stages.validate.tally import Tally
+from evibag.bundle.evidence.documents import RAES_CONTRACTS
+from evibag.stages.project.parquet_tables import FIELDS
+from evibag.stages.validate.conformance import Conformance
+from evibag.stages.validate.tally import Tally
+from evibag.stages.values.rows import SealedFile
+from evibag.stages.values.sealed import SealedDocument
 from tests.bundles import ANYONE, Contents, counts, export, sha256
 from tests.corpus import CORPUS, LEGACY, fixtures
 from tools import derive_fields

@@ -1,0 +1,50 @@
+"""Naming what a file is when it does not begin as a bundle does."""
+
+from __future__ import annotations
+
+import re
+
+from evibag.bundle import paths
+from evibag.bundle.archive import ustar
+from evibag.bundle.codes import Code
+from evibag.cas.base.errors import EvibagError
+
+_WRAPPERS = {
+    b"\x1f\x8b": ("gzip", "gunzip"),
+    b"BZh": ("bzip2", "bunzip2"),
+    b"\xfd7zXZ": ("xz", "unxz"),
+    b"PK\x03\x04": ("zip", "unzip"),
+}
+
+
+def diagnose(head: bytes) -> EvibagError:
+    """Explain a file from its first bytes."""
+    if not head:
+        return Code.BUNDLE_TRUNCATED("The file is empty.")
+    for magic, (name, tool) in _WRAPPERS.items():
+        if head.startswith(magic):
+            return Code.NOT_A_BUNDLE(f"This is a {name} file.", f"If it wraps a bundle, run `{tool}` and verify that.")
+    if re.match(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype|html|head|body|\?xml|error)", head[:200], re.IGNORECASE):
+        return Code.NOT_A_BUNDLE(
+            "This is a web page, probably an error or sign-in page that was saved in place of the bundle.",
+            "Open it to see what the server said, and download the bundle again.",
+        )
+    if head.startswith(b"version https://git-lfs"):
+        return Code.NOT_A_BUNDLE("This is a Git LFS pointer.", "Run `git lfs pull` to get the bundle.")
+    if len(head) < ustar.BLOCK and head[:6] in (paths.ATTESTATION[:6].encode(), paths.BAGIT[:6].encode()):
+        return Code.BUNDLE_TRUNCATED("The bundle is cut off in its first header.")
+    if head[257:262] != b"ustar":
+        return Code.NOT_A_BUNDLE("This is not a tar archive, so it is not an evidence bundle.")
+    if head.startswith(b"backend/run-manifest.json\0") or b'"aptl-evidence-bundle/v1"' in head:
+        return Code.NOT_A_BUNDLE(
+            "This is an aptl-evidence-bundle/v1 archive, which is APTL's own format.",
+            "Check it with APTL, or export the run with `evibag export`.",
+        )
+    if head[345:].startswith(paths.BAG.encode() + b"\0"):
+        return Code.BUNDLE_DAMAGED("The bundle's first tar header is damaged.")
+    if re.search(rb"evidence-bundle/|bagit\.txt\0|contents\.jsonl\0", head):
+        return Code.NOT_A_BUNDLE(
+            "This looks like a bundle that was unpacked and archived again, which changes its bytes.",
+            "Untar it and run `evibag verify` on the folder, or get the original file.",
+        )
+    return Code.NOT_A_BUNDLE("This is a tar archive, but not an evidence bundle.")

@@ -1,0 +1,55 @@
+"""The files of a bag and their order in the archive. The writer, the verifier and the reader all go by this."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from evibag.bundle import paths
+from evibag.cas.base.digest import Digest, digest_of
+from evibag.cas.objects import Blob
+
+BAGIT_BYTES = b"BagIt-Version: 1.0\nTag-File-Character-Encoding: UTF-8\n"
+
+# The tag files before the payload. Only the last has a size that another declares.
+HEAD = (paths.ATTESTATION, paths.BAGIT, paths.ENVELOPE, paths.INVENTORY)
+TAIL = (paths.MANIFEST, paths.TAG_MANIFEST)
+
+
+class Entry(NamedTuple):
+    path: str
+    digest: Digest
+    size: int
+    data: bytes | None = None
+    """Its bytes, for a tag file that follows from the others."""
+
+
+def manifest_line(digest: str, path: str) -> bytes:
+    return f"{digest[7:]}  {path}\n".encode()
+
+
+def _holding(path: str, data: bytes) -> Entry:
+    return Entry(path, digest_of(data), len(data), data)
+
+
+@dataclass(frozen=True)
+class TagFiles:
+    attestation: bytes | None
+    envelope: bytes
+    inventory: Blob
+    manifest: Blob
+
+    def head(self) -> list[Entry]:
+        held = zip(HEAD, (self.attestation, BAGIT_BYTES, self.envelope), strict=False)
+        return [*(_holding(path, data) for path, data in held if data), Entry(HEAD[-1], *self.inventory)]
+
+    def tail(self) -> list[Entry]:
+        manifest = Entry(TAIL[0], *self.manifest)
+        lines = (manifest_line(entry.digest, entry.path) for entry in (*self.head(), manifest))
+        return [manifest, _holding(TAIL[1], b"".join(lines))]
+
+    def around(self, payload: Iterable[Entry]) -> Iterator[Entry]:
+        yield from self.head()
+        yield from payload
+        yield from self.tail()

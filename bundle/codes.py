@@ -1,0 +1,84 @@
+"""The diagnostics about runs and bundles."""
+
+from evibag.cas.base.errors import Codes, Exit
+
+_RESTORE = "Restore the file from a good copy of the run. Sealed bytes cannot be repaired or left out."
+_AGAIN = "Get the bundle again from whoever made it, and do not use this copy."
+
+
+class Code(Codes):
+    TRUST_MISSING = (
+        "trust.missing",
+        Exit.UNTRUSTED,
+        "Give one of: --trust KEY.pub (a key that signed it), --pin sha256:... (a digest that you got "
+        "another way), or --unauthenticated (integrity only; not to sign a bundle or export from one).",
+    )
+    TRUST_UNSIGNED = "trust.unsigned", Exit.UNTRUSTED, "Use --pin with its digest, or have it signed."
+    TRUST_SIGNATURE = "trust.signature", Exit.UNTRUSTED, "Check that you have the signer's public key."
+    TRUST_PIN = (
+        "trust.pin",
+        Exit.UNTRUSTED,
+        (
+            "Check the pin: it is the SHA-256 of a run's seal.json, or the root that export printed, and not the "
+            "checksum of a tar file. If it is right, this is not what was pinned."
+        ),
+    )
+    TRUST_STATEMENT = "trust.statement", Exit.UNTRUSTED, "Use the attestation that was made for this purpose."
+    TRUST_REQUIRED = (
+        "trust.required",
+        Exit.USAGE,
+        "Give --trust KEY.pub or --pin ROOT: the result would pass the bundle's claims on as checked.",
+    )
+    KEY_UNUSABLE = "key.unusable", Exit.USAGE, "Use an Ed25519 key in OpenSSH or PEM form; `evibag keygen` makes one."
+    KEY_PASSPHRASE = (
+        "key.passphrase",
+        Exit.USAGE,
+        "Try again, with the passphrase at the prompt or in --passphrase-file.",
+    )
+    ATTESTATION_MALFORMED = "attestation.malformed", Exit.REFUSED, "Restore the attestation from a good copy."
+
+    SEAL_ABSENT = (
+        "seal.absent",
+        Exit.UNTRUSTED,
+        "Seal the run with `evibag seal RUN --key KEY --all`, then export it with --trust KEY.pub.",
+    )
+    SEAL_MALFORMED = "seal.malformed", Exit.REFUSED, "Restore seal.json from a good copy of the run."
+    SEAL_EMPTY = "seal.empty", Exit.REFUSED, "Check the path, and choose files with --all or --add PATH."
+    SOURCE_CHANGED = "source.changed", Exit.REFUSED, _RESTORE
+    SOURCE_ABSENT = "source.absent", Exit.REFUSED, _RESTORE
+    SOURCE_NAME = "source.name", Exit.REFUSED, "Use a plain path inside the run, in UTF-8, without `..` or backslashes."
+    WITHHELD_UNDECIDED = (
+        "withheld.undecided",
+        Exit.USAGE,
+        "Choose: --withheld include ships it, labelled, and may reveal ground truth; --withheld omit "
+        "ships only its digest and size.",
+    )
+    WITHHELD_GONE = "withheld.gone", Exit.USAGE, "Export from the run to include it."
+
+    PROJECTION_UNKNOWN = "projection.unknown", Exit.USAGE, "Choose one of the projections that the message lists."
+    PROJECTION_INVALID = "projection.invalid", Exit.REFUSED, "Export without this projection, and report the fault."
+    METADATA_REFUSED = "metadata.refused", Exit.REFUSED, "Nothing was published. Please report the fault."
+    STRICT = "strict.limitation", Exit.STRICT, "Mend the source, or accept each code with --allow CODE."
+
+    NOT_A_BUNDLE = "bundle.not-a-bundle", Exit.REFUSED, "Give the file that `evibag export` wrote, unchanged."
+    BUNDLE_NEWER = "bundle.newer", Exit.REFUSED, "Upgrade evibag, or use a newer evibag-verify.pyz."
+    BUNDLE_TRUNCATED = "bundle.truncated", Exit.REFUSED, "Download or copy it again, and compare the sizes."
+    BUNDLE_DAMAGED = "bundle.damaged", Exit.REFUSED, _AGAIN
+    BUNDLE_MALFORMED = "bundle.malformed", Exit.REFUSED, _AGAIN
+    BUNDLE_UNBOUND = "bundle.unbound", Exit.REFUSED, _AGAIN
+    BUNDLE_NONCONFORMING = "bundle.nonconforming", Exit.REFUSED, _AGAIN
+    NOT_IN_BUNDLE = "bundle.no-such-member", Exit.USAGE, "`evibag inspect` shows what the bundle holds."
+
+    NOT_REPRODUCED = (
+        "reproduce.mismatch",
+        Exit.REFUSED,
+        "With the same library releases, a difference means that the bundle does not follow from its evidence.",
+    )
+    STAGE_UNKNOWN = "stage.unknown", Exit.USAGE, "`evibag stage list` shows what is recorded."
+    STAGE_DIFFERS = (
+        "stage.differs",
+        Exit.REFUSED,
+        "Look at the stage with `evibag stage run`. `evibag store gc --all` clears its record.",
+    )
+    WORKER_LOST = "batch.worker-lost", Exit.ENVIRONMENT, "Run the same command again: it resumes where it stopped."
+    SCHEDULER = "batch.scheduler", Exit.ENVIRONMENT, "Check the address, and that its workers run this evibag."

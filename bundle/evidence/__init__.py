@@ -1,0 +1,1 @@
+"""Reading sealed documents without RAES."""

@@ -1,0 +1,49 @@
+"""Saying where something is in a sealed document, without quoting the document."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Container, Iterable
+
+from evibag.bundle.evidence.documents import Steps
+from evibag.cas.base.strict_json import Json
+
+_FIELD_NAMES = frozenset(
+    (pkgutil.get_data("evibag.bundle.evidence", "data/locating.field-names.txt") or b"").decode().split()
+)
+
+
+def steps_to(value: Json, parts: Iterable[Json]) -> list[Steps]:
+    """Where each of these objects is in the value. Only what must be reported is worth this slower walk."""
+    wanted: dict[int, Steps] = dict.fromkeys(map(id, parts), ())
+    pending: list[tuple[Steps, Json]] = [((), value)]
+    while pending:
+        steps, part = pending.pop()
+        if id(part) in wanted:
+            wanted[id(part)] = steps
+        children = part.items() if type(part) is dict else enumerate(part)
+        pending += (((*steps, key), child) for key, child in children if type(child) in (dict, list))
+    return list(wanted.values())
+
+
+class Locator:
+    """Makes JSON Pointers into one value that quote no key but known field names: any other goes by position."""
+
+    def __init__(self, value: Json) -> None:
+        self.value = value
+        self._positions: dict[int, dict[str, int]] = {}
+
+    def __call__(self, steps: Steps, names: Container[str] = ()) -> str:
+        value, at = self.value, ""
+        for step in steps:
+            known = step in _FIELD_NAMES or step in names
+            if not (step in value if type(value) is dict else type(value) is list and step in range(len(value))):
+                return f"{at}/{step}" if known else at
+            if known or type(step) is int:
+                at += f"/{step}"
+            else:
+                if id(value) not in self._positions:
+                    self._positions[id(value)] = {key: position for position, key in enumerate(value)}
+                at += f"/*{self._positions[id(value)][str(step)]}"
+            value = value[step]
+        return at

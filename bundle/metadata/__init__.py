@@ -1,0 +1,1 @@
+"""What a bundle says of itself: its envelope, its rows and their vocabularies."""

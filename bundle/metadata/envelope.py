@@ -1,0 +1,123 @@
+"""`bundle.json`, whose SHA-256 is the bundle's root."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from evibag.bundle import paths
+from evibag.bundle.codes import Code
+from evibag.bundle.metadata.limitations import LimitationCount
+from evibag.bundle.metadata.mappings import MAPPINGS
+from evibag.bundle.profiles import limits
+from evibag.bundle.profiles.profile import ENVELOPE, Profile
+from evibag.bundle.profiles.registry import READ
+from evibag.cas.base import strict_json
+from evibag.cas.base.canonical import canonical_json
+from evibag.cas.base.digest import Digest
+from evibag.cas.base.strict_json import Json
+
+
+@dataclass(frozen=True)
+class Account:
+    """How a run's seal was authenticated. In a bundle, this is the exporter's claim."""
+
+    authenticated_by: tuple[str, ...]
+    signers: tuple[str, ...]
+    marker: Digest | None
+    attestation: Digest | None
+
+    @property
+    def origin(self) -> list[Digest]:
+        """The digests that identify the run."""
+        return [digest for digest in (self.marker, self.attestation) if digest]
+
+    def as_json(self) -> dict[str, Json]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    @classmethod
+    def from_json(cls, value: Json) -> Account:
+        return cls(
+            tuple(value["authenticated_by"]), tuple(value["signers"]), value.get("marker"), value.get("attestation")
+        )
+
+
+@dataclass(frozen=True)
+class Envelope:
+    profile: Profile
+    account: Account
+    run: Digest | None
+    """The member that is the run's RAES record."""
+    sealed_after_run: int
+    withheld: str
+    projections: tuple[str, ...]
+    libraries: Mapping[str, str]
+    limitations: tuple[LimitationCount, ...]
+    members: int
+    inventory: Digest
+    inventory_size: int
+    manifest: Digest
+
+    def encode(self) -> bytes:
+        run = {"run": self.run} if self.run else {}
+        return canonical_json(
+            {
+                "profile": self.profile.name,
+                "limits": self.profile.limits,
+                "closure": {"withheld": self.withheld},
+                "inventory": {"digest": self.inventory, "members": self.members, "size": self.inventory_size},
+                "manifest": self.manifest,
+                "libraries": [{"name": name, "version": version} for name, version in sorted(self.libraries.items())],
+                "limitations": [vars(limitation) for limitation in self.limitations],
+                "projections": self.projections,
+                "source": self.account.as_json() | run | {"sealed_after_run": self.sealed_after_run},
+            }
+        )
+
+
+def profile_of(data: bytes) -> Profile:
+    """The profile that an envelope names. A later one is refused as that, rather than as damage."""
+    named = re.search(rb'"profile":"(evibag\.[a-z]{1,16}/v[1-9][0-9]{0,3})"', data)
+    if named is None:
+        raise Code.BUNDLE_MALFORMED(f"{paths.ENVELOPE} names no format.")
+    if (name := named[1].decode()) not in READ:
+        raise Code.BUNDLE_NEWER(f"The bundle's format is {name}; this reads {', '.join(READ)}.")
+    return READ[name]
+
+
+def parse_envelope(data: bytes) -> Envelope:
+    profile = profile_of(data)
+    if not profile.shape(ENVELOPE).fullmatch(data.decode("latin-1")):
+        raise Code.BUNDLE_MALFORMED(f"{paths.ENVELOPE} is not a canonical {profile.name} envelope.")
+    value = strict_json.parse(data)
+    source, inventory = value["source"], value["inventory"]
+    envelope = Envelope(
+        profile=profile,
+        account=Account.from_json(source),
+        run=source.get("run"),
+        sealed_after_run=source["sealed_after_run"],
+        withheld=value["closure"]["withheld"],
+        projections=tuple(value["projections"]),
+        libraries={library["name"]: library["version"] for library in value["libraries"]},
+        limitations=tuple(LimitationCount(**limitation) for limitation in value["limitations"]),
+        members=inventory["members"],
+        inventory=inventory["digest"],
+        inventory_size=inventory["size"],
+        manifest=value["manifest"],
+    )
+    if unknown := set(envelope.projections) - set(map(str, MAPPINGS)):
+        raise Code.BUNDLE_NEWER(f"The bundle declares the mapping {min(unknown)}, which this release does not know.")
+    account = envelope.account
+    attested = "attestation" in account.authenticated_by
+    if (
+        envelope.encode() != data
+        or attested != bool(account.attestation)
+        or attested != bool(account.signers)
+        or not (account.marker or account.authenticated_by == ("attestation",))
+    ):
+        raise Code.BUNDLE_MALFORMED(f"{paths.ENVELOPE} contradicts itself.")
+    limits.require(envelope.members, limits.MEMBERS, "The number of members")
+    limits.require(envelope.inventory_size, limits.INVENTORY_BYTES, f"The size of {paths.INVENTORY}")
+    limits.require(sum(row.count for row in envelope.limitations), limits.LIMITATION_ROWS, "The number of limitations")
+    return envelope

@@ -1,0 +1,78 @@
+"""Member names. Each is short, ASCII, and made only of code-owned words and digests."""
+
+BAG = "evidence-bundle"
+
+ATTESTATION = "attestation.dsse.json"
+BAGIT = "bagit.txt"
+ENVELOPE = "bundle.json"
+INVENTORY = "contents.jsonl"
+MANIFEST = "manifest-sha256.txt"
+TAG_MANIFEST = "tagmanifest-sha256.txt"
+
+README = "data/README.md"
+DICTIONARY = "data/dictionary.json"
+LIMITATIONS = "data/limitations.jsonl"
+VALIDATION = "data/validation.json"
+MARKER = "data/seal/seal.json"
+RUN_ATTESTATION = "data/seal/attestation.dsse.json"
+
+CONTENT = "content"
+ARTIFACT = "artifact"
+OCSF = "backend/ocsf"
+BACKEND_FILE = "backend/file"
+OTHER_DOCUMENT = "raes/document"
+
+RUN = "experiment-run/v1"
+TASK = "experiment-task/v1"
+RECORD = "experiment-evidence-record/v1"
+MEASURE = "experiment-derived-measure/v1"
+CAPTURE_SPEC = "experiment-capture-spec/v1"
+AUTHORING_INPUT = "experiment-authoring-input/v1"
+APPARATUS = "experiment-apparatus-context/v1"
+STUDY = "experiment-study/v1"
+ARTIFACT_MANIFEST = "associated-artifact-manifest/v1"
+
+ROLE_OF_CONTRACT = {
+    RUN: "raes/run",
+    TASK: "raes/task",
+    RECORD: "raes/evidence-record",
+    MEASURE: "raes/derived-measure",
+    CAPTURE_SPEC: "raes/capture-spec",
+    AUTHORING_INPUT: "raes/authoring-input",
+    APPARATUS: "raes/apparatus-context",
+    STUDY: "raes/study",
+    ARTIFACT_MANIFEST: "raes/artifact-manifest",
+    "aptl.attempt-intent/v1": "backend/attempt-intent",
+    "aptl.lifecycle-attestation/v1": "backend/lifecycle",
+    "aptl.run-provenance/v1": "backend/provenance",
+    "aptl.run-record/v2": "backend/run-record",
+    "aptl-capture-plan/v1": "backend/capture-plan",
+    "aptl-correlation/v1": "backend/correlation",
+}
+
+SOURCE_PATHS = {role: f"data/{role}/%s.json" for role in (*ROLE_OF_CONTRACT.values(), OTHER_DOCUMENT)} | {
+    CONTENT: "data/content/%s",
+    ARTIFACT: "data/content/%s",
+    OCSF: "data/backend/ocsf/%s.jsonl",
+    BACKEND_FILE: "data/backend/file/%s",
+}
+SOURCE_ROLES = frozenset(SOURCE_PATHS)
+
+GENERATED_PATHS = {
+    "seal": r"data/seal/(?:seal|attestation\.dsse)\.json",
+    "packaging": r"data/(?:README\.md|dictionary\.json|limitations\.jsonl|validation\.json)",
+    "projection": r"data/projections/[a-z]{1,16}/[a-z_]{1,48}\.[a-z]{1,8}",
+    "schema": r"data/schemas/(?:packaging|raes|raes-publication)/[a-z0-9-]{1,80}\.json",
+}
+
+
+def source_path(role: str, digest: str) -> str:
+    return SOURCE_PATHS[role] % digest[7:]
+
+
+def projection_path(format_name: str, file_name: str) -> str:
+    return f"data/projections/{format_name}/{file_name}"
+
+
+def schema_path(family: str, name: str) -> str:
+    return f"data/schemas/{family}/{name}.json"

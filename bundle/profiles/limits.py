@@ -1,0 +1,25 @@
+"""The limits profile. The writer and the verifier share it, so export never writes what verify refuses."""
+
+from evibag.cas.base.errors import CasCode
+
+PROFILE = "evibag.limits/v1"
+
+MEMBERS = 2_000_000
+MEMBER_BYTES = 1 << 40
+TOTAL_BYTES = 1 << 50
+DOCUMENT_BYTES = 256 << 20
+SEAL_BYTES = 768 << 20
+ENVELOPE_BYTES = 1 << 20
+INVENTORY_BYTES = 4 << 30
+ROW_BYTES = 256 << 20
+LIMITATION_ROWS = 64_000_000
+SIGNATURES = 64
+POINTER_DEPTH = 32
+OCSF_ROW_BYTES = 1 << 20
+OCSF_ROWS = 100_000_000
+ZSTD_WINDOW_BYTES = 8 << 20
+
+
+def require(amount: int, limit: int, what: str) -> None:
+    if amount > limit:
+        raise CasCode.LIMIT(f"{what} is {amount:,}; {PROFILE} allows {limit:,}.")

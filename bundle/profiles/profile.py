@@ -1,0 +1,58 @@
+"""A profile: all that a version of the format fixes. Its files are in `data/`, and never change once released."""
+
+from __future__ import annotations
+
+import json
+import pkgutil
+import re
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from evibag.bundle.profiles import limits
+from evibag.bundle.profiles.shapes import pattern_of
+
+ENVELOPE, MEMBER, LIMITATION, VALIDATION, DICTIONARY = PACKAGING = (
+    "bundle",
+    "contents-row",
+    "limitation-row",
+    "validation",
+    "dictionary",
+)
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    stem: str
+    """How the names of its files in `data/` begin."""
+    schemas: tuple[str, ...] = PACKAGING
+    limits: str = limits.PROFILE
+
+    def _file(self, name: str) -> bytes:
+        return pkgutil.get_data(__package__, f"data/{self.stem}.{name}") or b""
+
+    @property
+    def readme(self) -> bytes:
+        return self._file("README.md")
+
+    def schema(self, name: str) -> bytes:
+        return self._file(f"{name}.schema.json")
+
+    def shape(self, name: str) -> re.Pattern[str]:
+        """Matches exactly the canonical documents that the schema admits."""
+        return _shape(self, name)
+
+    @cached_property
+    def contracts(self) -> frozenset[str]:
+        """The values of `schema_version` that make a file a RAES document."""
+        return frozenset(self._file("raes-contracts.txt").decode().split())
+
+    @cached_property
+    def media_types(self) -> frozenset[str]:
+        """The declared media types that a row repeats. Any other is free text."""
+        return frozenset(self._file("media-types.txt").decode().split())
+
+
+@cache
+def _shape(profile: Profile, name: str) -> re.Pattern[str]:
+    return re.compile(pattern_of(json.loads(profile.schema(name))), re.ASCII)

@@ -1,0 +1,1 @@
+"""Markers: the lists of checksums that producers leave."""

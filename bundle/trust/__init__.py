@@ -1,0 +1,1 @@
+"""Keys, attestations, and the rules for relying on them."""

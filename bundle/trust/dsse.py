@@ -1,0 +1,114 @@
+"""Attestations: DSSE envelopes around in-toto Statement v1, signed with Ed25519.
+
+A `keyid` is a hint for other tools and is never read: a signer is a key whose signature verified.
+Run and bundle statements have different predicate types, and neither passes for the other.
+"""
+
+from __future__ import annotations
+
+import base64
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from evibag.bundle import paths
+from evibag.bundle.codes import Code
+from evibag.bundle.profiles import limits
+from evibag.bundle.trust.ed25519 import PublicKey, SigningKey
+from evibag.cas.base import strict_json
+from evibag.cas.base.canonical import canonical_json
+from evibag.cas.base.digest import Digest, hex_of
+from evibag.cas.base.errors import EvibagError
+from evibag.cas.base.tree import is_relative_path
+
+PAYLOAD_TYPE = "application/vnd.in-toto+json"
+STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
+RUN_PREDICATE = "urn:evibag:attestation:run:v1"
+BUNDLE_PREDICATE = "urn:evibag:attestation:bundle:v1"
+
+_SHA256 = re.compile("[0-9a-fA-F]{64}")
+
+
+def _malformed(cause: str) -> EvibagError:
+    return Code.ATTESTATION_MALFORMED(f"The attestation {cause}.")
+
+
+@dataclass(frozen=True)
+class Attestation:
+    payload: bytes
+    signatures: tuple[tuple[str, bytes], ...] = ()
+    """Each signature's keyid and bytes."""
+
+    @property
+    def _signed_bytes(self) -> bytes:
+        return b"DSSEv1 %d %b %d %b" % (len(PAYLOAD_TYPE), PAYLOAD_TYPE.encode(), len(self.payload), self.payload)
+
+    def signers(self, keys: Iterable[PublicKey]) -> tuple[str, ...]:
+        """The fingerprints of those `keys` that signed it."""
+        message = self._signed_bytes
+        found = {key.fingerprint for key in keys if any(key.verifies(sig, message) for _, sig in self.signatures)}
+        return tuple(sorted(found))
+
+    def signed_with(self, key: SigningKey) -> Attestation:
+        signatures = tuple(sorted({*self.signatures, (key.public.fingerprint, key.sign(self._signed_bytes))}))
+        limits.require(len(signatures), limits.SIGNATURES, "The number of signatures")
+        return replace(self, signatures=signatures)
+
+    def encode(self) -> bytes:
+        signatures = [{"keyid": keyid, "sig": base64.b64encode(sig).decode()} for keyid, sig in self.signatures]
+        payload = base64.b64encode(self.payload).decode()
+        return canonical_json({"payload": payload, "payloadType": PAYLOAD_TYPE, "signatures": signatures})
+
+    def subjects(self, predicate_type: str) -> dict[str, Digest]:
+        """The statement's subjects by name. They mean something only once `signers` has found one."""
+        try:
+            statement = strict_json.parse(self.payload)
+            if statement["_type"] != STATEMENT_TYPE:
+                raise _malformed("does not hold an in-toto Statement v1")
+            if statement["predicateType"] != predicate_type:
+                about = {RUN_PREDICATE: "a run", BUNDLE_PREDICATE: "a bundle"}
+                found = about.get(statement["predicateType"], "something else")
+                raise Code.TRUST_STATEMENT(f"The attestation is about {found}, not about {about[predicate_type]}.")
+            listed = statement["subject"]
+            limits.require(len(listed), limits.MEMBERS, "The number of attested files")
+            subjects = {subject["name"]: subject["digest"]["sha256"] for subject in listed}
+            named_well = all(map(is_relative_path, subjects)) and all(map(_SHA256.fullmatch, subjects.values()))
+        except (strict_json.JsonError, KeyError, TypeError):
+            raise _malformed("holds a malformed statement") from None
+        if not subjects or len(subjects) != len(listed) or not named_well:
+            raise _malformed("must name its subjects once each, by a relative path and a SHA-256")
+        return {name: Digest("sha256:" + value.lower()) for name, value in subjects.items()}
+
+
+def statement(predicate_type: str, subjects: Mapping[str, Digest]) -> Attestation:
+    """An attestation that nobody has signed yet."""
+    listed = [{"digest": {"sha256": hex_of(subjects[name])}, "name": name} for name in sorted(subjects)]
+    return Attestation(
+        canonical_json({"_type": STATEMENT_TYPE, "predicate": {}, "predicateType": predicate_type, "subject": listed})
+    )
+
+
+def root_statement(root: Digest) -> Attestation:
+    return statement(BUNDLE_PREDICATE, {paths.ENVELOPE: root})
+
+
+def _base64(text: str) -> bytes:
+    """DSSE allows the standard and the URL-safe alphabet."""
+    return base64.b64decode(text.replace("-", "+").replace("_", "/") + "=" * (-len(text) % 4), validate=True)
+
+
+def parse_attestation(data: bytes) -> Attestation:
+    try:
+        envelope = strict_json.parse(data)
+        if envelope["payloadType"] != PAYLOAD_TYPE:
+            raise _malformed("does not hold an in-toto statement")
+        limits.require(len(envelope["signatures"]), limits.SIGNATURES, "The number of signatures")
+        signatures = tuple((str(item.get("keyid") or ""), _base64(item["sig"])) for item in envelope["signatures"])
+        attestation = Attestation(_base64(envelope["payload"]), signatures)
+    except strict_json.JsonError as error:
+        raise _malformed(str(error)) from None
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise _malformed("is not a DSSE envelope") from None
+    if not signatures:
+        raise _malformed("holds no signature")
+    return attestation

@@ -1,0 +1,115 @@
+"""Trust inputs, and the rules for them. Only `Trust.of` does any I/O.
+
+1. Nothing is relied on without a trust input, and `unauthenticated` must be asked for.
+2. Any one of the keys suffices, and so does any one of the pins. Keys and pins together must both hold.
+3. A key that comes with a run or a bundle is never a trust input.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from evibag.bundle.codes import Code
+from evibag.bundle.trust.dsse import Attestation
+from evibag.bundle.trust.ed25519 import PublicKey, load_public_key
+from evibag.cas.base.digest import Digest
+from evibag.cas.base.errors import CasCode, shown
+from evibag.cas.base.named_files import StrPath, one_or_many, read_bounded
+
+_PIN_FILE_BYTES = 256 << 20
+_PIN_LINE = re.compile(r"\\?(?:sha256:)?([0-9a-f]{64})(?:\s.*)?|sha2?-?256 ?\(.*\) ?= ([0-9a-f]{64})", re.IGNORECASE)
+_PIN_FILE_HINT = "Make the file with `sha256sum RUNS/*/seal.json`."
+
+
+def parse_digest(text: str) -> Digest:
+    """Read a SHA-256 as people type it: either letter case, with or without its prefix."""
+    match = re.fullmatch(r"(?:sha-?256:\s*)?([0-9a-f]{64})", text.strip().lower())
+    if match is None:
+        raise CasCode.USAGE(
+            "That is not a SHA-256 digest.",
+            "Give all 64 hex digits, with or without `sha256:`. For a file, use --pin-file.",
+        )
+    return Digest("sha256:" + match[1])
+
+
+def load_public_keys(keys: StrPath | Iterable[StrPath]) -> tuple[PublicKey, ...]:
+    return tuple(load_public_key(Path(key)) for key in one_or_many(keys))
+
+
+def _read_pins(path: Path) -> list[Digest]:
+    """Read the digests of a `sha256sum` listing. The names are not used, so runs may have moved since."""
+    pins = []
+    for number, line in enumerate(read_bounded(path, _PIN_FILE_BYTES).decode("utf-8-sig", "replace").splitlines(), 1):
+        if not line.strip() or line.lstrip().startswith("#"):
+            continue
+        match = _PIN_LINE.fullmatch(line.strip())
+        if match is None:
+            cause = "is UTF-16; save it as UTF-8" if "\0" in line else "does not begin with a SHA-256 digest"
+            raise CasCode.USAGE(f"Line {number} of {shown(path)} {cause}.", _PIN_FILE_HINT)
+        pins.append(parse_digest(match[1] or match[2]))
+    if not pins:
+        raise CasCode.USAGE(f"{shown(path)} holds no pins.", _PIN_FILE_HINT)
+    return pins
+
+
+@dataclass(frozen=True)
+class Trust:
+    """What you rely on for a run or a bundle.
+
+    Trust.of(keys="lab.pub")           # signed by this key, or by any one of a list
+    Trust.of(pin="sha256:...")         # a run's seal.json, or a bundle's root
+    Trust.of(unauthenticated=True)     # integrity only
+    """
+
+    keys: tuple[PublicKey, ...] = ()
+    pins: frozenset[Digest] = frozenset()
+    unauthenticated: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        keys: StrPath | Iterable[StrPath] = (),
+        pin: str | Iterable[str] = (),
+        pin_file: StrPath | None = None,
+        unauthenticated: bool = False,
+    ) -> Trust:
+        pins = {*map(parse_digest, [pin] if isinstance(pin, str) else pin)}
+        listed = () if pin_file is None else _read_pins(Path(pin_file))
+        return cls(load_public_keys(keys), frozenset(pins.union(listed)), unauthenticated)
+
+    @classmethod
+    def pinned(cls, digest: Digest) -> Trust:
+        return cls(pins=frozenset({digest}))
+
+    def __post_init__(self) -> None:
+        if self.unauthenticated and (self.keys or self.pins):
+            raise CasCode.USAGE("--unauthenticated contradicts --trust and --pin.", "Leave it out.")
+        if not (self.keys or self.pins or self.unauthenticated):
+            raise Code.TRUST_MISSING("No trust input was given, and a list of checksums is no authority by itself.")
+
+    def require_authentication(self, action: str) -> None:
+        if self.unauthenticated:
+            raise Code.TRUST_REQUIRED(f"{action} does not take --unauthenticated.")
+
+    def check_pin(self, actual: Digest, what: str) -> None:
+        if self.pins and actual not in self.pins:
+            pinned = f"the pinned {min(self.pins)}" if len(self.pins) == 1 else f"any of the {len(self.pins):,} pins"
+            raise Code.TRUST_PIN(f"{what} is {actual}, not {pinned}.")
+
+    def check_signature(self, attestation: Attestation | None, what: str) -> tuple[str, ...]:
+        """Return the fingerprints of the trusted keys that signed. With keys, there must be one."""
+        if not self.keys:
+            return ()
+        if attestation is None:
+            raise Code.TRUST_UNSIGNED(f"{what} is not signed.")
+        if signers := attestation.signers(self.keys):
+            return signers
+        tried = ", ".join(key.fingerprint for key in self.keys)
+        raise Code.TRUST_SIGNATURE(f"{what} is not signed by a trusted key (tried {tried}).")
+
+
+INTEGRITY_ONLY = Trust(unauthenticated=True)

@@ -1,0 +1,1 @@
+"""Accounting for every byte of a bundle."""

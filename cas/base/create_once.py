@@ -1,0 +1,203 @@
+"""Create-once publication: the destination holds the whole result or nothing, and is never replaced.
+
+A result is built under a private name beside its destination, made durable, and only then given
+its name. The same bytes already there is success; other bytes is a refusal.
+"""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import stat
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from evibag.cas.base.digest import Chunk, Digest, digest_of, digest_of_chunks
+from evibag.cas.base.errors import CasCode, EvibagError, attempting, shown
+from evibag.cas.base.files import make_folders, sync, sync_all, write_all
+from evibag.cas.base.scratch import scratch, sweep
+from evibag.cas.base.streams import ahead, read_chunks
+
+_NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK)
+_FLUSH_EVERY = 64 << 20
+
+
+def is_within(path: Path, folder: Path) -> bool:
+    """True if `path`, which need not exist, is `folder` or lies in it, by whatever name."""
+    real = Path(os.path.realpath(path))
+    return folder.is_dir() and any(step.exists() and step.samefile(folder) for step in (real, *real.parents))
+
+
+def check_destination(path: Path, outside: Iterable[Path] = ()) -> None:
+    """Refuse a destination inside one of the `outside` folders, or one that others could swap."""
+    if path == Path("-"):
+        raise CasCode.USAGE("Nothing is written to standard output.", "Name a file.")
+    with attempting(f"write {shown(path)}"):
+        if any(is_within(path, folder) for folder in outside):
+            raise CasCode.OUTPUT_UNSAFE(f"{shown(path)} is inside the run, which is never written to.")
+        if path.is_symlink() or path.parent.is_symlink():
+            link = path if path.is_symlink() else path.parent
+            raise CasCode.OUTPUT_UNSAFE(f"{shown(link)} is a symbolic link.", "Give the path that it points to.")
+        nearest = next(step for step in path.absolute().parents if step.exists())
+        if nearest.stat().st_mode & (stat.S_IWOTH | stat.S_ISVTX) == stat.S_IWOTH:
+            raise CasCode.OUTPUT_UNSAFE(
+                f"Anyone can replace files in the folder for {shown(path)}: it is world-writable and not sticky.",
+                "Choose another folder, or run `chmod o-w` or `chmod +t` on this one.",
+            )
+
+
+def _taken(path: Path) -> EvibagError:
+    if path.is_dir():
+        return CasCode.OUTPUT_EXISTS(
+            f"{shown(path)} is a folder that already exists.", "Give a new name, which may be inside it."
+        )
+    return CasCode.OUTPUT_EXISTS(f"{shown(path)} already exists, with other content.")
+
+
+def already_published(path: Path, digest: Digest, size: int) -> bool:
+    """True if `path` holds exactly these bytes, False if it is free. Anything else is refused."""
+    with attempting(f"read {shown(path)}"):
+        try:
+            status = path.lstat()
+        except FileNotFoundError:
+            return False
+        if stat.S_ISREG(status.st_mode) and status.st_size == size:
+            with path.open("rb") as file:
+                if digest_of_chunks(ahead(read_chunks(file.fileno()))) == digest:
+                    # Its writer may have been killed before the name was durable.
+                    sync(path.parent)
+                    return True
+    raise _taken(path)
+
+
+def _rename_if_free(source: Path, path: Path) -> bool:
+    """Rename with the folder locked, where a hard link cannot serve as the atomic step."""
+    descriptor = os.open(path.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        if os.path.lexists(path):
+            return False
+        source.rename(path)
+        return True
+    finally:
+        os.close(descriptor)
+
+
+class Candidate:
+    """A file on its way to `destination`. Unless `publish` is called, it leaves no trace."""
+
+    def __init__(self, destination: Path, path: Path, descriptor: int) -> None:
+        self.destination = destination
+        self.path = path
+        self.size = 0
+        self._descriptor = descriptor
+        self._flushed = 0
+        self._flusher: threading.Thread | None = None
+        self._flush_error: OSError | None = None
+
+    def write(self, data: Chunk) -> None:
+        with attempting(f"write {shown(self.destination)}"):
+            write_all(self._descriptor, data)
+        self.size += len(data)
+        # Flushing as it grows keeps the disk busy, so the last fsync has little left to do.
+        if self.size - self._flushed >= _FLUSH_EVERY and not (self._flusher and self._flusher.is_alive()):
+            self._flushed = self.size
+            self._flusher = threading.Thread(target=self._flush)
+            self._flusher.start()
+
+    def _flush(self) -> None:
+        try:
+            os.fsync(self._descriptor)
+        except OSError as error:
+            self._flush_error = error  # The kernel reports a lost write only once.
+
+    def settle(self) -> None:
+        if self._flusher:
+            self._flusher.join()
+
+    def publish(self, digest: Digest, mode: int = 0o400) -> None:
+        """Give the candidate, whose bytes hash to `digest`, its name."""
+        self.settle()
+        if self._flush_error:
+            raise self._flush_error
+        os.fchmod(self._descriptor, mode)
+        os.fsync(self._descriptor)
+        try:
+            os.link(self.path, self.destination)
+            created = True
+        except FileExistsError:
+            created = False
+        except OSError as error:
+            if error.errno not in _NO_HARD_LINKS:
+                raise
+            created = _rename_if_free(self.path, self.destination)
+        if not created and not already_published(self.destination, digest, self.size):
+            raise _taken(self.destination)
+        self.path.unlink(missing_ok=True)
+        sync(self.destination.parent)
+
+
+def clear_litter(folder: Path) -> None:
+    """Remove the candidates that killed processes left in `folder`."""
+    with attempting(f"list {shown(folder)}"):
+        if folder.is_dir():
+            sweep(folder)
+
+
+@contextmanager
+def _beside(path: Path, *, folder: bool, tidy: bool) -> Iterator[tuple[Path, int]]:
+    check_destination(path)
+    with attempting(f"write {shown(path)}"):
+        make_folders(path.parent)
+        if tidy:
+            clear_litter(path.parent)
+        with scratch(path.parent, folder=folder) as made:
+            yield made
+
+
+@contextmanager
+def candidate_for(path: Path, *, tidy: bool = True) -> Iterator[Candidate]:
+    """Start a file for `path`. A caller that has already cleared the litter passes `tidy=False`."""
+    with _beside(path, folder=False, tidy=tidy) as (private, descriptor):
+        candidate = Candidate(path, private, descriptor)
+        try:
+            yield candidate
+        finally:
+            candidate.settle()
+
+
+def publish_bytes(path: Path, data: bytes, mode: int = 0o400, *, tidy: bool = True) -> None:
+    with candidate_for(path, tidy=tidy) as candidate:
+        candidate.write(data)
+        candidate.publish(digest_of(data), mode)
+
+
+def require_free(path: Path) -> None:
+    if os.path.lexists(path):
+        raise CasCode.OUTPUT_EXISTS(f"{shown(path)} already exists.", "Name a folder that does not exist yet.")
+
+
+def publish_folder(path: Path, files: Iterable[tuple[str, Iterable[Chunk]]]) -> None:
+    """Create the new folder `path` from code-owned relative names and their chunks, all or nothing."""
+    require_free(path)
+    with _beside(path, folder=True, tidy=True) as (private, _):
+        written, folders = [], {"": private}
+        for name, chunks in files:
+            target, folder = f"{private}/{name}", name.rpartition("/")[0]
+            if folder not in folders:
+                for step in reversed(Path(name).parents[:-1]):
+                    folders.setdefault(str(step), private / step).mkdir(0o700, exist_ok=True)
+            descriptor = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            try:
+                for chunk in chunks:
+                    write_all(descriptor, chunk)
+            finally:
+                os.close(descriptor)
+            written.append(target)
+        sync_all([*written, *folders.values()])
+        if not _rename_if_free(private, path):
+            raise _taken(path)
+        sync(path.parent)

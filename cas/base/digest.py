@@ -1,0 +1,58 @@
+"""Digests: lowercase `sha256:<hex>` identities, and the other checksums that sources declare."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable
+from typing import NewType, Protocol
+
+from evibag.cas.base.errors import requiring
+
+Digest = NewType("Digest", str)
+"""`sha256:` and 64 lowercase hex digits."""
+
+Chunk = bytes | memoryview
+
+HEX_LENGTH = {"sha256": 64, "sha384": 96, "sha512": 128, "blake3": 64}
+
+
+class Hasher(Protocol):
+    def update(self, data: Chunk, /) -> object: ...
+    def hexdigest(self) -> str: ...
+
+
+def new_hasher(algorithm: str = "sha256") -> Hasher:
+    if algorithm != "blake3":
+        return hashlib.new(algorithm)
+    with requiring("blake3", "Checking a blake3 checksum"):
+        from blake3 import blake3
+    return blake3()
+
+
+def finish(sha256: Hasher) -> Digest:
+    return Digest("sha256:" + sha256.hexdigest())
+
+
+def digest_of(data: Chunk) -> Digest:
+    return Digest("sha256:" + hashlib.sha256(data).hexdigest())
+
+
+def digest_of_chunks(chunks: Iterable[Chunk]) -> Digest:
+    return Digest(checksums_of(chunks, ("sha256",))[0])
+
+
+def checksums_of(chunks: Iterable[Chunk], algorithms: Iterable[str]) -> list[str]:
+    """Return `algorithm:hex` for each algorithm, in order, from one pass over the chunks."""
+    hashers = [(algorithm, new_hasher(algorithm)) for algorithm in algorithms]
+    for chunk in chunks:
+        for _, hasher in hashers:
+            hasher.update(chunk)
+    return [f"{algorithm}:{hasher.hexdigest()}" for algorithm, hasher in hashers]
+
+
+def algorithm_of(checksum: str) -> str:
+    return checksum.partition(":")[0]
+
+
+def hex_of(digest: str) -> str:
+    return digest.partition(":")[2]

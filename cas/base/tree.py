@@ -1,0 +1,132 @@
+"""Reading inside one folder without ever leaving it.
+
+Every step is opened relative to the last one's descriptor and follows no link, so a path cannot
+be swapped between its check and its use. Only regular files with a single name are opened.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import posixpath
+import re
+import stat
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+from evibag.cas.base.errors import CasCode, attempting, io_failure, shown
+
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_CLOEXEC
+_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY | os.O_CLOEXEC
+_ABSENT = (errno.ENOENT, errno.ENAMETOOLONG)
+_OPEN_FOLDERS = 4
+_SEGMENT = r"(?!\.\.?(?:/|$))[^/\\\x00-\x1f\x7f\ud800-\udfff]++"
+_RELATIVE = re.compile(f"{_SEGMENT}(?:/{_SEGMENT}){{0,63}}")
+
+
+def is_relative_path(path: str) -> bool:
+    """True for a normalized relative POSIX path of at most 64 steps and 4,096 characters."""
+    return len(path) <= 4096 and _RELATIVE.fullmatch(path) is not None
+
+
+def _encoded(name: str) -> bytes:
+    # Sealed names are UTF-8 whatever the locale is.
+    return name.encode("utf-8", "surrogateescape")
+
+
+class Tree:
+    """A folder that the user named. Paths given to it must pass `is_relative_path`."""
+
+    def __init__(self, root: Path) -> None:
+        with attempting(f"open {shown(root)}"):
+            try:
+                self._root = os.open(root, _FOLDER)
+            except (FileNotFoundError, NotADirectoryError):
+                raise CasCode.NOT_FOUND(f"There is no folder {shown(root)}.") from None
+        self._folders: dict[str, int] = {}
+        self._lock = threading.Lock()  # A folder's descriptor may be closed by the next look-up.
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for descriptor in (self._root, *self._folders.values()):
+            os.close(descriptor)
+
+    def open(self, path: str) -> tuple[int, os.stat_result] | None:
+        """Return a descriptor, which the caller closes, and its status; None if no file is there."""
+        folder, _, name = path.rpartition("/")
+        try:
+            with self._lock:
+                parent = self._folder(folder)
+                if parent is None:
+                    return None
+                descriptor = os.open(_encoded(name), _FILE, dir_fd=parent)
+        except OSError as error:
+            if error.errno in _ABSENT:
+                return None
+            if error.errno in (errno.ELOOP, errno.ENXIO):
+                kind = "symbolic link" if error.errno == errno.ELOOP else "special file"
+                raise CasCode.NOT_REGULAR(f"{shown(path)} is a {kind}.") from None
+            raise io_failure(error, f"open {shown(path)}") from None
+        status = os.fstat(descriptor)
+        if stat.S_ISREG(status.st_mode) and status.st_nlink <= 1:
+            return descriptor, status
+        os.close(descriptor)
+        if stat.S_ISDIR(status.st_mode):
+            return None
+        raise CasCode.NOT_REGULAR(
+            f"{shown(path)} is a {'hard link' if stat.S_ISREG(status.st_mode) else 'special file'}."
+        )
+
+    def status(self, path: str) -> os.stat_result | None:
+        """Return the status of whatever is at `path`, a link included; None if nothing is."""
+        folder, _, name = path.rpartition("/")
+        try:
+            with self._lock:
+                parent = self._folder(folder)
+                return None if parent is None else os.stat(_encoded(name), dir_fd=parent, follow_symlinks=False)
+        except OSError as error:
+            if error.errno in _ABSENT:
+                return None
+            raise io_failure(error, f"look for {shown(path)}") from None
+
+    def walk(self, start: str = "") -> Iterator[tuple[str, bool]]:
+        """Yield the path of everything but folders under `start`, and whether it is a regular file."""
+        pending = [start]
+        while pending:
+            folder = pending.pop()
+            with self._lock, attempting(f"list {shown(folder or '.')}"):
+                descriptor = self._folder(folder)
+                entries = [] if descriptor is None else list(os.scandir(descriptor))
+                kinds = [(e.name, e.is_dir(follow_symlinks=False), e.is_file(follow_symlinks=False)) for e in entries]
+            for name, is_folder, is_file in kinds:
+                path = posixpath.join(folder, os.fsencode(name).decode("utf-8", "surrogateescape"))
+                if is_folder and is_relative_path(path):
+                    pending.append(path)
+                else:
+                    yield path, is_file or is_folder
+
+    def _folder(self, path: str) -> int | None:
+        if not path:
+            return self._root
+        if (known := self._folders.get(path)) is not None:
+            return known
+        above, _, name = path.rpartition("/")
+        parent = self._folder(above)
+        if parent is None:
+            return None
+        try:
+            descriptor = os.open(_encoded(name), _FOLDER | os.O_NOFOLLOW, dir_fd=parent)
+        except OSError as error:
+            if error.errno not in (errno.ENOTDIR, errno.ELOOP, *_ABSENT):
+                raise
+            if error.errno not in _ABSENT and stat.S_ISLNK(os.lstat(_encoded(name), dir_fd=parent).st_mode):
+                raise CasCode.NOT_REGULAR(f"{shown(path)} is a symbolic link.") from None
+            return None
+        if len(self._folders) >= _OPEN_FOLDERS:
+            os.close(self._folders.pop(next(iter(self._folders))))
+        self._folders[path] = descriptor
+        return descriptor

@@ -1,0 +1,49 @@
+"""ALD bundles as files. Reads are bounded, and nothing appears until the whole bundle has passed."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from evibag.ald.bundle import AldBundle, parse_bundle
+from evibag.ald.envelope import Kind
+from evibag.ald.limits import READ, WRITE
+from evibag.ald.packing import pack_bundle
+from evibag.cas.base.create_once import check_destination, publish_bytes, publish_folder, require_free
+from evibag.cas.base.named_files import read_bounded
+
+_INDENTED = 4  # The caps on a recipe and a receipt do not count spacing, so their files may be larger.
+
+
+def pack(
+    output: Path,
+    network: Path,
+    *,
+    track: Path | None = None,
+    recipe: Path | None = None,
+    receipt: Path | None = None,
+    analysis: Path | None = None,
+    kind: Kind | None = None,
+) -> AldBundle:
+    check_destination(output)
+    bundle = pack_bundle(
+        read_bounded(network, WRITE.network),
+        read_bounded(track, WRITE.track) if track else None,
+        read_bounded(recipe, WRITE.recipe * _INDENTED) if recipe else None,
+        read_bounded(receipt, WRITE.receipt * _INDENTED) if receipt else None,
+        read_bounded(analysis, WRITE.archive) if analysis else None,
+        kind,
+    )
+    publish_bytes(output, bundle.data)
+    return bundle
+
+
+def verify(path: Path) -> AldBundle:
+    return parse_bundle(read_bounded(path, READ.bundle))
+
+
+def unpack(path: Path, destination: Path) -> AldBundle:
+    require_free(destination)
+    check_destination(destination)
+    bundle = verify(path)
+    publish_folder(destination, ((name, (data,)) for name, data in bundle.files.items()))
+    return bundle

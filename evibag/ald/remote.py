@@ -1,0 +1,89 @@
+"""ALD bundles in a private bucket. Each has a prefix of its own, named for its digest.
+
+Every object is read back. The bundle goes last, so a prefix that holds it is complete, and saving
+again finishes one that does not.
+"""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from msgspec import UNSET, structs
+
+from evibag.ald import local
+from evibag.ald.bundle import ARCHIVE, AldBundle, parse_bundle
+from evibag.ald.limits import READ, require
+from evibag.ald.receipt import HistoryRow
+from evibag.cas.base.create_once import check_destination, publish_bytes
+from evibag.cas.base.digest import digest_of, hex_of
+from evibag.cas.base.streams import CHUNK, Progress, reporting, silent
+from evibag.cas.objects import Blob
+from evibag.remote.codes import RemoteCode
+from evibag.remote.location import parse_url
+from evibag.remote.providers import connect
+
+_BUNDLE = "bundle.json"
+_SAVED_NAME = re.compile(rf"(?:.*/)?ald-([0-9a-f]{{64}})/{re.escape(_BUNDLE)}")
+
+
+@dataclass(frozen=True)
+class Saved:
+    bundle: AldBundle
+    url: str
+    uploaded: dict[str, bool]
+    """Each object's name under `url`; False where the bucket already held it."""
+
+
+def _history_csv(history: list[HistoryRow]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([HistoryRow.__struct_fields__, *map(structs.astuple, history)])
+    return text.getvalue().encode()
+
+
+def _objects(bundle: AldBundle) -> Iterator[tuple[str, bytes]]:
+    if bundle.receipt:
+        report = bundle.receipt.report
+        yield "report.json", msgspec.json.format(msgspec.json.encode(structs.replace(report, history=UNSET))) + b"\n"
+        if report.history is not UNSET:
+            yield "history.csv", _history_csv(report.history)
+    yield from ((name, data) for name, data in bundle.files.items() if name == ARCHIVE or name.startswith("analysis/"))
+    yield _BUNDLE, bundle.data
+
+
+def _chunks(data: bytes) -> Iterator[bytes]:
+    return (data[start : start + CHUNK] for start in range(0, len(data), CHUNK))
+
+
+def save(path: Path, url: str, progress: Progress = silent) -> Saved:
+    parent, bundle = parse_url(url), local.verify(path)
+    prefix = parent / f"ald-{hex_of(bundle.digest)}"
+    objects = [(name, prefix / name, data) for name, data in _objects(bundle)]
+    with connect(prefix) as bucket:
+        uploaded = {
+            name: bucket.save(at, Blob(digest_of(data), len(data)), _chunks(data), progress)
+            for name, at, data in objects
+        }
+    return Saved(bundle, str(prefix), uploaded)
+
+
+def restore(url: str, output: Path, progress: Progress = silent) -> AldBundle:
+    """`url` is the prefix that `save` gave, or that of a bundle's own `.json` object."""
+    at = parse_url(url)
+    at = at if at.name.lower().endswith(".json") else at / _BUNDLE
+    check_destination(output)
+    with connect(at) as bucket:
+        bucket.require_private(at)
+        with bucket.reading(at) as download:
+            require(download.size, READ.bundle, at.shown)
+            data = b"".join(reporting(download.chunks, progress, "Downloading", download.size))
+    if (named := _SAVED_NAME.fullmatch(at.path)) and named[1] != hex_of(digest_of(data)):
+        raise RemoteCode.MISNAMED(f"The bytes of {at.shown} do not have the digest in its name.")
+    bundle = parse_bundle(data)
+    publish_bytes(output, data)
+    return bundle

@@ -1,0 +1,96 @@
+"""How two bundles differ."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from evibag.bundle.metadata.rows import Member
+from evibag.bundle.reader.members import Bundle
+from evibag.bundle.reader.opening import open_bundle
+from evibag.bundle.report.words import account_in_words
+from evibag.bundle.trust import dsse
+from evibag.bundle.trust.rules import INTEGRITY_ONLY
+from evibag.cas.base.digest import Digest
+from evibag.cas.base.named_files import StrPath
+from evibag.cas.base.streams import Progress, silent
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class MemberChanges:
+    removed: list[str]
+    added: list[str]
+    changed: list[str]
+    relabelled: list[str]
+    """The same bytes, with another inventory row."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Each mapping holds only what differs, as the value in the first bundle and the value in the second."""
+
+    roots: tuple[Digest, Digest]
+    members: MemberChanges
+    projections: Mapping[str, tuple[bool | None, bool | None]]
+    limitations: Mapping[str, tuple[int | None, int | None]]
+    libraries: Mapping[str, tuple[str | None, str | None]]
+    signatures: Mapping[str, tuple[bool | None, bool | None]]
+    """By the key ID that each signature claims. None of them has been checked."""
+    source: Mapping[str, tuple[str | None, str | None]]
+
+    @property
+    def identical(self) -> bool:
+        return self.roots[0] == self.roots[1] and not self.signatures
+
+
+def differing(one: Mapping[str, Value], other: Mapping[str, Value]) -> dict[str, tuple[Value | None, Value | None]]:
+    return {
+        name: (one.get(name), other.get(name)) for name in sorted({*one, *other}) if one.get(name) != other.get(name)
+    }
+
+
+def compare_members(one: Iterable[Member], other: Iterable[Member]) -> MemberChanges:
+    changes = MemberChanges([], [], [], [])
+    for path, (old, new) in differing(
+        {member.path: member for member in one}, {member.path: member for member in other}
+    ).items():
+        if old and new:
+            (changes.relabelled if old.digest == new.digest else changes.changed).append(path)
+        else:
+            (changes.removed if old else changes.added).append(path)
+    return changes
+
+
+def _signatures(bundle: Bundle) -> dict[str, bool]:
+    claimed = dsse.parse_attestation(bundle.attestation).signatures if bundle.attestation else ()
+    return {
+        keyid if re.fullmatch("SHA256:[A-Za-z0-9+/]{43}", keyid) else f"unnamed {sig[:8].hex()}": True
+        for keyid, sig in claimed
+    }
+
+
+def diff(first: StrPath, second: StrPath, *, progress: Progress = silent) -> Difference:
+    """Compare two bundles. Each is checked for integrity, and neither is authenticated."""
+    with (
+        open_bundle(first, INTEGRITY_ONLY, progress=progress) as a,
+        open_bundle(second, INTEGRITY_ONLY, progress=progress) as b,
+    ):
+        envelopes = (a.verified.envelope, b.verified.envelope)
+        return Difference(
+            (a.root, b.root),
+            compare_members(a.members(), b.members()),
+            differing(*(dict.fromkeys(envelope.projections, True) for envelope in envelopes)),
+            differing(*({row.code: row.count for row in envelope.limitations} for envelope in envelopes)),
+            differing(*(envelope.libraries for envelope in envelopes)),
+            differing(_signatures(a), _signatures(b)),
+            differing(
+                *(
+                    {"claim": account_in_words(e.account), "seal": e.account.origin[0], "withheld": e.withheld}
+                    for e in envelopes
+                )
+            ),
+        )

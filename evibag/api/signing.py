@@ -1,0 +1,54 @@
+"""Signing or countersigning a finished bundle. The root does not change."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from evibag.bundle.archive import zstd
+from evibag.bundle.reader.opening import open_bundle
+from evibag.bundle.trust import dsse
+from evibag.bundle.trust.ed25519 import Passphrase, load_signing_key
+from evibag.bundle.trust.rules import Trust
+from evibag.cas.base.create_once import check_destination
+from evibag.cas.base.digest import Digest
+from evibag.cas.base.named_files import StrPath
+from evibag.cas.base.streams import Progress, reporting, silent
+from evibag.stages.publish.writing import write_bundle
+
+
+@dataclass(frozen=True)
+class Signed:
+    path: Path
+    root: Digest
+    digest: Digest
+    size: int
+    signer: str
+    signatures: int
+
+
+def sign(
+    bundle: StrPath,
+    output: StrPath,
+    trust: Trust,
+    key: StrPath,
+    *,
+    passphrase: Passphrase = None,
+    progress: Progress = silent,
+) -> Signed:
+    """Verify `bundle` against `trust`, and write it to `output` with one more signature, compressed if it was.
+
+    evibag.sign("from-ci.tar", "signed.tar", Trust.of(pin=root), "release-key")
+    """
+    trust.require_authentication("Signing")
+    path, signing_key = Path(output), load_signing_key(Path(key), passphrase)
+    check_destination(path, [Path(bundle)])
+    with open_bundle(bundle, trust, progress=progress) as opened:
+        before = dsse.parse_attestation(opened.attestation) if opened.attestation else dsse.root_statement(opened.root)
+        tar: Iterator[bytes] = reporting(
+            opened.archive(before.signed_with(signing_key).encode()), progress, "Writing", None
+        )
+        expected = Trust((signing_key.public,), frozenset({opened.root}))
+        blob, verified = write_bundle(zstd.compress(tar) if opened.compressed else tar, path, expected)
+    return Signed(path, verified.root, *blob, signing_key.public.fingerprint, verified.signatures)

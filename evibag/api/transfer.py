@@ -1,0 +1,109 @@
+"""Moving finished bundles to a bucket and back. Only verified bytes leave, and only verified bytes are published."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from evibag.api.job import tar_suffix
+from evibag.bundle.archive.containers import Archive, uncompressed
+from evibag.bundle.trust.rules import Trust, parse_digest
+from evibag.bundle.verifier.one_pass import Verified, verify_container
+from evibag.cas.base.create_once import already_published, check_destination
+from evibag.cas.base.digest import Digest, finish
+from evibag.cas.base.named_files import StrPath
+from evibag.cas.base.streams import Progress, ahead, passing_to, reporting, silent
+from evibag.remote.bucket import Bucket
+from evibag.remote.codes import RemoteCode
+from evibag.remote.location import Location, parse_url
+from evibag.remote.providers import connect
+from evibag.remote.rereading import rereadable
+from evibag.stages.publish.writing import write_bundle
+
+_PUSHED_NAME = re.compile(r"sha256-([0-9a-f]{64})\.tar(?:\.zst)?")
+
+
+@dataclass(frozen=True)
+class Pushed:
+    path: Path
+    url: str
+    root: Digest
+    digest: Digest
+    size: int
+    authenticated: bool
+    uploaded: bool
+    """False if the bucket already held these bytes."""
+
+
+@dataclass(frozen=True)
+class Pulled:
+    path: Path
+    url: str
+    digest: Digest
+    size: int
+    verified: Verified
+
+    @property
+    def root(self) -> Digest:
+        return self.verified.root
+
+
+def push(bundle: StrPath, url: str, trust: Trust, *, progress: Progress = silent) -> Pushed:
+    """Verify `bundle`, save it under the prefix `url` with a name made from its digest, and read it back.
+
+    saved_at = evibag.push("run.tar", "s3://lab-evidence/study-4", Trust.of(keys="lab.pub")).url
+    """
+    with pushing(url, trust) as push_one:
+        return push_one(Path(bundle), progress)
+
+
+@contextmanager
+def pushing(url: str, trust: Trust) -> Iterator[Callable[[Path, Progress], Pushed]]:
+    """Yield a `push` for any number of bundles, which share one connection."""
+    prefix = parse_url(url)
+    with connect(prefix) as bucket:
+        yield lambda path, progress: _push(path, bucket, prefix, trust, progress)
+
+
+def _push(path: Path, bucket: Bucket, prefix: Location, trust: Trust, progress: Progress) -> Pushed:
+    with rereadable(path) as file:
+        with closing(ahead(reporting(file.first(), progress, "Verifying", file.size))) as chunks:
+            tar, compressed = uncompressed(chunks)
+            verified = verify_container(Archive(tar), trust)
+        at = prefix / f"{file.blob.digest.replace(':', '-')}{tar_suffix(compressed)}"
+        uploaded = bucket.save(at, file.blob, file.again(), progress)
+        return Pushed(path, str(at), verified.root, *file.blob, verified.authenticated, uploaded)
+
+
+def pull(url: str, output: StrPath, trust: Trust, *, progress: Progress = silent) -> Pulled:
+    """Download the bundle at `url`, and publish it as `output` if all of it verifies against `trust`.
+
+        evibag.pull(saved_at, "run.tar", Trust.of(keys="lab.pub"))
+
+    If `output` is a folder or ends in `/`, the file goes in it, under the object's name.
+    """
+    at, path = parse_url(url), Path(output)
+    if os.path.isdir(path) or os.fspath(output).endswith("/"):
+        path /= at.name
+    check_destination(path)
+    with connect(at) as bucket, bucket.reading(at) as download:
+        chunks = reporting(download.chunks, progress, "Downloading", download.size)
+        if named := _PUSHED_NAME.fullmatch(at.name):
+            digest = parse_digest(named[1])
+            already_published(path, digest, download.size)  # Refuses another file there before the download.
+            chunks = _as_named(chunks, digest, at)
+        blob, verified = write_bundle(chunks, path, trust)
+    return Pulled(path, str(at), *blob, verified)
+
+
+def _as_named(chunks: Iterable[bytes], digest: Digest, at: Location) -> Iterator[bytes]:
+    """One key signs many bundles, so a signature alone would let one pass for another."""
+    hasher = hashlib.sha256()
+    yield from passing_to(chunks, hasher.update)
+    if finish(hasher) != digest:
+        raise RemoteCode.MISNAMED(f"The bytes of {at.shown} do not have the digest in its name.")

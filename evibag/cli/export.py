@@ -1,0 +1,221 @@
+"""`evibag export` and `evibag plan`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from evibag.api.exporting import Exported, Failed, names_folder, run_job, signer_for
+from evibag.api.job import Job
+from evibag.api.origins import runs_in
+from evibag.api.planning import plan_many
+from evibag.bundle.metadata.limitations import BY_CODE, LimitationCount
+from evibag.bundle.report import words as report
+from evibag.bundle.report.words import counted, limitation_lines
+from evibag.bundle.trust.rules import Trust
+from evibag.cas.base.errors import exit_code_of, shown
+from evibag.cli import options
+from evibag.cli.output import emit, progress, report_failure, table
+from evibag.pipeline.executor import StageRun
+from evibag.pipeline.options import Options
+from evibag.stages.verify_seal.authenticate import ATTESTATION_SUFFIX
+
+if TYPE_CHECKING:
+    from evibag.api.batch import Batch
+
+_request = options.stacked(
+    click.option(
+        "-p",
+        "--projection",
+        "projections",
+        multiple=True,
+        metavar="FORMAT[@VERSION]",
+        help="Add jsonl, parquet or ocsf. Repeat it, or use commas.",
+    ),
+    click.option("--key", type=options.PATH, help="Sign the bundle with this private key."),
+    options.passphrase_file,
+    click.option(
+        "--withheld",
+        type=click.Choice(["include", "omit"], False),
+        help="What to do with content that a record withholds.",
+    ),
+    click.option(
+        "--compress",
+        type=click.Choice(["none", "zstd"], False),
+        default="none",
+        help="The root is the same either way.",
+    ),
+    click.option("--strict", is_flag=True, help="Publish nothing, and exit 5, if there is a limitation."),
+    click.option("--allow", multiple=True, metavar="CODE", help="A limitation that --strict accepts. Repeatable."),
+    click.option(
+        "--recheck", is_flag=True, help="Hash the source and run every stage again; fail if an output differs."
+    ),
+    click.option("--attestation", type=options.PATH, help="The run's attestation, if it is not RUN.dsse.json."),
+    click.option(
+        "--jobs", type=click.IntRange(1), metavar="N", help="How many processes to use. Default: one for each core."
+    ),
+    click.option("--scheduler", metavar="ADDRESS", help="Export on this Dask scheduler's workers."),
+    options.store,
+    options.as_json,
+)
+_sources = click.argument("sources", nargs=-1, required=True, type=options.PATH, metavar="SOURCE...")
+
+
+def stage_lines(stages: Iterable[StageRun]) -> list[str]:
+    return [
+        "Stages",
+        *(
+            f"  {run.name:<16}{'cached' if run.cached else 'ran':<7}{run.seconds:6.2f} s  {run.key[:12]}"
+            for run in stages
+        ),
+    ]
+
+
+def _json(result: Exported | Failed) -> dict[str, object]:
+
+    if isinstance(result, Failed):
+        return {"source": result.source, "error": result.error.as_json()}
+    fields = {name: getattr(result, name) for name in ("source", "root", "path", "digest", "size", "signed")}
+    return fields | {"limitations": list(map(vars, result.limitations)), "stages": list(map(vars, result.stages))}
+
+
+def _lines(done: Exported) -> Iterator[str]:
+
+    members = report.counted(done.envelope.members, "member")
+    yield f"Exported {shown(done.path)}: {members}, {report.size_in_words(done.size)}"
+    signed = "yes" if done.signed else "no; give the receiver the root, or use `evibag sign`"
+    facts = [("root", done.root), ("signed", signed), ("source", report.account_in_words(done.envelope.account))]
+    yield from report.aligned(facts + report.run_facts(done.envelope, done.status))
+    yield from stage_lines(done.stages)
+    yield from report.limitation_lines(done.limitations, remedies=True)
+
+
+def _batch_lines(batch: Batch) -> Iterator[str]:
+
+    limitations: Counter[str] = Counter()
+    for result in batch.results:
+        if isinstance(result, Failed):
+            yield f"failed       {shown(result.source)} [{result.error.code}]"
+        else:
+            limitations.update({row.code: row.count for row in result.limitations})
+            yield f"{'signed' if result.signed else 'unsigned':<13}{shown(result.source)} -> {shown(result.path)}"
+    yield from (f"passed over  {shown(path)}: no marker and no attestation" for path in batch.passed_over)
+    total, failed = len(batch.results), len(batch.failures)
+    if failed < total:
+        yield from limitation_lines(
+            (LimitationCount(code, limitations[code]) for code in BY_CODE if code in limitations), remedies=True
+        )
+    yield f"Exported {total - failed:,} of {counted(total, 'run')}; {failed:,} failed."
+
+
+def _without_attestations(sources: tuple[Path, ...]) -> list[Path]:
+    """`runs/*` matches each run's attestation as well as the run."""
+
+    attestations = {f"{path}{ATTESTATION_SUFFIX}" for path in sources}
+    return [path for path in sources if str(path) not in attestations]
+
+
+@click.command()
+@_sources
+@click.option(
+    "-o", "--output", required=True, type=click.Path(readable=False), help="The bundle, or a folder for bundles."
+)
+@options.trust
+@_request
+def export(
+    sources: tuple[Path, ...],
+    output: str,
+    trust: Trust,
+    key: Path | None,
+    passphrase_file: Path | None,
+    jobs: int | None,
+    scheduler: str | None,
+    as_json: bool,
+    **request: Any,
+) -> int:
+    """Export sealed runs, run stores or earlier bundles to verified bundles.
+
+    \b
+      evibag export runs/trial-7 -o trial-7.tar --trust lab.pub --key me -p parquet
+      evibag export runs/trial-7 -o trial-7.tar --pin sha256:... --withheld omit
+      evibag export trial-7.tar -o with-tables.tar --trust me.pub -p parquet
+      evibag export runs -o bundles/ --pin-file pins.txt
+    """
+
+    asked, signer = Options.of(**request), signer_for(key, options.passphrase_for(key, passphrase_file))
+    if len(sources) == 1 and not scheduler and not runs_in(sources[0]):
+        with progress() as shows:
+            job = Job(sources[0], Path(output), names_folder(output), trust, asked)
+            done = run_job(job, signer, "thread" if jobs == 1 else "process", shows)
+        emit(as_json, _json(done), _lines(done))
+        return 0
+    # Pools of workers would add a tenth to a warm export of one run.
+    from evibag.api.batch import run_batch
+
+    with progress() as shows:
+        batch = run_batch(_without_attestations(sources), output, trust, asked, signer, jobs, scheduler, shows)
+    for failed in batch.failures:
+        report_failure(failed.error, about=shown(failed.source))
+    emit(as_json, {"results": list(map(_json, batch.results)), "passed_over": batch.passed_over}, _batch_lines(batch))
+    return exit_code_of(failed.error for failed in batch.failures)
+
+
+@click.command()
+@_sources
+@click.option("-o", "--output", help="The export's output. It is looked at, and nothing is written.")
+@options.trust
+@_request
+@click.option("--mermaid", is_flag=True, help="Draw the graph as a Mermaid flowchart.")
+def plan(
+    sources: tuple[Path, ...],
+    trust: Trust,
+    key: Path | None,
+    output: str | None,
+    mermaid: bool,
+    as_json: bool,
+    **request: Any,
+) -> int:
+    """Show which stages of an export are cached, why the others would run, and what would refuse it.
+
+    It takes the arguments of `evibag export`, runs no stage and publishes nothing.
+
+    \b
+      evibag plan runs/trial-7 --trust lab.pub -p parquet
+    """
+
+    asked = Options.of(**{k: v for k, v in request.items() if k not in ("passphrase_file", "jobs", "scheduler")})
+    runs = [run for source in _without_attestations(sources) for run in (runs_in(source) or ([source], []))[0]]
+    with progress() as shows:
+        plans = plan_many(runs, output, trust, asked, bool(key), shows)
+    lines = []
+    for each in plans:
+        rows = (
+            [stage.name, stage.state, (stage.key or "")[:12], ", ".join(stage.after), "; ".join(stage.reasons)]
+            for stage in each.stages
+        )
+        lines += (
+            [each.mermaid()]
+            if mermaid
+            else [f"Plan for {shown(each.source)}", *table(("stage", "state", "key", "after", "why"), rows)]
+        )
+    values = [
+        {
+            "source": each.source,
+            "stages": list(map(vars, each.stages)),
+            "mermaid": each.mermaid(),
+            "refusal": each.refusal and each.refusal.as_json(),
+        }
+        for each in plans
+    ]
+    emit(as_json, values[0] if runs == [sources[0]] else {"results": values}, lines)
+    refusals = {each.source: each.refusal for each in plans if each.refusal}
+    for source, refusal in refusals.items():
+        report_failure(refusal, about=f"The export of {shown(source)} would be refused")
+    return exit_code_of(refusals.values())
+
+
+COMMANDS = (export, plan)

@@ -1,0 +1,102 @@
+"""The command's entry point, and the one place where failures become messages and exit codes."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+import click
+
+from evibag.cas.base.errors import CasCode, EvibagError, reader_left, shown, unforeseen
+from evibag.cli.output import report_failure
+
+INTERRUPTED = 130
+
+
+# Each command's module, in the order of the help.
+_MODULES = {
+    **dict.fromkeys(("keygen", "seal"), "seal"),
+    **dict.fromkeys(("export", "plan"), "export"),
+    **dict.fromkeys(("verify", "unpack"), "verify"),
+    **dict.fromkeys(("inspect", "diff"), "inspect"),
+    **dict.fromkeys(("sign", "reproduce"), "rebuild"),
+    **dict.fromkeys(("push", "pull"), "transfer"),
+    **{name: name for name in ("stage", "store", "ald")},
+}
+
+
+class _Commands(click.Group):
+    """Loads only the command that is asked for."""
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            result = super().invoke(ctx)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            return reader_left()
+        return result
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # For an unknown name all are loaded, so that click can suggest the nearest.
+        for module in [_MODULES[cmd_name]] if cmd_name in _MODULES else _MODULES.values():
+            for command in importlib.import_module(f"evibag.cli.{module}").COMMANDS:
+                self.add_command(command)
+        return self.commands.get(cmd_name)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="evibag", prog_name="evibag")
+def evibag() -> None:
+    """Turn a sealed RAES experiment run into one evidence bundle that anyone can verify offline.
+
+    \b
+      evibag keygen lab
+      evibag seal runs/trial-7 --key lab
+      evibag export runs/trial-7 -o trial-7.tar --trust lab.pub --key lab -p parquet
+      evibag verify trial-7.tar --trust lab.pub
+
+    \b
+    Exit codes: 0 done; 1 refused or failed verification; 2 usage; 3 trust not established;
+    4 the environment failed; 5 --strict met a limitation.
+    """
+
+
+def main(arguments: Sequence[str]) -> int:
+    try:
+        return evibag.main(list(arguments), "evibag", standalone_mode=False) or 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return error.exit_code
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "evibag"
+        failure = CasCode.USAGE(shown(error.format_message())[1:-1], f"See `{command} --help`.")
+    except click.Abort:
+        click.echo("Interrupted. Nothing unfinished was published; run the same command to go on.", err=True)
+        return INTERRUPTED
+    except EvibagError as error:
+        failure = error
+    except Exception as error:
+        if os.environ.get("EVIBAG_DEBUG"):
+            raise
+        failure = unforeseen(error)
+    return report_failure(failure, "--json" in arguments)
+
+
+def run() -> None:
+    # An export makes millions of small objects and almost no cycles.
+    gc.set_threshold(200_000, 20, 100)
+    # pyarrow loads these two if they are installed, which takes half a second. No command has a use for them.
+    sys.modules.update(dict.fromkeys(("numpy", "pandas")))  # type: ignore[arg-type]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    code = main(sys.argv[1:])
+    gc.freeze()  # Spares the interpreter a last collection on its way out.
+    sys.exit(code)

@@ -1,0 +1,113 @@
+"""`evibag keygen` and `evibag seal`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from evibag.api import sealing
+from evibag.api.exporting import Failed
+from evibag.api.keygen import keygen as generate
+from evibag.api.origins import runs_in
+from evibag.api.sealing import SealedRun
+from evibag.bundle.report.words import counted
+from evibag.cas.base.errors import CasCode, exit_code_of, shown
+from evibag.cli import options
+from evibag.cli.output import emit, progress, report_failure
+
+
+@click.command()
+@click.argument("path", type=options.PATH)
+@click.option("--ask-passphrase", is_flag=True, help="Encrypt the key with a passphrase that you type.")
+@options.passphrase_file
+@options.as_json
+def keygen(path: Path, ask_passphrase: bool, passphrase_file: Path | None, as_json: bool) -> None:
+    """Write a new Ed25519 key to PATH and PATH.pub.
+
+    An Ed25519 key from ssh-keygen or openssl serves just as well.
+
+    \b
+      evibag keygen ~/.keys/lab --ask-passphrase
+    """
+
+    passphrase = options.read_passphrase(passphrase_file) if passphrase_file else None
+    if passphrase == b"":
+        raise CasCode.USAGE("The passphrase file's first line is empty.", "Put the passphrase on it.")
+    if ask_passphrase and not passphrase:
+        passphrase = click.prompt("Passphrase", hide_input=True, confirmation_prompt=True, err=True).encode()
+    pair = generate(path, passphrase=passphrase)
+    lines = [
+        f"Wrote {shown(pair.private)}, to keep secret, and {shown(pair.public)}, to hand out.",
+        f"  {pair.fingerprint}",
+    ]
+    emit(as_json, vars(pair), lines)
+
+
+def _json(result: SealedRun | Failed) -> dict[str, object]:
+    if isinstance(result, Failed):
+        return {"run": result.source, "error": result.error.as_json()}
+    return vars(result) | {"subjects": len(result.subjects)}
+
+
+def _lines(sealed: SealedRun) -> Iterator[str]:
+
+    yield f"Attested {counted(len(sealed.subjects), 'file')} of {shown(sealed.run)} in {shown(sealed.attestation)}"
+    yield f"  signer       {sealed.signer}"
+    yield f"  marker       {sealed.marker or 'none'}"
+    yield from (f"  added        {shown(path)}" for path in sealed.added)
+    yield from (f"  passed over  {shown(path)}: {why}" for path, why in sealed.passed_over.items())
+
+
+@click.command()
+@click.argument("runs", nargs=-1, required=True, type=options.PATH, metavar="RUN...")
+@click.option("--key", required=True, type=options.PATH, help="The private key to sign with.")
+@click.option("--add", multiple=True, metavar="PATH", help="Also attest this file or folder of the run. Repeatable.")
+@click.option("--all", "all_files", is_flag=True, help="Attest every regular file but private keys and .env files.")
+@click.option("--attestation", type=options.PATH, help="Write here, in place of RUN.dsse.json.")
+@options.passphrase_file
+@options.as_json
+def seal(
+    runs: tuple[Path, ...],
+    key: Path,
+    add: tuple[str, ...],
+    all_files: bool,
+    attestation: Path | None,
+    passphrase_file: Path | None,
+    as_json: bool,
+) -> int:
+    """Check a run's sealed files, and sign them in RUN.dsse.json, beside the run.
+
+    \b
+      evibag seal runs/trial-7 --key lab
+      evibag seal runs/trial-7 --key lab --add mcp-side/ocsf.jsonl
+      evibag seal runs/*/ --key lab --all        # runs that have no seal.json
+    """
+    passphrase = options.passphrase_for(key, passphrase_file)
+    if attestation and len(runs) > 1:
+        raise CasCode.USAGE("--attestation names the file for one run.")
+    if len(runs) == 1 and (add or attestation or not runs_in(runs[0])):
+        with progress() as shows:
+            sealed = sealing.seal(
+                runs[0],
+                key,
+                add=add,
+                all_files=all_files,
+                attestation=attestation,
+                passphrase=passphrase,
+                progress=shows,
+            )
+        emit(as_json, _json(sealed), _lines(sealed))
+        return 0
+    with progress() as shows:
+        results = sealing.seal_many(runs, key, add=add, all_files=all_files, passphrase=passphrase, progress=shows)
+    failures = [result for result in results if isinstance(result, Failed)]
+    for failed in failures:
+        report_failure(failed.error, about=shown(failed.source))
+    lines = (line for result in results if not isinstance(result, Failed) for line in _lines(result))
+    emit(as_json, {"results": list(map(_json, results))}, lines)
+    return exit_code_of(failed.error for failed in failures)
+
+
+COMMANDS = (keygen, seal)

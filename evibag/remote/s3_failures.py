@@ -1,0 +1,78 @@
+"""boto3's failures as diagnostics. They are told apart by type and code; their text is never passed on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from botocore import exceptions as sdk
+
+from evibag.cas.base.errors import EvibagError
+from evibag.remote.codes import RemoteCode
+from evibag.remote.location import Location
+
+_EXPIRED = ("ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired")
+_REJECTED = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "InvalidTokenId", "InvalidClientTokenId")
+_WRONG_REGION = ("PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException")
+
+
+def error_code(error: sdk.ClientError) -> str:
+    return str(error.response.get("Error", {}).get("Code"))
+
+
+def _refusal(error: sdk.ClientError, at: Location) -> EvibagError:
+    code, status = error_code(error), int(error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0))
+    if code in _EXPIRED:
+        return RemoteCode.EXPIRED("The AWS credentials have expired.")
+    if code in _REJECTED or status == 401:
+        return RemoteCode.CREDENTIALS("The server does not accept the AWS credentials.")
+    if code in _WRONG_REGION:
+        return RemoteCode.SETTINGS(f"{at.bucket_shown} is not in the region that is set.")
+    if code == "RequestTimeTooSkewed":
+        return RemoteCode.SETTINGS("This machine's clock is too far from the server's.", "Set the clock.")
+    if code in ("NoSuchBucket", "InvalidBucketName"):
+        return RemoteCode.NO_BUCKET(f"There is no bucket {at.bucket_shown}.")
+    if status == 403:
+        return RemoteCode.DENIED(
+            f"Access to {at.shown} was denied.",
+            "Ask the bucket's owner for s3:GetObject and s3:ListBucket, and for s3:PutObject to save.",
+        )
+    if status == 501:
+        return RemoteCode.FAILED(
+            f"The server does not implement a request for {at.shown}.",
+            "Use a server that has conditional writes (If-None-Match).",
+        )
+    return RemoteCode.FAILED(f"The server failed a request for {at.shown}, with HTTP status {status}.")
+
+
+def _failure(error: sdk.BotoCoreError, at: Location) -> EvibagError:
+    if isinstance(error, sdk.SSOError | sdk.TokenRetrievalError):
+        return RemoteCode.EXPIRED("The AWS sign-in has expired, or was never made.")
+    if isinstance(error, sdk.NoCredentialsError | sdk.PartialCredentialsError | sdk.CredentialRetrievalError):
+        return RemoteCode.CREDENTIALS("No complete AWS credentials were found.")
+    if isinstance(error, sdk.SSLError):
+        return RemoteCode.UNREACHABLE(
+            f"No trusted TLS connection to {at.bucket_shown} could be made.", "Check the endpoint and AWS_CA_BUNDLE."
+        )
+    if isinstance(error, sdk.ConnectionError):
+        return RemoteCode.UNREACHABLE(f"The server for {at.bucket_shown} cannot be reached.")
+    if isinstance(error, sdk.HTTPClientError | sdk.IncompleteReadError):
+        return RemoteCode.UNREACHABLE(f"The connection was lost during the transfer of {at.shown}.")
+    if isinstance(error, sdk.ProfileNotFound):
+        return RemoteCode.SETTINGS("The AWS profile that is set does not exist.")
+    return RemoteCode.SETTINGS(f"boto3 cannot use the AWS settings to reach {at.bucket_shown}.")
+
+
+@contextmanager
+def diagnosed(at: Location) -> Iterator[None]:
+    try:
+        yield
+    except sdk.ClientError as error:
+        raise _refusal(error, at) from None
+    except sdk.BotoCoreError as error:
+        raise _failure(error, at) from None
+    except RuntimeError as error:
+        # botocore has no type for credentials that are out of date even after it has refreshed them.
+        if "still expired" not in str(error):
+            raise
+        raise RemoteCode.EXPIRED("The AWS credentials have expired.") from None

@@ -1,1 +1,0 @@
-"""The `evibag` command. Each module imports only click until its command runs."""

@@ -1,0 +1,85 @@
+"""What may be asked of an export, apart from its source, its output, its trust input and its key."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypedDict, Unpack
+
+from evibag.bundle.codes import Code
+from evibag.bundle.metadata.envelope import Envelope
+from evibag.bundle.metadata.limitations import BY_CODE
+from evibag.bundle.metadata.mappings import MappingVersion, select
+from evibag.cas.base.errors import CasCode, shown
+from evibag.cas.base.named_files import StrPath
+from evibag.stages.values.settings import Choices
+
+
+class Keywords(TypedDict, total=False):
+    """The flags of `evibag export`, as every function that exports or plans takes them."""
+
+    projections: str | Iterable[str]
+    withheld: str | None
+    compress: str
+    strict: bool
+    allow: str | Iterable[str]
+    recheck: bool
+    attestation: StrPath | None
+    store: StrPath | None
+
+
+def _one_of(value: str | None, choices: Iterable[str], what: str) -> None:
+    if value is not None and value not in choices:
+        raise CasCode.USAGE(f"{shown(value)} is not {what}.", f"Choose from: {', '.join(choices)}.")
+
+
+def _listed(values: str | Iterable[str]) -> list[str]:
+    return [values] if isinstance(values, str) else list(values)
+
+
+def words_in(values: str | Iterable[str]) -> list[str]:
+    """Repeated or comma-separated words, in any letter case."""
+    return sorted({word.strip().lower() for listed in _listed(values) for word in listed.split(",")})
+
+
+@dataclass(frozen=True)
+class Options:
+    """`Keywords`, once they have been checked."""
+
+    projections: tuple[MappingVersion, ...]
+    choices: Choices
+    compress: str
+    allowed: frozenset[str] | None
+    """The limitations that do not stop the export. None for all."""
+    recheck: bool
+    attestation: Path | None
+    store: StrPath | None
+
+    @classmethod
+    def of(cls, **given: Unpack[Keywords]) -> Options:
+        if unknown := given.keys() - Keywords.__optional_keys__:
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        withheld, compress, attestation = given.get("withheld"), given.get("compress", "none"), given.get("attestation")
+        _one_of(withheld, ("include", "omit"), "a choice for withheld content")
+        _one_of(compress, ("none", "zstd"), "a compression")
+        allowed = words_in(given.get("allow", ()))
+        for code in allowed:
+            _one_of(code, BY_CODE, "a limitation's code")
+        if allowed and not given.get("strict"):
+            raise CasCode.USAGE("--allow has a meaning only with --strict.")
+        return cls(
+            select(_listed(given.get("projections", ()))),
+            Choices(withheld),
+            compress,
+            frozenset(allowed) if given.get("strict") else None,
+            given.get("recheck", False),
+            None if attestation is None else Path(attestation),
+            given.get("store"),
+        )
+
+    def accept(self, envelope: Envelope) -> None:
+        if self.allowed is None:
+            return
+        if met := [f"{row.code} ({row.count:,})" for row in envelope.limitations if row.code not in self.allowed]:
+            raise Code.STRICT(f"Nothing was published, because of limitations that are not allowed: {', '.join(met)}.")

@@ -1,0 +1,1 @@
+"""Where many graphs run at once: local processes, or a Dask cluster."""

@@ -1,0 +1,73 @@
+"""Pools of workers, and the local kind: processes that never outlive the command."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def _stay_until_dismissed(dismissal: Connection) -> None:
+    def watch() -> None:
+        parent = multiprocessing.parent_process()
+        wait([dismissal, parent.sentinel] if parent else [dismissal])
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, name="evibag-dismissal", daemon=True).start()
+
+
+@contextmanager
+def worker_processes(count: int) -> Iterator[ProcessPoolExecutor]:
+    """On leaving, these workers and no others end at once, which the store and publication are built to survive."""
+    # A fork is instant, but safe only while this process has a single thread.
+    context = multiprocessing.get_context(
+        "fork" if sys.platform == "linux" and threading.active_count() == 1 else "spawn"
+    )
+    dismissal, dismisser = context.Pipe(duplex=False)
+    with dismissal, dismisser:
+        pool = ProcessPoolExecutor(count, context, _stay_until_dismissed, (dismissal,))
+        try:
+            yield pool
+        finally:
+            dismisser.send_bytes(b"")
+            pool.shutdown(cancel_futures=True)
+
+
+@dataclass(frozen=True)
+class Pool:
+    width: int
+    """How many calls to keep started at once."""
+    start: Callable[..., Any]
+    """Starts `function(*arguments)` and returns a future."""
+    result: Callable[[Any], Any]
+    """A finished future's value, or None if its worker was lost."""
+    near: Callable[[Any], tuple[Any, ...]] = lambda future: ()
+    """Extra arguments that draw a call to the worker that ran `future`."""
+
+
+@contextmanager
+def local_pool(count: int) -> Iterator[Pool]:
+    with worker_processes(count) as executor:
+
+        def start(*call: Any) -> Future[Any]:
+            try:
+                return executor.submit(*call)
+            except BrokenExecutor:
+                lost: Future[None] = Future()
+                lost.set_result(None)
+                return lost
+
+        yield Pool(2 * count, start, lambda future: None if future.exception() else future.result())

@@ -1,0 +1,1 @@
+"""`attest`, the only holder of a signer."""

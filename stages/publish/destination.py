@@ -1,0 +1,36 @@
+"""Where a bundle goes, as the world of `publish`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from evibag.cas.base.create_once import already_published, clear_litter
+from evibag.cas.base.digest import Digest
+from evibag.cas.base.streams import Progress
+from evibag.stages.values import ports
+from evibag.stages.values.task import Task
+from evibag.stages.values.world import World
+
+ROOT = "root"
+
+
+@dataclass(frozen=True)
+class Destination(World):
+    path_for: Callable[[Digest], Path] | None
+    """Gives the path for a root. None where a plan was given no output."""
+    progress: Progress
+    tidy: bool = True
+    """False where the folder's litter is not to be cleared, or already was."""
+
+    stale = "the output is not there yet"
+    reads_unchecked = True
+
+    def still_holds(self, recorded: Task) -> bool:
+        if self.path_for is None:
+            return True
+        path = self.path_for(Digest(recorded.notes[ROOT]))
+        if self.tidy:
+            clear_litter(path.parent)
+        return already_published(path, *recorded.value(ports.PUBLISHED))

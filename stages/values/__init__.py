@@ -1,0 +1,1 @@
+"""The typed values that stages pass to each other through the store."""

@@ -1,0 +1,173 @@
+"""The values that stages pass to each other through the store, as JSON and JSON Lines.
+
+A value that is copied into a bundle declares its fields in sorted order and holds only ASCII and
+safe integers, so that its encoding is RFC 8785. The verifier holds it to that before publication.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import TYPE_CHECKING, Any, TypeVar, cast, get_type_hints
+
+import msgspec
+
+from evibag.bundle.metadata.limitations import Limitation
+from evibag.bundle.metadata.rows import LimitationRow, Member
+from evibag.cas.base.digest import Digest
+from evibag.cas.objects import Blob
+
+Kind = TypeVar("Kind")
+
+encode = msgspec.json.Encoder().encode
+
+
+class Row(msgspec.Struct, omit_defaults=True, gc=False):
+    """A value without cycles, whose defaults are left out of its JSON."""
+
+
+def _writable(name: str, row: type[Kind], **names: str) -> type[Kind]:
+    """A struct with the fields of one of the bundle's rows, which encodes as that row's canonical line."""
+    hints, fields = get_type_hints(row), []
+    for field in sorted(dataclasses.fields(cast(Any, row)), key=lambda field: names.get(field.name, field.name)):
+        default = msgspec.NODEFAULT if field.default is dataclasses.MISSING else field.default
+        fields.append((field.name, tuple[str, ...] if default == () else hints[field.name], default))
+    return cast(
+        type[Kind],
+        msgspec.defstruct(name, fields, bases=(Row,), module=__name__, kw_only=True, rename=names),
+    )
+
+
+if TYPE_CHECKING:
+    Finding = LimitationRow
+    InventoryRow = Member
+else:
+    Finding, InventoryRow = _writable("Finding", LimitationRow), _writable("InventoryRow", Member, origin="class")
+
+
+def in_places(first: Finding, places: int) -> Finding:
+    """One limitation for `places` like `first`."""
+    return cast(Finding, msgspec.structs.replace(cast(Any, first), places=places))
+
+
+def finding(
+    limitation: Limitation,
+    source: Digest | None = None,
+    at: str | None = None,
+    check: str | None = None,
+    reason: str | None = None,
+) -> Finding:
+    return Finding(code=limitation.code, source=source, at=at or None, check=check, reason=reason)
+
+
+class Made(Row):
+    """A file that a stage adds to the bundle."""
+
+    path: str
+    role: str
+    digest: Digest
+    size: int
+    media_type: str
+    mapping: str | None = None
+
+
+def made(path: str, role: str, blob: Blob, media_type: str = "application/json") -> Made:
+    return Made(path, role, blob.digest, blob.size, media_type)
+
+
+class Annotation(Row):
+    """What the other sealed documents say about one sealed file."""
+
+    digest: Digest
+    visibility: str | None = None
+    clock: str | None = None
+    provenance: list[str] = []
+
+
+class Link(Row):
+    """One reference and its fate: a row of the `references` table."""
+
+    document_digest: Digest
+    position: int | None
+    from_contract: str
+    from_id: str | None
+    at: str
+    to_kind: str
+    to_id: str
+    to_version: str | None
+    to_digest: str | None
+    resolved: bool
+    status: str
+    target_digest: Digest | None
+
+
+class Verdict(Row):
+    """A document that did not pass validation: `conforms` is False, or None if nothing could check it."""
+
+    digest: Digest
+    position: int | None
+    conforms: bool | None
+
+
+class Stored(Row, kw_only=True):
+    """Where a sealed file's bytes are."""
+
+    digest: Digest
+    size: int
+    checksums: tuple[str, ...] = ()
+    omitted: str | None = None
+    """The limitation that explains why they are not in the store."""
+    pack: int = 0
+    offset: int | None = None
+    """Where they are in their pack, if they are in one."""
+
+
+class SealedFile(Stored, kw_only=True):
+    role: str
+    media_type: str
+    bound_by: tuple[str, ...]
+    referrers: tuple[Digest, ...] = ()
+    contracts: tuple[str, ...] = ()
+    items: list[str | None] | None = None
+    """For an array file, the RAES contract of each item."""
+    flaw: str | None = None
+    unread: str | None = None
+    """Why something in it that looks like a document could not be read as one."""
+    sealed_after_run: bool = False
+    sensitivity: str | None = None
+    disclosures: tuple[str, ...] = ()
+
+
+class Absent(Row):
+    """Bytes that sealed documents point to, and that the closure does not have."""
+
+    checksum: str
+    role: str
+    size: int | None
+    referrers: list[Digest]
+
+
+class Summary(Row):
+    source: Digest
+    """The run's identity: the digest of its marker, or else of its attestation."""
+    withheld: str
+    run: Digest | None
+    run_id: str | None
+    status: tuple[str, str] | None
+
+
+class Part(Row):
+    """A range of an object. An archive is a list of them."""
+
+    digest: Digest
+    offset: int
+    size: int
+
+
+class ShippedSchema(Row):
+    """An entry of the dictionary's `contracts`."""
+
+    contract: str
+    raes: str
+    schema: str
+    digest: Digest
+    publication: str | None = None

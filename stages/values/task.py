@@ -1,0 +1,108 @@
+"""All that a stage is given. It reads the ports of the nodes that it needs, and writes its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Generic, TypeVar
+
+import msgspec
+
+from evibag.cas.base.digest import Digest
+from evibag.cas.base.streams import CHUNK
+from evibag.cas.base.strict_json import Json
+from evibag.cas.objects import Objects
+
+Kind = TypeVar("Kind")
+
+
+@dataclass(frozen=True)
+class Port:
+    """An output of a stage, as plain bytes. Its name is the file that `stage run -o` writes."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class ValuePort(Port, Generic[Kind]):
+    """One value, as JSON."""
+
+    kind: type[Kind]
+
+
+@dataclass(frozen=True)
+class RowsPort(Port, Generic[Kind]):
+    """Any number of rows, as JSON Lines."""
+
+    kind: type[Kind]
+
+
+def as_lines(rows: Iterable[object]) -> Iterator[bytes]:
+    source, encoder = iter(rows), msgspec.json.Encoder()
+    while batch := list(islice(source, 1024)):
+        yield encoder.encode_lines(batch)
+
+
+@dataclass(frozen=True)
+class Task:
+    objects: Objects
+    inputs: Mapping[str, Digest]
+    """By `<node>/<port>`."""
+    parameters: Mapping[str, Json] = field(default_factory=dict)
+    releases: Mapping[str, str] = field(default_factory=dict)
+    """The release of each library that the node declares."""
+    outputs: dict[str, Digest] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+    """What an impure stage must remember to tell whether its record still holds. No other stage sees it."""
+    earlier: Task | None = None
+    """For an impure stage, the outputs of its last run on these inputs."""
+
+    def settings(self, kind: type[Kind]) -> Kind:
+        return msgspec.convert(self.parameters, kind)
+
+    def digests(self, port: Port) -> list[Digest]:
+        """What each node gave for the port, in the order of the nodes' names."""
+        return [digest for name, digest in sorted(self.inputs.items()) if name.rpartition("/")[2] == port.name]
+
+    def has(self, port: Port) -> bool:
+        return bool(self.digests(port))
+
+    def digest(self, port: Port) -> Digest:
+        (digest,) = self.digests(port)
+        return digest
+
+    def read(self, port: Port) -> bytes:
+        return self.objects.read(self.digest(port))
+
+    def values(self, port: ValuePort[Kind]) -> list[Kind]:
+        return [msgspec.json.decode(self.objects.read(digest), type=port.kind) for digest in self.digests(port)]
+
+    def value(self, port: ValuePort[Kind]) -> Kind:
+        (value,) = self.values(port)
+        return value
+
+    def blocks(self, port: Port) -> Iterator[bytes]:
+        """Whole lines, many at a time, from every node that gave the port."""
+        for digest in self.digests(port):
+            with self.objects.open(digest) as file:
+                while block := file.read(CHUNK) + file.readline():
+                    yield block
+
+    def rows(self, port: RowsPort[Kind], containing: bytes = b"") -> Iterator[Kind]:
+        """Lines without the bytes `containing` are passed over, which is far cheaper than decoding them."""
+        decoder = msgspec.json.Decoder(port.kind)
+        for block in self.blocks(port):
+            if not containing:
+                yield from decoder.decode_lines(block)
+            elif containing in block:
+                yield from (decoder.decode(line) for line in block.split(b"\n") if containing in line)
+
+    def give(self, port: Port, digest: Digest) -> None:
+        self.outputs[port.name] = digest
+
+    def put(self, port: ValuePort[Kind], value: Kind) -> None:
+        self.give(port, self.objects.put(msgspec.json.encode(value)))
+
+    def put_rows(self, port: RowsPort[Kind], rows: Iterable[Kind]) -> None:
+        self.give(port, self.objects.add(as_lines(rows)).digest)

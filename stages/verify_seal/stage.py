@@ -1,0 +1,33 @@
+"""The `verify-seal` stage, the only reader of the source."""
+
+from __future__ import annotations
+
+from evibag.cas.base.streams import silent
+from evibag.cas.base.tree import Tree
+from evibag.stages.values.sealed import Sealed
+from evibag.stages.values.task import Task
+from evibag.stages.values.world import SAW
+from evibag.stages.verify_seal.gather import gather, rehearse
+from evibag.stages.verify_seal.origin import WITNESS, Origin
+from evibag.stages.verify_seal.sources import BundleSource, RunSource, Source, StoredSource
+
+
+def _source(origin: Origin) -> Source:
+    return RunSource(origin.files) if isinstance(origin.files, Tree) else BundleSource(origin.files)
+
+
+def run(task: Task, origin: Origin) -> None:
+    gather(task, source := _source(origin), origin.progress)
+    if isinstance(source, RunSource):
+        # Content that came or went is another source, not another output from the same one.
+        task.notes.update({WITNESS: task.objects.put(source.witness.encode()), SAW: source.witness.found()})
+
+
+def run_alone(task: Task) -> None:
+    assert task.earlier
+    with Sealed(task.earlier) as sealed:
+        gather(task, StoredSource(sealed), silent)
+
+
+def foresee(task: Task, origin: Origin) -> None:
+    rehearse(task, _source(origin), origin.progress)
