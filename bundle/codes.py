@@ -53,6 +53,9 @@ class Code(Codes):
         "Choose: --withheld include ships it, labelled, and may reveal ground truth; --withheld omit "
         "ships only its digest and size.",
     )
+    PUBLISH_UNDECIDED = "publish.undecided", Exit.USAGE, "Name each class with --publish, or leave it out with --omit."
+    OMIT_REFUSED = "omit.refused", Exit.USAGE, "Documents and the seal always ship. Choose other classes or paths."
+    PIN_UNMATCHED = "trust.pin-unmatched", Exit.REFUSED, "Restore the marker of the run that was passed over."
     WITHHELD_GONE = "withheld.gone", Exit.USAGE, "Export from the run to include it."
 
     PROJECTION_UNKNOWN = "projection.unknown", Exit.USAGE, "Choose one of the projections that the message lists."
@@ -74,6 +77,22 @@ class Code(Codes):
         Exit.REFUSED,
         "With the same library releases, a difference means that the bundle does not follow from its evidence.",
     )
+    OTHER_RELEASES = (
+        "reproduce.other-releases",
+        Exit.ENVIRONMENT,
+        "Run it again under the releases that the bundle records, as --fetch-releases does.",
+    )
+    RELEASES_UNAVAILABLE = (
+        "releases.unavailable",
+        Exit.ENVIRONMENT,
+        "Install the extra `uv`, and check that your package index has that release.",
+    )
+    STUDY_INCOMPLETE = (
+        "study.incomplete",
+        Exit.REFUSED,
+        "Mend or add those runs, or give --incomplete to publish the study with each of them disclosed.",
+    )
+    NOT_FORGOTTEN = "store.not-forgotten", Exit.ENVIRONMENT, "Run it again once no export is using the store."
     STAGE_UNKNOWN = "stage.unknown", Exit.USAGE, "`evibag stage list` shows what is recorded."
     STAGE_DIFFERS = (
         "stage.differs",

@@ -61,7 +61,7 @@ SOURCE_ROLES = frozenset(SOURCE_PATHS)
 GENERATED_PATHS = {
     "seal": r"data/seal/(?:seal|attestation\.dsse)\.json",
     "packaging": r"data/(?:README\.md|dictionary\.json|limitations\.jsonl|validation\.json)",
-    "projection": r"data/projections/[a-z]{1,16}/[a-z_]{1,48}\.[a-z]{1,8}",
+    "projection": r"data/projections/[a-z]{1,16}/[A-Za-z_-]{1,48}\.[a-z]{1,8}",
     "schema": r"data/schemas/(?:packaging|raes|raes-publication)/[a-z0-9-]{1,80}\.json",
 }
 

@@ -10,30 +10,32 @@ from __future__ import annotations
 from evibag.bundle.metadata.envelope import parse_envelope
 from evibag.pipeline.graph import Node
 from evibag.pipeline.options import Options
-from evibag.pipeline.stage_keys import release_of
 from evibag.stages.attest.stage import Signer, Signing
 from evibag.stages.publish.destination import Destination
 from evibag.stages.values import ports
-from evibag.stages.values.settings import Encoding, Recorded
+from evibag.stages.values.settings import Encoding
 from evibag.stages.verify_seal.origin import Origin
 
-_VALIDATORS = ("raes", "pydantic", "jsonschema", "jsonschema-rs")
+_VALIDATORS = ("raes", "pydantic", "jsonschema", "jsonschema-rs", "rfc8785")
 
 
 def rooted(origin: Origin, options: Options) -> Node:
     """As far as the root."""
     seal = Node("verify-seal", "evibag.stages.verify_seal.stage", settings=origin.choices, world=origin)
-    validate = Node("validate", "evibag.stages.validate.stage", (seal,), (*_VALIDATORS, "rfc8785"), slow_to_load=True)
+    validate = Node(
+        "validate", "evibag.stages.validate.stage", (seal,), _VALIDATORS, options.recording("raes"), slow_to_load=True
+    )
     projections = [
-        Node(f"project:{mapping.format}", mapping.module, (seal, validate), mapping.libraries)
-        for mapping in options.projections
+        Node(
+            f"project:{each.format}", each.module, (seal, validate), each.libraries, options.recording(*each.libraries)
+        )
+        for each in options.projections
     ]
-    libraries = sorted({*_VALIDATORS, *(name for mapping in options.projections for name in mapping.libraries)})
     return Node(
         "inventory",
         "evibag.stages.inventory.stage",
         (seal, validate, *projections),
-        settings=Recorded(tuple(map(str, options.projections)), {name: release_of(name) for name in libraries}),
+        settings=options.recorded(),
         check=lambda made: options.accept(parse_envelope(made.read(ports.ENVELOPE))),
     )
 

@@ -8,12 +8,17 @@ from pathlib import Path
 from typing import TypedDict, Unpack
 
 from evibag.bundle.codes import Code
+from evibag.bundle.metadata.classes import CLASSES, SENSITIVITIES, UNDECLARED, WITHHELD
 from evibag.bundle.metadata.envelope import Envelope
 from evibag.bundle.metadata.limitations import BY_CODE
 from evibag.bundle.metadata.mappings import MappingVersion, select
+from evibag.bundle.profiles.registry import RULES
 from evibag.cas.base.errors import CasCode, shown
 from evibag.cas.base.named_files import StrPath
-from evibag.stages.values.settings import Choices
+from evibag.pipeline.stage_keys import release_of
+from evibag.stages.values.settings import Choices, Recorded
+
+_CONTENT = "content"
 
 
 class Keywords(TypedDict, total=False):
@@ -21,6 +26,8 @@ class Keywords(TypedDict, total=False):
 
     projections: str | Iterable[str]
     withheld: str | None
+    omit: str | Iterable[str]
+    omit_path: str | Iterable[str]
     compress: str
     strict: bool
     allow: str | Iterable[str]
@@ -43,6 +50,29 @@ def words_in(values: str | Iterable[str]) -> list[str]:
     return sorted({word.strip().lower() for listed in _listed(values) for word in listed.split(",")})
 
 
+def _taken_in(name: str) -> set[str]:
+    """Whoever may not see a sensitivity may see nothing stricter, and what nothing describes may be internal."""
+    if name in (WITHHELD, UNDECLARED):
+        return {name}
+    stricter = {WITHHELD, *SENSITIVITIES[0 if name == _CONTENT else SENSITIVITIES.index(name) :]}
+    return stricter | {UNDECLARED} if "internal" in stricter else stricter
+
+
+def _choices(withheld: str | None, omit: list[str], globs: list[str]) -> Choices:
+    _one_of(withheld, ("include", "omit"), "a choice for withheld content")
+    omitted: set[str] = set()
+    for name in omit:
+        _one_of(name, (*CLASSES, _CONTENT), "a class")
+        omitted |= _taken_in(name)
+        if WITHHELD in omitted and withheld == "include":
+            raise CasCode.USAGE(
+                f"--omit {name} leaves out withheld files too, which contradicts --withheld include.",
+                "Leave out one of the two. --omit-path leaves out single files.",
+            )
+    others = tuple(sorted(omitted - {WITHHELD}))
+    return Choices("omit" if WITHHELD in omitted else withheld, others, tuple(sorted(set(globs))))
+
+
 @dataclass(frozen=True)
 class Options:
     """`Keywords`, once they have been checked."""
@@ -55,13 +85,14 @@ class Options:
     recheck: bool
     attestation: Path | None
     store: StrPath | None
+    replayed: Envelope | None = None
+    """A bundle that is being rebuilt, whose releases and revision are recorded in place of the installed ones."""
 
     @classmethod
     def of(cls, **given: Unpack[Keywords]) -> Options:
         if unknown := given.keys() - Keywords.__optional_keys__:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-        withheld, compress, attestation = given.get("withheld"), given.get("compress", "none"), given.get("attestation")
-        _one_of(withheld, ("include", "omit"), "a choice for withheld content")
+        compress, attestation = given.get("compress", "none"), given.get("attestation")
         _one_of(compress, ("none", "zstd"), "a compression")
         allowed = words_in(given.get("allow", ()))
         for code in allowed:
@@ -70,13 +101,23 @@ class Options:
             raise CasCode.USAGE("--allow has a meaning only with --strict.")
         return cls(
             select(_listed(given.get("projections", ()))),
-            Choices(withheld),
+            _choices(given.get("withheld"), words_in(given.get("omit", ())), _listed(given.get("omit_path", ()))),
             compress,
             frozenset(allowed) if given.get("strict") else None,
             given.get("recheck", False),
             None if attestation is None else Path(attestation),
             given.get("store"),
         )
+
+    def recording(self, *libraries: str) -> Recorded:
+        replayed = self.replayed.libraries if self.replayed else {}
+        return Recorded({name: replayed.get(name) or release_of(name) for name in sorted(libraries)})
+
+    def recorded(self) -> Recorded:
+        """All that the envelope records of the request."""
+        libraries = self.recording("raes", *(name for mapping in self.projections for name in mapping.libraries))
+        rules = RULES if self.replayed is None or self.replayed.rules is None else self.replayed.rules
+        return Recorded(libraries.libraries, tuple(map(str, self.projections)), rules)
 
     def accept(self, envelope: Envelope) -> None:
         if self.allowed is None:

@@ -73,7 +73,7 @@ class Contents:
 
     def metadata(self):
         """Everything that the export wrote, apart from projections."""
-        kept = {row["path"] for row in self.rows if row["class"] == "canonical" or row["role"] == "projection"}
+        kept = {row["path"] for row in self.rows if row["origin"] == "canonical" or row["role"] == "projection"}
         return b"".join(data for path, data in self.files.items() if path not in kept)
 
     def replace(self, path, data):

@@ -2,6 +2,7 @@
 
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.limitations import Limitation
+from evibag.bundle.metadata.remedies import REMEDIES
 from evibag.cas.base.errors import CasCode
 
 _OPENING = """# Codes
@@ -17,7 +18,7 @@ def page() -> str:
         [
             _OPENING,
             "## Limitations\n\n| Code | Meaning | Remedy |\n|---|---|---|",
-            *(f"| `{entry.code}` | {entry.meaning} | {entry.remedy} |" for entry in Limitation),
+            *(f"| `{entry.code}` | {entry.meaning} | {REMEDIES[entry.code]} |" for entry in Limitation),
             "\n## Diagnostics\n\n| Code | Exit | Remedy |\n|---|---|---|",
             *(f"| `{entry.code}` | {entry.exit_code} | {entry.remedy} |" for entry in diagnostics),
             "",

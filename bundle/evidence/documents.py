@@ -7,6 +7,7 @@ that it conforms, and nothing here returns free text that could reach new metada
 from __future__ import annotations
 
 import re
+from collections.abc import Container
 from typing import NamedTuple
 
 from evibag.bundle import paths
@@ -67,13 +68,11 @@ def contract_of(value: Json) -> str | None:
     return version if known else None
 
 
-def raes_documents(value: Json) -> list[tuple[Steps, str, Json]]:
+def raes_documents(value: Json, contracts: Container[str | None] = RAES_CONTRACTS) -> list[tuple[Steps, str, Json]]:
     """Each RAES document in a file's value, with its place and its contract."""
     if type(value) is not list:
-        return [((), value["schema_version"], value)] if contract_of(value) in RAES_CONTRACTS else []
-    return [
-        ((at,), item["schema_version"], item) for at, item in enumerate(value) if contract_of(item) in RAES_CONTRACTS
-    ]
+        return [((), value["schema_version"], value)] if contract_of(value) in contracts else []
+    return [((at,), item["schema_version"], item) for at, item in enumerate(value) if contract_of(item) in contracts]
 
 
 def role_of(contracts: list[str]) -> str:

@@ -1,5 +1,69 @@
-"""Who may see a file."""
+"""Who may see a file: its class, the grounds for one, and the sum of what ships."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
 
 # From the least strict to the most.
 SENSITIVITIES = ("public", "internal", "redacted", "restricted")
 VISIBILITIES = ("participant-visible", "disclosed", "evaluator-only", "apparatus-only")
+HIDDEN = frozenset(VISIBILITIES[2:])
+
+WITHHELD, UNDECLARED, PUBLIC = "withheld", "undeclared", "public"
+CLASSES = (WITHHELD, *reversed(SENSITIVITIES), UNDECLARED)
+"""A file has the first that applies."""
+
+
+class Ground(StrEnum):
+    """Why a file has its class. It records the first that applies. All but the last two give `withheld`."""
+
+    RECORD = "record"
+    CAPTURE_PLAN = "capture-plan"
+    EVALUATOR_FOLDER = "evaluator-folder"
+    UNREADABLE_PLAN = "unreadable-plan"
+    UNDESCRIBED_BLOB = "undescribed-blob"
+    UNREADABLE_RECORD = "unreadable-record"
+    SECRET = "secret"
+    ARCHIVE = "archive"
+    TOOL_FILE = "tool-file"
+    SENSITIVITY = "sensitivity"
+    UNDESCRIBED = "undescribed"
+
+
+@dataclass(frozen=True)
+class ClassTotal:
+    """The files and bytes of one class that ship, content held inline included, and how many files do not."""
+
+    name: str
+    files: int = 0
+    size: int = 0
+    omitted: int = 0
+
+    def as_json(self) -> dict[str, str | int]:
+        return {"class": self.name, "files": self.files, "size": self.size, "omitted": self.omitted}
+
+
+class ClassTotals:
+    def __init__(self) -> None:
+        self._sums = {name: [0, 0, 0] for name in CLASSES}
+
+    def add(self, name: str, files: int = 0, size: int = 0, omitted: int = 0) -> None:
+        sums = self._sums[name]
+        sums[0] += files
+        sums[1] += size
+        sums[2] += omitted
+
+    def add_all(self, totals: Iterable[ClassTotal]) -> None:
+        for total in totals:
+            self.add(total.name, total.files, total.size, total.omitted)
+
+    def totals(self) -> tuple[ClassTotal, ...]:
+        return tuple(ClassTotal(name, *sums) for name, sums in self._sums.items() if any(sums))
+
+
+def withheld_choice(totals: Iterable[ClassTotal]) -> str:
+    """`include` if anything withheld ships, `omit` if all of it was left out, else `none`."""
+    withheld = next((total for total in totals if total.name == WITHHELD), None)
+    return "none" if withheld is None else "include" if withheld.files else "omit"

@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
-from evibag.bundle.metadata.limitations import LimitationCount
+from evibag.bundle.metadata.classes import ClassTotal, withheld_choice
+from evibag.bundle.metadata.limitations import LimitationCount, count_of
 from evibag.bundle.metadata.mappings import MAPPINGS
 from evibag.bundle.profiles import limits
 from evibag.bundle.profiles.profile import ENVELOPE, Profile
@@ -43,35 +45,54 @@ class Account:
         )
 
 
-@dataclass(frozen=True)
+class RunCount(NamedTuple):
+    expected: int
+    included: int
+
+
+NO_ACCOUNT = Account((), (), None, None)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Envelope:
+    """Of a run's bundle, or of a study, which has `runs` in place of an account."""
+
     profile: Profile
-    account: Account
-    run: Digest | None
-    """The member that is the run's RAES record."""
-    sealed_after_run: int
-    withheld: str
-    projections: tuple[str, ...]
+    rules: int | None
+    """None in format 1."""
     libraries: Mapping[str, str]
+    projections: tuple[str, ...]
     limitations: tuple[LimitationCount, ...]
+    classes: tuple[ClassTotal, ...]
+    withheld: str
     members: int
     inventory: Digest
     inventory_size: int
     manifest: Digest
+    account: Account = NO_ACCOUNT
+    run: Digest | None = None
+    """The member that is the run's RAES record."""
+    sealed_after_run: int = 0
+    runs: RunCount | None = None
 
     def encode(self) -> bytes:
-        run = {"run": self.run} if self.run else {}
+        if self.runs:
+            subject: dict[str, Json] = {"runs": self.runs._asdict()}
+        else:
+            run = {"run": self.run} if self.run else {}
+            subject = {"source": self.account.as_json() | run | {"sealed_after_run": self.sealed_after_run}}
         return canonical_json(
             {
                 "profile": self.profile.name,
                 "limits": self.profile.limits,
-                "closure": {"withheld": self.withheld},
+                "rules": self.rules,
+                "libraries": [{"name": name, "version": version} for name, version in sorted(self.libraries.items())],
+                "projections": self.projections,
+                "limitations": [vars(limitation) for limitation in self.limitations],
+                "classes": [total.as_json() for total in self.classes],
                 "inventory": {"digest": self.inventory, "members": self.members, "size": self.inventory_size},
                 "manifest": self.manifest,
-                "libraries": [{"name": name, "version": version} for name, version in sorted(self.libraries.items())],
-                "limitations": [vars(limitation) for limitation in self.limitations],
-                "projections": self.projections,
-                "source": self.account.as_json() | run | {"sealed_after_run": self.sealed_after_run},
+                **subject,
             }
         )
 
@@ -86,36 +107,43 @@ def profile_of(data: bytes) -> Profile:
     return READ[name]
 
 
+def _consistent(account: Account) -> bool:
+    attested = "attestation" in account.authenticated_by
+    return attested == bool(account.attestation) == bool(account.signers) and bool(
+        account.marker or account.authenticated_by == ("attestation",)
+    )
+
+
 def parse_envelope(data: bytes) -> Envelope:
     profile = profile_of(data)
     if not profile.shape(ENVELOPE).fullmatch(data.decode("latin-1")):
         raise Code.BUNDLE_MALFORMED(f"{paths.ENVELOPE} is not a canonical {profile.name} envelope.")
     value = strict_json.parse(data)
-    source, inventory = value["source"], value["inventory"]
+    source, inventory = value.get("source", {}), value["inventory"]
+    classes = tuple(ClassTotal(total.pop("class"), **total) for total in value.get("classes", ()))
     envelope = Envelope(
         profile=profile,
-        account=Account.from_json(source),
-        run=source.get("run"),
-        sealed_after_run=source["sealed_after_run"],
-        withheld=value["closure"]["withheld"],
-        projections=tuple(value["projections"]),
+        rules=value.get("rules"),
         libraries={library["name"]: library["version"] for library in value["libraries"]},
-        limitations=tuple(LimitationCount(**limitation) for limitation in value["limitations"]),
+        projections=tuple(value["projections"]),
+        limitations=tuple(
+            LimitationCount(**row) if "meaning" in row else count_of(**row) for row in value["limitations"]
+        ),
+        classes=classes,
+        withheld=withheld_choice(classes) if profile.classed else value["closure"]["withheld"],
         members=inventory["members"],
         inventory=inventory["digest"],
         inventory_size=inventory["size"],
         manifest=value["manifest"],
+        account=Account.from_json(source) if source else NO_ACCOUNT,
+        run=source.get("run"),
+        sealed_after_run=source.get("sealed_after_run", 0),
+        runs=RunCount(**value["runs"]) if "runs" in value else None,
     )
     if unknown := set(envelope.projections) - set(map(str, MAPPINGS)):
         raise Code.BUNDLE_NEWER(f"The bundle declares the mapping {min(unknown)}, which this release does not know.")
-    account = envelope.account
-    attested = "attestation" in account.authenticated_by
-    if (
-        envelope.encode() != data
-        or attested != bool(account.attestation)
-        or attested != bool(account.signers)
-        or not (account.marker or account.authenticated_by == ("attestation",))
-    ):
+    names = [library["name"] for library in value["libraries"]]
+    if names != sorted(envelope.libraries) or (source and not _consistent(envelope.account)):
         raise Code.BUNDLE_MALFORMED(f"{paths.ENVELOPE} contradicts itself.")
     limits.require(envelope.members, limits.MEMBERS, "The number of members")
     limits.require(envelope.inventory_size, limits.INVENTORY_BYTES, f"The size of {paths.INVENTORY}")

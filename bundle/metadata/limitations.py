@@ -1,130 +1,110 @@
-"""The limitations that a bundle can disclose, most serious first, each in plain words."""
+"""The limitations that a bundle can disclose, most serious first. A bundle holds the meaning of those that it uses."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
 
+from evibag.bundle.metadata.remedies import REMEDIES
+
 
 class Limitation(Enum):
-    CONTENT_MISSING = (
-        "content.missing",
-        "An evidence record's content is not in the bundle.",
-        "If the file still exists, put it back in the run and export again.",
-    )
+    CONTENT_MISSING = "content.missing", "An evidence record's content is not in the bundle."
+    RUN_REFUSED = "run.refused", "A run of the study could not be exported, so its evidence is not here."
+    RUN_UNSEALED = "run.unsealed", "A run of the study has no seal, so its evidence is not here."
+    RUN_ABSENT = "run.absent", "A run that was expected in the study was not found."
+    RUN_REPEATED = "run.repeated", "A run was given again under another label, and is here only once."
     WITHHELD_OMITTED = (
         "content.withheld-omitted",
         "Withheld content was checked and left out; only its digest and size are here.",
-        "Export from the run with --withheld include to ship it.",
+    )
+    OMITTED = (
+        "content.omitted",
+        "A file was checked and left out of this edition; only its digest, size and class are here.",
     )
     SECRET_OMITTED = (
         "file.secret-omitted",
         "A private key or .env file that no record declares as evidence was left out.",
-        "Keep such files out of the seal.",
     )
-    UNAUTHENTICATED = (
-        "source.unauthenticated",
-        "Nobody vouched for the run's seal; only its integrity was checked.",
-        "Export with --trust or --pin.",
-    )
+    UNAUTHENTICATED = "source.unauthenticated", "Nobody vouched for the run's seal; only its integrity was checked."
     NONCONFORMING = (
         "document.nonconforming",
         "A document fails validation under the recorded RAES release, and is shipped unchanged.",
-        "RAES changes between releases. To validate with the one that wrote the run, "
-        "`pip install raes==VERSION` and export again.",
     )
     UNREADABLE = (
         "document.unreadable",
         "A sealed file looks like a document but cannot be read as one, so its pointers were not followed.",
-        "Seal the files that it points to with `evibag seal --add`.",
     )
-    OTHER_RUN = (
-        "document.other-run",
-        "A document belongs to another run, and is shipped unchanged.",
-        "Check what the producer sealed.",
-    )
-    CHECK_FAILED = (
-        "check.failed",
-        "Documents do not agree with each other in one of the cross-document checks.",
-        "data/validation.json names the check.",
-    )
+    OTHER_RUN = "document.other-run", "A document belongs to another run, and is shipped unchanged."
+    CHECK_FAILED = "check.failed", "Documents do not agree with each other in one of the cross-document checks."
     NOT_VALIDATED = (
         "document.not-validated",
         "The recorded RAES release has neither a schema nor a validator for a document's contract.",
-        "Install a RAES release that has the contract, and export again.",
     )
-    SEAL_LIMITATION = (
-        "seal.limitation",
-        "The producer's seal lists a limitation, or says that it is incomplete.",
-        "Read it in data/seal/seal.json.",
+    SEAL_LIMITATION = "seal.limitation", "The producer's seal lists a limitation, or says that it is incomplete."
+    PASSED_OVER = (
+        "seal.passed-over",
+        "Files in the run's folder were passed over when it was sealed, such as keys, links or other tools' files.",
     )
-    NO_RUN = "source.missing-run", "No RAES run record was sealed.", "Have the producer write and seal one."
-    NO_TASK = "source.missing-task", "No task was sealed.", "If the run holds it, use `evibag seal --add`."
-    NO_AUTHORING_INPUT = (
-        "source.missing-authoring-input",
-        "No authoring input was sealed.",
-        "If the run holds it, use `evibag seal --add`.",
-    )
-    NO_CAPTURE_SPEC = (
-        "source.missing-capture-spec",
-        "No capture spec was sealed.",
-        "If the run holds it, use `evibag seal --add`.",
-    )
-    NO_PROVENANCE = (
-        "source.missing-provenance",
-        "No provenance was sealed.",
-        "If the run holds it, use `evibag seal --add`.",
-    )
-    ARTIFACT_MISSING = (
-        "artifact.missing",
-        "A document points to an artifact that is not in the bundle.",
-        "If the run holds it under another name, use `evibag seal --add`.",
-    )
+    NO_RUN = "source.missing-run", "No RAES run record was sealed."
+    NO_TASK = "source.missing-task", "No task was sealed."
+    NO_AUTHORING_INPUT = "source.missing-authoring-input", "No authoring input was sealed."
+    NO_CAPTURE_SPEC = "source.missing-capture-spec", "No capture spec was sealed."
+    NO_PROVENANCE = "source.missing-provenance", "No provenance was sealed."
+    ARTIFACT_MISSING = "artifact.missing", "A document points to an artifact that is not in the bundle."
     REFERENCE_MISMATCH = (
         "reference.mismatch",
-        "A reference finds its target's ID, but not the version, digest or capture requirement that it names.",
-        "Check what the producer sealed.",
+        "A reference finds its target's ID, but not the version, digest or path that it names.",
+    )
+    REFERENCE_AMBIGUOUS = (
+        "reference.ambiguous",
+        "A reference fits several documents, so it is joined to none of them.",
     )
     REFERENCE_UNRESOLVED = (
         "reference.unresolved",
         "A document refers to a run, task, spec, record or measure that is not in the bundle.",
-        "If the run holds it, use `evibag seal --add`.",
     )
     REFERENCE_EXTERNAL = (
         "reference.external",
         "A document refers to something else outside the bundle, such as a scenario, manifest or capability.",
-        "Most runs do. Keep those things beside the bundle if readers need them.",
     )
     LEFT_OUT = (
         "projection.left-out",
         "A document or row does not fit a projection's mapping and is not in that projection.",
-        "Read it from its original, which is in the bundle.",
     )
-    NO_OCSF = (
-        "projection.no-ocsf",
-        "OCSF was asked for, but mcp-side/ocsf.jsonl is not in the closure.",
-        "If the run holds it: `evibag seal RUN --key KEY --add mcp-side/ocsf.jsonl`, then export with --trust.",
-    )
+    NO_OCSF = "projection.no-ocsf", "OCSF was asked for, but no mcp-side/ocsf.jsonl ships in this bundle."
 
-    def __init__(self, code: str, meaning: str, remedy: str) -> None:
+    def __init__(self, code: str, meaning: str) -> None:
         self.code = code
         self.meaning = meaning
-        self.remedy = remedy
 
 
 BY_CODE = {limitation.code: limitation for limitation in Limitation}
-OMISSIONS = (Limitation.WITHHELD_OMITTED.code, Limitation.SECRET_OMITTED.code)
+OMISSIONS = (Limitation.WITHHELD_OMITTED.code, Limitation.OMITTED.code, Limitation.SECRET_OMITTED.code)
+GRAVE = frozenset(
+    limitation.code
+    for limitation in (
+        *(Limitation.CONTENT_MISSING, Limitation.UNAUTHENTICATED, Limitation.NONCONFORMING, Limitation.UNREADABLE),
+        *(Limitation.OTHER_RUN, Limitation.CHECK_FAILED, Limitation.SEAL_LIMITATION, Limitation.NO_RUN),
+    )
+)
+"""Those of a run that a study's summary names."""
 
 
 @dataclass(frozen=True)
 class LimitationCount:
     code: str
     count: int
+    meaning: str
 
     @property
-    def meaning(self) -> str:
-        return BY_CODE[self.code].meaning
+    def remedy(self) -> str | None:
+        """None for a code that only a later release knows."""
+        return REMEDIES.get(self.code)
 
-    @property
-    def remedy(self) -> str:
-        return BY_CODE[self.code].remedy
+    def as_json(self) -> dict[str, str | int]:
+        return {"code": self.code, "count": self.count}
+
+
+def count_of(code: str, count: int) -> LimitationCount:
+    return LimitationCount(code, count, BY_CODE[code].meaning)

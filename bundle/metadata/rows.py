@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypedDict
 
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
@@ -13,6 +14,9 @@ from evibag.bundle.profiles import limits
 from evibag.bundle.profiles.profile import LIMITATION, MEMBER, Profile
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.strict_json import Json
+
+Inline = TypedDict("Inline", {"class": str, "files": int, "size": int})
+"""Content of one class that the records in a file hold in themselves."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,10 @@ class Member:
     provenance: Sequence[str] = ()
     clock: str | None = None
     limitations: Sequence[str] = ()
+    file_class: str | None = None
+    """The row's `class`: who may see it. None for documents, the seal, what the export made, and in format 1."""
+    ground: str | None = None
+    inline: Sequence[Inline] = ()
 
     @property
     def canonical(self) -> bool:
@@ -59,6 +67,22 @@ class LimitationRow:
     bound_by: Sequence[str] = ()
     checksums: Sequence[str] = ()
     referrers: Sequence[Digest] = ()
+    file_class: str | None = None
+    ground: str | None = None
+
+
+@dataclass(frozen=True)
+class RunRow:
+    """One line of a study's `data/runs.jsonl`. Its `run-row` schema describes each field."""
+
+    label: str
+    state: str
+    run_id: str | None = None
+    status: str | None = None
+    outcome: str | None = None
+    seal: Digest | None = None
+    root: Digest | None = None
+    reason: str | None = None
 
 
 def _blocks(chunks: Iterable[bytes], name: str) -> Iterator[str]:
@@ -92,7 +116,8 @@ def parse_members(chunks: Iterable[bytes], profile: Profile) -> Iterator[Member]
     """Yield the inventory's rows, refusing any whose path is out of order or not the one its role gives it."""
     previous, total, create, adopt = "", 0, object.__new__, object.__setattr__
     for fields in _rows(chunks, profile.shape(MEMBER), paths.INVENTORY):
-        fields["origin"] = fields.pop("class")
+        if "class" in fields:
+            fields["file_class" if profile.classed else "origin"] = fields.pop("class")
         # A frozen dataclass sets each of its fields through a call, which adds a tenth to the time of `verify`.
         adopt(member := create(Member), "__dict__", fields)
         path = member.path
@@ -100,7 +125,7 @@ def parse_members(chunks: Iterable[bytes], profile: Profile) -> Iterator[Member]
             owned = member.canonical and path == template % member.digest[7:]
         else:
             owned = member.canonical == (member.role == "seal") and bool(
-                re.fullmatch(paths.GENERATED_PATHS[member.role], path)
+                re.fullmatch(paths.GENERATED_PATHS.get(member.role, ""), path)
             )
         if not owned:
             raise Code.BUNDLE_MALFORMED(f"The path or class of {path} is not the one that its role gives it.")
@@ -114,4 +139,7 @@ def parse_members(chunks: Iterable[bytes], profile: Profile) -> Iterator[Member]
 
 
 def parse_limitations(chunks: Iterable[bytes], profile: Profile) -> Iterator[LimitationRow]:
-    return (LimitationRow(**fields) for fields in _rows(chunks, profile.shape(LIMITATION), paths.LIMITATIONS))
+    return (
+        LimitationRow(file_class=fields.pop("class", None), **fields)
+        for fields in _rows(chunks, profile.shape(LIMITATION), paths.LIMITATIONS)
+    )

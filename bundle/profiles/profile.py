@@ -27,6 +27,10 @@ class Profile:
     """How the names of its files in `data/` begin."""
     schemas: tuple[str, ...] = PACKAGING
     limits: str = limits.PROFILE
+    bag: str = "evidence-bundle"
+    """The folder that its archive unpacks to."""
+    classed: bool = True
+    """Whether it says who may see each file."""
 
     def _file(self, name: str) -> bytes:
         return pkgutil.get_data(__package__, f"data/{self.stem}.{name}") or b""

@@ -158,7 +158,9 @@ class Bundle:
         """The RAES documents, or those whose `schema_version` is `contract`."""
         for member in self.members():
             if member.role.startswith("raes/") and contract in (None, *member.contracts):
-                for at, found, value in documents.raes_documents(strict_json.parse_lenient(self.read(member.path))):
+                for at, found, value in documents.raes_documents(
+                    strict_json.parse_lenient(self.read(member.path)), self._profile.contracts
+                ):
                     if contract in (None, found):
                         yield Document(member, int(at[0]) if at else None, found, value)
 

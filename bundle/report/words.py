@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from evibag.bundle.evidence.run_records import RunStatus
+from evibag.bundle.metadata.classes import WITHHELD
 from evibag.bundle.metadata.envelope import Account, Envelope
 from evibag.bundle.metadata.limitations import LimitationCount
 from evibag.bundle.verifier.one_pass import Verified
@@ -37,14 +38,28 @@ def account_in_words(account: Account) -> str:
     return " and ".join(ways) or "nobody vouches for the run; only its integrity was checked"
 
 
+def class_facts(envelope: Envelope) -> Facts:
+    """What ships of each class, and what does not."""
+    if not envelope.profile.classed:
+        withheld = [(WITHHELD, _WITHHELD[envelope.withheld])] if envelope.withheld in _WITHHELD else []
+        return [*withheld, ("classes", "format 1 has none; `evibag export BUNDLE` classes its files")]
+    facts = []
+    for total in envelope.classes:
+        parts = [f"{counted(total.files, 'file')} shipped ({size_in_words(total.size)})"] if total.files else []
+        if total.omitted:
+            parts.append(f"{counted(total.omitted, 'file')} left out")
+        if total.files and total.name == WITHHELD:
+            parts.append("may reveal ground truth")
+        facts.append((total.name, "; ".join(parts)))
+    return facts
+
+
 def run_facts(envelope: Envelope, status: RunStatus | None) -> Facts:
     said = f"status {status.run_status}, outcome {status.outcome_status} (the run's own words)" if status else None
     facts = [("run", said or "no single RAES run record, so no status")]
     if envelope.sealed_after_run:
         facts.append(("", f"{counted(envelope.sealed_after_run, 'file')} attested by an operator after the run"))
-    if envelope.withheld in _WITHHELD:
-        facts.append(("withheld", _WITHHELD[envelope.withheld]))
-    return [*facts, ("projections", ", ".join(envelope.projections) or "none")]
+    return [*facts, *class_facts(envelope), ("projections", ", ".join(envelope.projections) or "none")]
 
 
 def limitation_lines(limitations: Iterable[LimitationCount], *, remedies: bool = False) -> list[str]:
@@ -103,6 +118,8 @@ def verified_json(path: str, verified: Verified) -> dict[str, Json]:
         "withheld": envelope.withheld,
         "projections": envelope.projections,
         "libraries": envelope.libraries,
-        "limitations": [vars(limitation) for limitation in envelope.limitations],
+        "limitations": [limitation.as_json() for limitation in envelope.limitations],
+        "classes": [total.as_json() for total in envelope.classes],
+        "format": envelope.profile.name,
         "deep": verified.deep,
     }

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import base64
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
@@ -26,6 +27,7 @@ STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 RUN_PREDICATE = "urn:evibag:attestation:run:v1"
 BUNDLE_PREDICATE = "urn:evibag:attestation:bundle:v1"
 
+_REASON = re.compile("[a-z][a-z-]{0,39}")
 _SHA256 = re.compile("[0-9a-fA-F]{64}")
 
 
@@ -79,12 +81,29 @@ class Attestation:
             raise _malformed("must name its subjects once each, by a relative path and a SHA-256")
         return {name: Digest("sha256:" + value.lower()) for name, value in subjects.items()}
 
+    def passed_over(self) -> dict[str, int]:
+        """How many files the sealer says that it left out, by reason."""
+        if b'"passed_over"' not in self.payload:
+            return {}
+        try:
+            listed = strict_json.parse(self.payload)["predicate"].get("passed_over", ())
+            counts = {item["reason"]: item["files"] for item in listed}
+            if all(_REASON.fullmatch(reason) and type(n) is int and 0 < n < 10**15 for reason, n in counts.items()):
+                return counts
+        except (strict_json.JsonError, AttributeError, KeyError, TypeError):
+            pass
+        raise _malformed("holds a malformed list of the files that were passed over")
 
-def statement(predicate_type: str, subjects: Mapping[str, Digest]) -> Attestation:
-    """An attestation that nobody has signed yet."""
+
+def statement(predicate_type: str, subjects: Mapping[str, Digest], passed_over: Iterable[str] = ()) -> Attestation:
+    """An attestation that nobody has signed yet. `passed_over` has a reason for each file that it leaves out."""
+    counts = [{"files": files, "reason": reason} for reason, files in sorted(Counter(passed_over).items())]
+    predicate = {"passed_over": counts} if counts else {}
     listed = [{"digest": {"sha256": hex_of(subjects[name])}, "name": name} for name in sorted(subjects)]
     return Attestation(
-        canonical_json({"_type": STATEMENT_TYPE, "predicate": {}, "predicateType": predicate_type, "subject": listed})
+        canonical_json(
+            {"_type": STATEMENT_TYPE, "predicate": predicate, "predicateType": predicate_type, "subject": listed}
+        )
     )
 
 

@@ -91,7 +91,7 @@ class Bindings:
             self._claim(row, _Evidence(row.digest, row.size, None))
 
     def read_documents(self, member: Member, data: bytes) -> None:
-        found = documents.raes_documents(value := _value(data))
+        found = documents.raes_documents(value := _value(data), self._envelope.profile.contracts)
         contracts = [found[0][1]] if len(found) == 1 else sorted({contract for _, contract, _ in found})
         if not found or contracts != member.contracts or documents.role_of(contracts) != member.role:
             raise Code.BUNDLE_MALFORMED(f"{member.path} is not the kind of document that its row says.")
@@ -106,7 +106,7 @@ class Bindings:
 
     def read_other(self, member: Member, data: bytes) -> None:
         """A document under another role would hide its pointers."""
-        if may_be_document(data) and documents.raes_documents(_value(data)):
+        if may_be_document(data) and documents.raes_documents(_value(data), self._envelope.profile.contracts):
             raise Code.BUNDLE_MALFORMED(f"{member.path} is a RAES document, and its row does not say so.")
 
     def _check_listing(self, authority: str, listed: Iterable[tuple[str | None, int | None]]) -> None:

@@ -13,6 +13,7 @@ from evibag.api.job import Job
 from evibag.api.origins import open_origin
 from evibag.api.store_settings import capped_store, store_path
 from evibag.bundle.evidence.run_records import RunStatus
+from evibag.bundle.metadata.classes import ClassTotal
 from evibag.bundle.metadata.envelope import Envelope, parse_envelope
 from evibag.bundle.metadata.limitations import LimitationCount
 from evibag.bundle.trust.dsse import root_statement
@@ -46,6 +47,12 @@ class Exported:
     envelope: Envelope
     status: RunStatus | None
     stages: tuple[StageRun, ...]
+    written_with: str | None
+    """The RAES release that the run says it was written with."""
+
+    @property
+    def classes(self) -> tuple[ClassTotal, ...]:
+        return self.envelope.classes
 
     @property
     def limitations(self) -> tuple[LimitationCount, ...]:
@@ -120,9 +127,9 @@ def root_of(job: Job) -> Digest:
 def run_job(job: Job, signer: Signer | None, beside: Beside = None, progress: Progress = silent) -> Exported:
     def exported(made: Task) -> Exported:
         root, envelope = made.digest(ports.ENVELOPE), parse_envelope(made.read(ports.ENVELOPE))
-        status, blob = made.value(ports.SUMMARY).status, made.value(ports.PUBLISHED)
-        path, stages = job.destination(root), executor.runs(last)
-        return Exported(job.source, path, root, *blob, bool(signer), envelope, status and RunStatus(*status), stages)
+        summary, blob = made.value(ports.SUMMARY), made.value(ports.PUBLISHED)
+        path, stages, status = job.destination(root), executor.runs(last), summary.status and RunStatus(*summary.status)
+        return Exported(job.source, path, root, *blob, bool(signer), envelope, status, stages, summary.written_with)
 
     check_output(job)
     with prepared(job, beside, progress) as (executor, inventory):

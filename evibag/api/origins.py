@@ -9,19 +9,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evibag.bundle import paths
-from evibag.bundle.codes import Code
 from evibag.bundle.seals import marker
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.errors import CasCode, attempting, shown
 from evibag.cas.base.streams import Progress
 from evibag.cas.base.tree import Tree
 from evibag.pipeline.options import Options
-from evibag.stages.values.settings import Choices
-from evibag.stages.verify_seal.authenticate import Seal, attestation_beside, authenticate
+from evibag.stages.verify_seal.authenticate import attestation_beside, authenticate
 from evibag.stages.verify_seal.origin import Origin
 
 if TYPE_CHECKING:
-    from evibag.bundle.reader.members import Bundle
+    pass
 
 
 def is_sealed_run(path: Path) -> bool:
@@ -52,19 +50,6 @@ def _may_be_sealed(child: Path) -> bool:
     return not os.access(child, os.X_OK) or is_sealed_run(child)
 
 
-def bundle_origin(bundle: Bundle, choices: Choices, progress: Progress) -> Origin:
-    envelope, withheld = bundle.verified.envelope, choices.withheld
-    if withheld == "include" and envelope.withheld == "omit":
-        raise Code.WITHHELD_GONE("The bundle omitted its withheld content, which cannot be asked back.")
-    account = envelope.account
-    seal = Seal(
-        account,
-        bundle.read(paths.MARKER) if account.marker else None,
-        bundle.read(paths.RUN_ATTESTATION) if account.attestation else None,
-    )
-    return Origin(seal, bundle, Choices(withheld or {"none": None}.get(envelope.withheld, envelope.withheld)), progress)
-
-
 @contextmanager
 def open_origin(source: Path, trust: Trust, options: Options, progress: Progress) -> Iterator[Origin]:
     attestation = options.attestation
@@ -76,6 +61,7 @@ def open_origin(source: Path, trust: Trust, options: Options, progress: Progress
         raise CasCode.USAGE("--attestation has a meaning only for a run, with --trust.")
     if is_bundle(source):
         # The verifier is a tenth of a warm export of a run, which does not need it.
+        from evibag.api.bundle_origin import bundle_origin
         from evibag.bundle.reader.opening import open_bundle
 
         trust.require_authentication("Exporting from a bundle")

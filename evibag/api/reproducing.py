@@ -13,8 +13,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from evibag.api.bundle_origin import bundle_origin
 from evibag.api.comparing import compare_members, differing
-from evibag.api.origins import bundle_origin
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.envelope import parse_envelope

@@ -13,7 +13,7 @@ from evibag.api.exporting import Exported, Failed, names_folder, run_job, signer
 from evibag.api.job import Job
 from evibag.api.origins import runs_in
 from evibag.api.planning import plan_many
-from evibag.bundle.metadata.limitations import BY_CODE, LimitationCount
+from evibag.bundle.metadata.limitations import BY_CODE, count_of
 from evibag.bundle.report import words as report
 from evibag.bundle.report.words import counted, limitation_lines
 from evibag.bundle.trust.rules import Trust
@@ -41,8 +41,15 @@ _request = options.stacked(
     click.option(
         "--withheld",
         type=click.Choice(["include", "omit"], False),
-        help="What to do with content that a record withholds.",
+        help="What to do with withheld files, which may reveal ground truth.",
     ),
+    click.option(
+        "--omit",
+        multiple=True,
+        metavar="CLASS",
+        help="Leave out withheld, undeclared, all content, or a sensitivity and all that is stricter. Repeatable.",
+    ),
+    click.option("--omit-path", multiple=True, metavar="GLOB", help="Leave out these paths of the run. Repeatable."),
     click.option(
         "--compress",
         type=click.Choice(["none", "zstd"], False),
@@ -80,7 +87,11 @@ def _json(result: Exported | Failed) -> dict[str, object]:
     if isinstance(result, Failed):
         return {"source": result.source, "error": result.error.as_json()}
     fields = {name: getattr(result, name) for name in ("source", "root", "path", "digest", "size", "signed")}
-    return fields | {"limitations": list(map(vars, result.limitations)), "stages": list(map(vars, result.stages))}
+    return fields | {
+        "limitations": [row.as_json() for row in result.limitations],
+        "classes": [total.as_json() for total in result.classes],
+        "stages": list(map(vars, result.stages)),
+    }
 
 
 def _lines(done: Exported) -> Iterator[str]:
@@ -107,7 +118,7 @@ def _batch_lines(batch: Batch) -> Iterator[str]:
     total, failed = len(batch.results), len(batch.failures)
     if failed < total:
         yield from limitation_lines(
-            (LimitationCount(code, limitations[code]) for code in BY_CODE if code in limitations), remedies=True
+            (count_of(code, limitations[code]) for code in BY_CODE if code in limitations), remedies=True
         )
     yield f"Exported {total - failed:,} of {counted(total, 'run')}; {failed:,} failed."
 

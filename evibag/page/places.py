@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from evibag.bundle.metadata.limitations import BY_CODE
+from evibag.bundle.metadata.remedies import REMEDIES
 from evibag.bundle.metadata.rows import LimitationRow
 from evibag.bundle.reader.members import Bundle
 from evibag.bundle.report.words import size_in_words
@@ -48,5 +49,7 @@ def disclosures_of(bundle: Bundle, numbers: Mapping[Digest, int]) -> list[Disclo
         referrers = [numbers[digest] for digest in row.referrers if digest in numbers]
         places[row.code].append(Place(file, row.at or "", _note(row), referrers))
     return [
-        Disclosure(code, known.meaning, known.remedy, places[code]) for code, known in BY_CODE.items() if code in places
+        Disclosure(code, known.meaning, REMEDIES[code], places[code])
+        for code, known in BY_CODE.items()
+        if code in places
     ]

@@ -5,10 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from evibag.bundle import paths
+from evibag.bundle.metadata.classes import ClassTotals
+from evibag.bundle.metadata.rows import Inline
 from evibag.cas.base.digest import Digest
 from evibag.stages.values.rows import Annotation, InventoryRow, Made, SealedFile
 
 _NOTHING = Annotation(Digest(""))
+
+
+def _inline(file: SealedFile) -> tuple[Inline, ...]:
+    totals = ClassTotals()
+    for content in file.inline:
+        totals.add(content.file_class, 1, content.size)
+    return tuple({"class": total.name, "files": total.files, "size": total.size} for total in totals.totals())
 
 
 def sealed_row(
@@ -33,7 +42,10 @@ def sealed_row(
         sealed_after_run=file.sealed_after_run,
         sensitivity=file.sensitivity,
         size=file.size,
-        visibility=annotation.visibility,
+        visibility=file.visibility,
+        file_class=file.file_class,
+        ground=file.ground,
+        inline=_inline(file) if file.inline else (),
     )
 
 

@@ -11,8 +11,9 @@ import msgspec
 from evibag.bundle import paths
 from evibag.bundle.archive.order import manifest_line
 from evibag.bundle.codes import Code
+from evibag.bundle.metadata.classes import withheld_choice
 from evibag.bundle.metadata.envelope import Envelope
-from evibag.bundle.metadata.limitations import BY_CODE, LimitationCount
+from evibag.bundle.metadata.limitations import BY_CODE, count_of
 from evibag.bundle.profiles import limits, profile
 from evibag.bundle.profiles.registry import WRITTEN
 from evibag.cas.base.canonical import canonical_json
@@ -66,8 +67,10 @@ def _packaging(task: Task, findings: list[Finding]) -> list[Made]:
 def _rows(task: Task, sealed: Sealed, findings: list[Finding]) -> Iterator[InventoryRow]:
     codes: dict[Digest, list[str]] = defaultdict(list)
     for found in findings:
-        if found.source and found.code not in codes[found.source]:
-            codes[found.source].append(found.code)
+        # A missing target concerns every document that refers to it; an omitted file concerns none.
+        for digest in (found.source, *found.referrers) if found.source else ():
+            if found.code not in codes[digest]:
+                codes[digest].append(found.code)
     # Files and annotations are both in the order of their digests.
     notes = task.rows(ports.ANNOTATIONS)
     note = next(notes, None)
@@ -96,10 +99,12 @@ def run(task: Task) -> None:
         account=task.value(ports.ACCOUNT),
         run=summary.run,
         sealed_after_run=sum(late for _, _, late, _ in rows),
-        withheld=summary.withheld,
+        classes=summary.classes,
+        withheld=withheld_choice(summary.classes),
+        rules=recorded.rules,
         projections=recorded.projections,
         libraries=recorded.libraries,
-        limitations=tuple(LimitationCount(*pair) for pair in Counter(found.code for found in findings).items()),
+        limitations=tuple(count_of(*pair) for pair in Counter(found.code for found in findings).items()),
         members=len(rows),
         inventory=inventory.digest,
         inventory_size=inventory.size,

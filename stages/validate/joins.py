@@ -9,9 +9,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from evibag.bundle import paths
-from evibag.bundle.evidence import documents
-from evibag.bundle.metadata.classes import VISIBILITIES
-from evibag.cas.base import strict_json
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.strict_json import Json
 from evibag.stages.validate.references import Reference, References, parts_at, reference_in, text_at
@@ -37,30 +34,11 @@ class _Run(NamedTuple):
     clock: str | None
 
 
-def _stricter(one: str | None, other: str) -> str:
-    return max(one or other, other, key=VISIBILITIES.index)
-
-
-def _planned_visibility(sealed: Sealed) -> dict[str, str]:
-    """By capture requirement. A class that is not known counts as the strictest."""
-    planned: dict[str, str] = {}
-    for file in sealed.with_role("backend/capture-plan"):
-        for _, binding in parts_at(strict_json.parse_lenient(sealed.read(file)), "bindings"):
-            declared = text_at(binding, "visibility_class")
-            for name in (text_at(binding, "demand", field) for field in ("demand_id", "capture_requirement_ref")):
-                if name and declared:
-                    planned[name] = _stricter(
-                        planned.get(name), declared if declared in VISIBILITIES else VISIBILITIES[-1]
-                    )
-    return planned
-
-
 class Joins:
     def __init__(self, sealed: Sealed, references: References, tally: Tally) -> None:
         self._sealed = sealed
         self._references = references
         self._tally = tally
-        self._planned = _planned_visibility(sealed)
         self._provenance = [f"{file.digest}#" for file in sealed.with_role("backend/provenance")]
         self._annotations: dict[Digest, Annotation] = {}
         self._records: list[tuple[Digest, str, _Ties]] = []
@@ -101,12 +79,6 @@ class Joins:
             text_at(record, "capture_window_ref"),
         )
         self._records.append((digest, at, self._shared.setdefault(ties, ties)))
-        if visibility := self._planned.get(ties.requirement or ""):
-            content = filter(
-                None, (self._sealed.by_checksum.get(each or "") for each in documents.content_checksums(record))
-            )
-            for annotation in map(self._annotation, (digest, *(file.digest for file in content))):
-                annotation.visibility = _stricter(annotation.visibility, visibility)
 
     def _place(self, reference: Reference | None) -> tuple[Digest, str]:
         target = self._references.resolve(reference)[1] if reference else None

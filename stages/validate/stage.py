@@ -19,6 +19,7 @@ from evibag.stages.validate.tally import Tally
 from evibag.stages.values import ports
 from evibag.stages.values.rows import Made, ShippedSchema, Verdict, made
 from evibag.stages.values.sealed import Sealed, SealedDocument
+from evibag.stages.values.settings import Recorded
 from evibag.stages.values.task import Task
 
 
@@ -41,7 +42,9 @@ def _schemas(task: Task, used: Mapping[str, tuple[Published, ...]]) -> tuple[lis
         for published in used[contract]:
             path = paths.schema_path("raes", published.contract_id)
             members.append(schema := made(path, "schema", task.objects.add([published.schema])))
-            entries.append(entry := ShippedSchema(contract, task.releases["raes"], path, schema.digest))
+            entries.append(
+                entry := ShippedSchema(contract, task.settings(Recorded).libraries["raes"], path, schema.digest)
+            )
             if published.publication:
                 entry.publication = paths.schema_path("raes-publication", published.contract_id)
                 members.append(made(entry.publication, "schema", task.objects.add([published.publication])))
@@ -65,7 +68,7 @@ def run(task: Task) -> None:
         task.put_rows(ports.LINKS, references.links())
         task.put_rows(ports.ANNOTATIONS, joins.annotations())
     members, schemas = _schemas(task, conformance.used)
-    report = objects.add([canonical_json(tally.report(task.releases["raes"]))])
+    report = objects.add([canonical_json(tally.report(task.settings(Recorded).libraries["raes"]))])
     task.give(ports.VALIDATION, report.digest)
     task.put_rows(ports.SCHEMAS, schemas)
     task.put_rows(ports.VERDICTS, verdicts)

@@ -7,10 +7,11 @@ safe integers, so that its encoding is RFC 8785. The verifier holds it to that b
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING, Any, TypeVar, cast, get_type_hints
+from typing import TYPE_CHECKING, Any, TypeVar, cast, get_args, get_type_hints
 
 import msgspec
 
+from evibag.bundle.metadata.classes import ClassTotal
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.metadata.rows import LimitationRow, Member
 from evibag.cas.base.digest import Digest
@@ -30,7 +31,9 @@ def _writable(name: str, row: type[Kind], **names: str) -> type[Kind]:
     hints, fields = get_type_hints(row), []
     for field in sorted(dataclasses.fields(cast(Any, row)), key=lambda field: names.get(field.name, field.name)):
         default = msgspec.NODEFAULT if field.default is dataclasses.MISSING else field.default
-        fields.append((field.name, tuple[str, ...] if default == () else hints[field.name], default))
+        # A default is left out only if it is a tuple, as it was declared.
+        kind = tuple[get_args(hints[field.name])[0], ...] if default == () else hints[field.name]  # type: ignore[misc]
+        fields.append((field.name, kind, default))
     return cast(
         type[Kind],
         msgspec.defstruct(name, fields, bases=(Row,), module=__name__, kw_only=True, rename=names),
@@ -41,7 +44,10 @@ if TYPE_CHECKING:
     Finding = LimitationRow
     InventoryRow = Member
 else:
-    Finding, InventoryRow = _writable("Finding", LimitationRow), _writable("InventoryRow", Member, origin="class")
+    Finding, InventoryRow = (
+        _writable("Finding", LimitationRow, file_class="class"),
+        _writable("InventoryRow", Member, file_class="class"),
+    )
 
 
 def in_places(first: Finding, places: int) -> Finding:
@@ -78,7 +84,6 @@ class Annotation(Row):
     """What the other sealed documents say about one sealed file."""
 
     digest: Digest
-    visibility: str | None = None
     clock: str | None = None
     provenance: list[str] = []
 
@@ -121,6 +126,14 @@ class Stored(Row, kw_only=True):
     """Where they are in their pack, if they are in one."""
 
 
+class InlineContent(Row):
+    """Content that a record holds in its own `payload_summary`."""
+
+    checksum: str
+    size: int
+    file_class: str
+
+
 class SealedFile(Stored, kw_only=True):
     role: str
     media_type: str
@@ -135,6 +148,13 @@ class SealedFile(Stored, kw_only=True):
     sealed_after_run: bool = False
     sensitivity: str | None = None
     disclosures: tuple[str, ...] = ()
+    visibility: str | None = None
+    """The strictest that a sealed capture plan gives it, or for a record its content."""
+    file_class: str | None = None
+    ground: str | None = None
+    names: tuple[str, ...] = ()
+    """Its paths in the run, as the seal and the shipped documents give them, in order."""
+    inline: tuple[InlineContent, ...] = ()
 
 
 class Absent(Row):
@@ -149,10 +169,12 @@ class Absent(Row):
 class Summary(Row):
     source: Digest
     """The run's identity: the digest of its marker, or else of its attestation."""
-    withheld: str
     run: Digest | None
     run_id: str | None
     status: tuple[str, str] | None
+    classes: tuple[ClassTotal, ...]
+    written_with: str | None
+    """The RAES release that the run names as its processor."""
 
 
 class Part(Row):

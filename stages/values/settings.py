@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+from evibag.cas.base.digest import Digest
 from evibag.stages.values.rows import Row
 
 
 class Choices(Row):
-    """What to leave out of a run."""
+    """What to leave out of a run. The root holds what was left out, and nothing of how that was asked for."""
 
     withheld: str | None = None
+    omit: tuple[str, ...] = ()
+    """Classes other than `withheld`."""
+    omit_paths: tuple[str, ...] = ()
+    omit_digests: tuple[Digest, ...] = ()
+    """What another edition left out, to rebuild it."""
 
 
 class Recorded(Row):
-    """What the envelope records of the request."""
+    """What the bundle is to record. To rebuild one, these are its own releases and not the installed ones."""
 
-    projections: tuple[str, ...]
     libraries: dict[str, str]
+    projections: tuple[str, ...] = ()
+    rules: int = 0
 
 
 class Encoding(Row):

@@ -44,6 +44,8 @@ def of_files(files: list[SealedFile]) -> Iterator[Finding]:
                 bound_by=file.bound_by,
                 checksums=file.checksums,
                 referrers=file.referrers,
+                file_class=file.file_class,
+                ground=file.ground,
             )
         elif file.unread:
             yield finding(Limitation.UNREADABLE, file.digest, reason=file.unread)

@@ -14,6 +14,7 @@ from evibag.bundle import paths
 from evibag.bundle.archive import ustar
 from evibag.bundle.codes import Code
 from evibag.bundle.evidence.run_records import RunRecord, run_records, the_run
+from evibag.bundle.metadata.classes import WITHHELD, ClassTotal, ClassTotals
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.seals import marker as markers
 from evibag.bundle.seals.marker import Listing, Marker
@@ -66,6 +67,7 @@ def _row(file: File, closure: Closure) -> SealedFile:
             use.labels + (facts.labels if facts else ()) + ("withheld",) * (omitted == Limitation.WITHHELD_OMITTED.code)
         ),
         omitted=omitted,
+        file_class=WITHHELD if use.withheld or omitted == Limitation.WITHHELD_OMITTED.code else None,
     )
 
 
@@ -117,10 +119,16 @@ def _store(intake: Intake, store: Store, files: list[File], rows: list[SealedFil
     return {name: store.add(_packed(intake, pairs)).digest for name, pairs in packs.items()}
 
 
-def _profile(rows: list[SealedFile], closure: Closure) -> str:
-    if any(row.omitted == Limitation.WITHHELD_OMITTED.code for row in rows):
-        return "omit"
-    return "include" if any(use.withheld for use in closure.uses.values()) else "none"
+def _totals(rows: list[SealedFile]) -> tuple[ClassTotal, ...]:
+    totals = ClassTotals()
+    for row in rows:
+        if row.file_class and row.omitted:
+            totals.add(row.file_class, omitted=1)
+        elif row.file_class:
+            totals.add(row.file_class, 1, row.size)
+        for content in row.inline:
+            totals.add(content.file_class, 1, content.size)
+    return totals.totals()
 
 
 def _seal(task: Task) -> tuple[Marker | None, dict[str, list[Listing]], list[Made]]:
@@ -161,7 +169,7 @@ def gather(task: Task, source: Source, progress: Progress) -> None:
             task.give(port, digest)
     run_id = min(run_ids).encode(errors="replace").decode() if len(run_ids) == 1 else None
     summary = Summary(
-        account.origin[0], _profile(rows, closure), run.file if run else None, run_id, run.status if run else None
+        account.origin[0], run.file if run else None, run_id, run.status if run else None, _totals(rows), None
     )
     task.put(ports.ACCOUNT, account)
     task.put(ports.SUMMARY, summary)

@@ -32,6 +32,8 @@ class Origin(World):
     files: Tree | Bundle
     choices: Choices
     progress: Progress
+    proving: bool = False
+    """To prove a bundle's classes, they are replayed only if it has left out something that they may rest on."""
 
     stale = "the run's files changed"
 
@@ -46,7 +48,7 @@ class Origin(World):
             ports.MARKER: self.seal.marker,
             ports.RUN_ATTESTATION: self.seal.attestation,
             # A bundle's omissions are inputs of the gathering, and its root covers them.
-            ports.SOURCE_ROOT: None if isinstance(self.files, Tree) else self.files.root.encode(),
+            ports.SOURCE_ROOT: None if isinstance(self.files, Tree) else f"{self.files.root} {self.proving}".encode(),
         }
         return {port: data for port, data in given.items() if data is not None}
 

@@ -9,7 +9,9 @@ from evibag.stages.values.task import Task
 from evibag.stages.values.world import SAW
 from evibag.stages.verify_seal.gather import gather, rehearse
 from evibag.stages.verify_seal.origin import WITNESS, Origin
-from evibag.stages.verify_seal.sources import BundleSource, RunSource, Source, StoredSource
+from evibag.stages.verify_seal.replayed_sources import BundleSource, StoredSource
+from evibag.stages.verify_seal.run_source import RunSource
+from evibag.stages.verify_seal.sources import Source
 
 
 def _source(origin: Origin) -> Source:

@@ -23,7 +23,7 @@ from evibag.stages.verify_seal.authenticate import read_marker
 from evibag.stages.verify_seal.closure import Closure
 from evibag.stages.verify_seal.gather import run_record_of
 from evibag.stages.verify_seal.intake import Intake
-from evibag.stages.verify_seal.sources import RunSource
+from evibag.stages.verify_seal.run_source import RunSource
 
 # A file browser rewrites these whenever the folder is looked at, which would break the seal.
 _BROWSER_FILES = (".DS_Store", "Thumbs.db", "desktop.ini")

@@ -1,0 +1,39 @@
+"""The step at which evidence becomes public: every class that ships must be named for it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from evibag.bundle.codes import Code
+from evibag.bundle.metadata.classes import CLASSES, PUBLIC
+from evibag.bundle.metadata.envelope import Envelope
+from evibag.cas.base.errors import CasCode, shown
+
+
+def check_classes(names: Collection[str]) -> None:
+    if unknown := set(names) - set(CLASSES):
+        raise CasCode.USAGE(f"{shown(min(unknown))} is not a class.", f"Choose from: {', '.join(CLASSES)}.")
+
+
+def unnamed_classes(envelope: Envelope, publish: Collection[str]) -> list[str]:
+    """Format 1 classes no file, so it may hold any class."""
+    check_classes(publish)
+    shipped = [total.name for total in envelope.classes if total.files] if envelope.profile.classed else CLASSES
+    return [name for name in shipped if name != PUBLIC and name not in publish]
+
+
+def require_publishable(envelope: Envelope, publish: Collection[str], what: str) -> None:
+    """`what` completes "... would make public"."""
+    unnamed = unnamed_classes(envelope, publish)
+    if unnamed and not envelope.profile.classed:
+        raise Code.PUBLISH_UNDECIDED(
+            f"{what} would make public a bundle of format 1, which does not say who may see its files.",
+            "`evibag export BUNDLE TRUST -o NEW` classes them.",
+        )
+    if unnamed:
+        counts = ", ".join(f"{total.name} ({total.files:,})" for total in envelope.classes if total.name in unnamed)
+        raise Code.PUBLISH_UNDECIDED(
+            f"{what} would make public files of these classes: {counts}.",
+            f"To publish them, add {' '.join(f'--publish {name}' for name in unnamed)}. "
+            "Otherwise make an edition without them, with --omit CLASS.",
+        )

@@ -1,0 +1,29 @@
+"""A verified bundle as the source of another."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from evibag.bundle import paths
+from evibag.bundle.codes import Code
+from evibag.bundle.reader.members import Bundle
+from evibag.cas.base.streams import Progress
+from evibag.stages.values.settings import Choices
+from evibag.stages.verify_seal.authenticate import Seal
+from evibag.stages.verify_seal.origin import Origin
+
+
+def bundle_origin(bundle: Bundle, choices: Choices, progress: Progress) -> Origin:
+    """It keeps the bundle's account of the run, its omissions, and a choice to include withheld files."""
+    envelope = bundle.verified.envelope
+    if choices.withheld == "include" and envelope.withheld == "omit":
+        raise Code.WITHHELD_GONE("The bundle omitted its withheld content, which cannot be asked back.")
+    account = envelope.account
+    seal = Seal(
+        account,
+        bundle.read(paths.MARKER) if account.marker else None,
+        bundle.read(paths.RUN_ATTESTATION) if account.attestation else None,
+    )
+    if choices.withheld is None and envelope.withheld == "include":
+        choices = replace(choices, withheld="include")
+    return Origin(seal, bundle, choices, progress)

@@ -1,0 +1,54 @@
+"""The ports of a study's stages, and their rows."""
+
+from __future__ import annotations
+
+from evibag.bundle.metadata.classes import ClassTotal
+from evibag.bundle.metadata.rows import RunRow
+from evibag.cas.base.digest import Digest
+from evibag.cas.objects import Blob
+from evibag.stages.values.rows import Row
+from evibag.stages.values.task import RowsPort, Task
+
+
+class Collected(Row):
+    """An expected run. One whose state is `included` has the rest."""
+
+    row: RunRow
+    ports: dict[str, Digest] = {}
+    """The outputs of its own graph, by `<node>/<port>`."""
+    tar: Blob | None = None
+    classes: tuple[ClassTotal, ...] = ()
+    limitations: dict[str, int] = {}
+
+    def task(self, study: Task) -> Task:
+        """Its own ports, as a stage of its own graph would read them."""
+        return Task(study.objects, self.ports)
+
+
+class About(Row):
+    """A file that was given to `--add`."""
+
+    name: str
+    digest: Digest
+    size: int
+
+
+class Placement(Row):
+    """Where the RAES study puts a run. What it does not give without ambiguity is left out."""
+
+    label: str
+    role: str | None = None
+    condition: str | None = None
+    factor_levels: dict[str, str] | None = None
+
+
+# collect: by label, and by name
+COLLECTED = RowsPort("collected.jsonl", Collected)
+ABOUT = RowsPort("about.jsonl", About)
+
+# validate: each run that the RAES study names and no source is, with the state `absent` and the reason `study`
+PLACEMENTS = RowsPort("placements.jsonl", Placement)
+NAMED_BUT_ABSENT = RowsPort("named-but-absent.jsonl", RunRow)
+
+# roster: the rows of `data/runs.jsonl`, by label
+ROSTER = RowsPort("runs.jsonl", RunRow)

@@ -1,0 +1,43 @@
+"""Sealed bytes from an earlier gathering of the same closure, with what that left out and how it classed the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from evibag.bundle.metadata.rows import Member
+from evibag.bundle.reader.members import Bundle
+from evibag.cas.base.digest import Digest
+from evibag.stages.values.sealed import Sealed
+from evibag.stages.verify_seal.sources import Omitted, Opened, Source
+
+
+def _nothing_to_close(digest: Digest | None) -> None:
+    pass
+
+
+class BundleSource(Source):
+    """A bundle holds its closure by checksum, and says what it omitted."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle = bundle
+
+    def open(self, names: Iterable[str], checksum: str | None) -> Opened | Omitted | None:
+        row = self._bundle.by_checksum.get(checksum or "")
+        if isinstance(row, Member):
+            return Opened(row.path, row.size, self._bundle.stream(row.path), _nothing_to_close)
+        return Omitted(row.digest, row.size or 0, row.checksums, row.code) if row and row.digest else None
+
+
+class StoredSource(Source):
+    """A recorded closure, so that this stage too can be run alone with the run gone."""
+
+    def __init__(self, sealed: Sealed) -> None:
+        self._sealed = sealed
+
+    def open(self, names: Iterable[str], checksum: str | None) -> Opened | Omitted | None:
+        file = self._sealed.by_checksum.get(checksum or "")
+        if file is None:
+            return None
+        if file.omitted:
+            return Omitted(file.digest, file.size, file.checksums, file.omitted)
+        return Opened(file.digest, file.size, self._sealed.stream(file), _nothing_to_close)
