@@ -9,7 +9,8 @@ from pathlib import Path
 
 from evibag.bundle.report.verify_command import verify_each
 from evibag.bundle.trust.rules import Trust
-from evibag.cas.base.errors import EvibagError, error_lines, reader_left, unforeseen
+from evibag.cas.base.arguments import screen, unplaced
+from evibag.cas.base.errors import CasCode, EvibagError, error_lines, reader_left, unforeseen
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -38,9 +39,12 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> None:
-    given = _parser().parse_args()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
+        screen(sys.argv[1:])
+        given, extra = _parser().parse_known_args()
+        if extra:
+            raise CasCode.USAGE(unplaced(extra))
         trust = Trust.of(
             keys=given.trust, pin=given.pin, pin_file=given.pin_file, unauthenticated=given.unauthenticated
         )
@@ -52,6 +56,6 @@ def main() -> None:
     except Exception as error:
         failure = error if isinstance(error, EvibagError) else unforeseen(error)
     print(*error_lines(failure), sep="\n", file=sys.stderr)
-    if given.json:
+    if "--json" in sys.argv:
         print(json.dumps({"error": failure.as_json()}))
     sys.exit(failure.exit_code)

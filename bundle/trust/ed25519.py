@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import os
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evibag.bundle.codes import Code
+from evibag.cas.base.arguments import refuse_key_text
 from evibag.cas.base.errors import EvibagError, requiring, shown
 from evibag.cas.base.named_files import read_bounded
 
@@ -55,7 +57,8 @@ class SigningKey:
 
 def _key_text(path: Path) -> bytes:
     """The file without what editors and mail add: a byte-order mark, CRLF, indentation, comment lines."""
-    if path.is_file() and path.stat().st_size > KEY_BYTES:
+    refuse_key_text(path)
+    if os.path.isfile(path) and path.stat().st_size > KEY_BYTES:
         raise Code.KEY_UNUSABLE(f"{shown(path)} is far too large to be a key.", "Check the order of the arguments.")
     lines = (line.strip() for line in read_bounded(path, KEY_BYTES).removeprefix(BOM_UTF8).splitlines())
     return b"".join(line + b"\n" for line in lines if line and not line.startswith(b"#"))

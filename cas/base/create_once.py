@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from evibag.cas.base.arguments import refuse_secret
 from evibag.cas.base.digest import Chunk, Digest, digest_of, digest_of_chunks
 from evibag.cas.base.errors import CasCode, EvibagError, attempting, shown
 from evibag.cas.base.files import make_folders, sync, sync_all, write_all
@@ -33,6 +34,7 @@ def is_within(path: Path, folder: Path) -> bool:
 
 def check_destination(path: Path, outside: Iterable[Path] = ()) -> None:
     """Refuse a destination inside one of the `outside` folders, or one that others could swap."""
+    refuse_secret(path)
     if path == Path("-"):
         raise CasCode.USAGE("Nothing is written to standard output.", "Name a file.")
     with attempting(f"write {shown(path)}"):

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum, IntEnum
 
+from evibag.cas.base.secret_text import secret_in
+
 
 class Exit(IntEnum):
     """Exit codes, grouped by who must act."""
@@ -138,11 +140,17 @@ def requiring(library: str, purpose: str) -> Iterator[None]:
 
 
 def shown(name: str | os.PathLike[str]) -> str:
-    """Quote a name from outside so that it stays text on a terminal and in a log."""
+    """Quote a name from outside so that it stays text on a terminal and in a log, and is no secret."""
     text = os.fspath(name)
+    if secret := secret_in(text):
+        return f"(not shown: it looks like {secret.value})"
+    return f"'{printable(text)}'"
+
+
+def printable(text: str) -> str:
     if len(text) > 400:
         text = f"{text[:200]}...{text[-200:]}"
-    return "'" + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text) + "'"
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def first_few(lines: Sequence[str], most: int = 20) -> list[str]:

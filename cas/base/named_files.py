@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
+from evibag.cas.base.arguments import refuse_secret
 from evibag.cas.base.errors import CasCode, attempting, shown
 
 StrPath = str | os.PathLike[str]
@@ -14,6 +15,7 @@ StrPath = str | os.PathLike[str]
 
 def open_named(path: Path) -> BinaryIO:
     """Open a file that the user named. Links are followed here: the user chose the path."""
+    refuse_secret(path)
     with attempting(f"read {shown(path)}"):
         try:
             return path.open("rb")

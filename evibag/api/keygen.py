@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evibag.bundle.trust.ed25519 import PublicKey
+from evibag.cas.base.arguments import refuse_key_text
 from evibag.cas.base.create_once import publish_bytes
 from evibag.cas.base.errors import CasCode, shown
 from evibag.cas.base.named_files import StrPath
@@ -24,6 +25,7 @@ def keygen(path: StrPath, *, passphrase: bytes | None = None) -> KeyPair:
     from cryptography.hazmat.primitives import serialization as forms
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+    refuse_key_text(path)
     private, public = Path(path), Path(f"{os.fspath(path)}.pub")
     if taken := [each for each in (private, public) if os.path.lexists(each)]:
         raise CasCode.OUTPUT_EXISTS(f"{shown(taken[0])} already exists.")

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from evibag.cas.base.arguments import refuse_secret
 from evibag.cas.base.errors import CasCode, EvibagError, shown
 from evibag.cas.base.named_files import StrPath
 from evibag.cas.gc import keep_under
@@ -19,6 +20,7 @@ DEFAULT_CAP = "20GiB"
 def store_path(store: StrPath | None) -> Path:
     """`store`, else EVIBAG_STORE, else the user's cache folder."""
     if chosen := store or os.environ.get("EVIBAG_STORE"):
+        refuse_secret(chosen, "What was given as the store")
         return Path(chosen).expanduser()
     import platformdirs
 

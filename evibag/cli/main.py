@@ -5,13 +5,15 @@ from __future__ import annotations
 import gc
 import importlib
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
 
 import click
 
-from evibag.cas.base.errors import CasCode, EvibagError, reader_left, shown, unforeseen
+from evibag.cas.base.arguments import screen, unplaced
+from evibag.cas.base.errors import CasCode, EvibagError, printable, reader_left, unforeseen
 from evibag.cli.output import report_failure
 
 INTERRUPTED = 130
@@ -68,15 +70,23 @@ def evibag() -> None:
     """
 
 
+def _usage_problem(error: click.UsageError) -> str:
+    message = error.format_message()
+    if extra := re.fullmatch(r"Got unexpected extra arguments? \((.*)\)", message, re.DOTALL):
+        return unplaced(extra[1].split())
+    return printable(message)
+
+
 def main(arguments: Sequence[str]) -> int:
     try:
+        screen(arguments)
         return evibag.main(list(arguments), "evibag", standalone_mode=False) or 0
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return error.exit_code
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "evibag"
-        failure = CasCode.USAGE(shown(error.format_message())[1:-1], f"See `{command} --help`.")
+        failure = CasCode.USAGE(_usage_problem(error), f"See `{command} --help`.")
     except click.Abort:
         click.echo("Interrupted. Nothing unfinished was published; run the same command to go on.", err=True)
         return INTERRUPTED
@@ -89,12 +99,20 @@ def main(arguments: Sequence[str]) -> int:
     return report_failure(failure, "--json" in arguments)
 
 
+def _hung_up(*_: object) -> None:
+    # The terminal and the shell each send one, and the second must not cut the cleaning short.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
 def run() -> None:
     # An export makes millions of small objects and almost no cycles.
     gc.set_threshold(200_000, 20, 100)
     # pyarrow loads these two if they are installed, which takes half a second. No command has a use for them.
     sys.modules.update(dict.fromkeys(("numpy", "pandas")))  # type: ignore[arg-type]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, _hung_up)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     code = main(sys.argv[1:])

@@ -1,8 +1,11 @@
 """Ordinary slips at the command line, each answered with its cause."""
 
+import functools
 import os
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -43,3 +46,16 @@ def test_a_closed_pipe_is_not_a_failed_verification(bundle):
     )
     os.close(writer)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+@pytest.mark.parametrize("ignored", [False, True], ids=["at a terminal", "under nohup"])
+def test_a_hang_up_cleans_up_unless_it_is_ignored(bundle, ignored):
+    os.mkdir("out")
+    os.mkfifo("slow.tar")
+    line = [sys.executable, "-m", "evibag", "unpack", "slow.tar", "out/bag", "--unauthenticated"]
+    start = functools.partial(signal.signal, signal.SIGHUP, signal.SIG_IGN if ignored else signal.SIG_DFL)
+    with subprocess.Popen(line, preexec_fn=start) as process, open("slow.tar", "wb") as pipe:
+        process.send_signal(signal.SIGHUP)
+        if ignored:
+            pipe.write(Path("bundle.tar").read_bytes())
+    assert (process.returncode, os.listdir("out")) == ((0, ["bag"]) if ignored else (130, []))

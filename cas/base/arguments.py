@@ -1,0 +1,85 @@
+"""Refusing a secret that was given in place of a name, before anything can repeat it or name a file after it.
+
+The name of something that exists is never refused.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from evibag.cas.base.errors import CasCode, EvibagError, shown
+from evibag.cas.base.secret_text import Secret, secret_in
+
+_FLAG = re.compile(r"--[a-z][a-z-]{0,30}|-[a-z]")
+_BARE_KEY = re.compile(r"(?:0x)?[0-9a-fA-F]{32,}|[A-Za-z0-9+/]{42,}=+")
+_FROM_A_VARIABLE = 'Give the path of a file. For text in a variable, write <(printf %s "$NAME") in its place.'
+_REMEDIES = {
+    Secret.KEY: _FROM_A_VARIABLE,
+    Secret.TOKEN: f"{_FROM_A_VARIABLE} If it is a new file's name, give it an extension.",
+    Secret.URL: "Leave them out. A bucket's credentials come from the AWS or Hugging Face settings.",
+}
+
+
+def _in_a_known_folder(text: str) -> bool:
+    return Path(text).parent.name != "" and os.path.isdir(Path(text).parent)
+
+
+def _refusal(what: str, secret: Secret) -> EvibagError:
+    return CasCode.USAGE(f"{what} looks like {secret.value}, so it is neither used nor shown.", _REMEDIES[secret])
+
+
+def refuse_secret(given: str | os.PathLike[str], what: str = "What was given as a path") -> None:
+    text = os.fspath(given)
+    if secret_in(text) and not os.path.lexists(text):
+        new_part = Path(text).name if _in_a_known_folder(text) else text
+        if secret := secret_in(new_part):
+            raise _refusal(what, secret)
+
+
+def refuse_key_text(given: str | os.PathLike[str], what: str = "What was given as a key's path") -> None:
+    """Where a key belongs, bare hex is a key too. Anywhere else it is a digest."""
+    refuse_secret(given, what)
+    if _BARE_KEY.fullmatch(os.fspath(given)) and not os.path.lexists(given):
+        raise _refusal(what, Secret.KEY)
+
+
+def _require_passphrase_file(text: str) -> None:
+    """A passphrase can look like anything, so here a name is shown only if it is plainly a path."""
+    if os.path.exists(text):
+        return
+    if _in_a_known_folder(text) or text.endswith(".txt"):
+        raise CasCode.NOT_FOUND(f"There is no file {shown(text)}.")
+    raise CasCode.NOT_FOUND(
+        "What was given to --passphrase-file is not a file. It may be the passphrase, so it is not shown.",
+        _FROM_A_VARIABLE,
+    )
+
+
+def screen(arguments: Sequence[str]) -> None:
+    """Check a command line before it is parsed: a parser quotes what it cannot place."""
+    previous = ""
+    for number, argument in enumerate(arguments, 1):
+        flag, equals, value = argument.partition("=")
+        if not (equals and _FLAG.fullmatch(flag)):
+            flag, value = previous, argument
+        what = f"Argument {number}, given to {flag}," if _FLAG.fullmatch(flag) else f"Argument {number}"
+        if flag == "--key":
+            refuse_key_text(value, what)
+        refuse_secret(value, what)
+        if re.match("-[a-z].", argument):
+            refuse_secret(argument[2:], what)
+        if flag == "--passphrase-file":
+            _require_passphrase_file(value)
+        previous = argument
+
+
+def unplaced(arguments: Sequence[str]) -> str:
+    """Describe arguments that a command has no place for. A stray word may be part of a passphrase."""
+    names = [argument.partition("=")[0] if argument.startswith("--") else argument for argument in arguments]
+    safe = [shown(name) for name in names if _FLAG.fullmatch(name) or os.path.lexists(name) or Path(name).suffix]
+    if hidden := len(names) - len(safe):
+        safe.append(f"{hidden:,} not shown, in case of a secret")
+    return f"Got unexpected extra arguments: {', '.join(safe)}."
