@@ -1,0 +1,70 @@
+"""The catalogue stage on tables and rows that a test chooses, laid out as a deposit."""
+
+import io
+import json
+from pathlib import Path
+
+from evibag.bundle.metadata.classes import ClassTotal
+from evibag.bundle.metadata.rows import RunRow
+from evibag.cas.base.digest import digest_of
+from evibag.cas.objects import Blob, Objects
+from evibag.stages.catalogue import stage
+from evibag.stages.values import ports, study
+from evibag.stages.values.rows import Made
+from evibag.stages.values.task import Task
+
+EXAMPLE = Path(__file__).parents[2] / "docs" / "example-study"
+ABOUT = {name: (EXAMPLE / name).read_bytes() for name in ("CITATION.cff", "rai.json")}
+RUNS = [
+    study.Collected(
+        RunRow("a", "included", "run", "completed", "succeeded"),
+        classes=(ClassTotal("internal", 2, 1500), ClassTotal("withheld", omitted=1)),
+        limitations={"reference.external": 5},
+    ),
+    study.Collected(
+        RunRow("b", "included", "run", "failed", "failed"),
+        classes=(ClassTotal("internal", 1, 20),),
+        limitations={"reference.external": 2},
+    ),
+]
+
+
+class Memory(Objects):
+    def __init__(self):
+        self.held = {}
+
+    def open(self, digest):
+        return io.BytesIO(self.held[digest])
+
+    def add(self, chunks):
+        data = b"".join(chunks)
+        self.held[digest_of(data)] = data
+        return Blob(digest_of(data), len(data))
+
+
+def run_stage(about=ABOUT, entries=(), files=None, runs=RUNS, absent=()):
+    """`entries` are the projections' in the dictionary, and `files` holds their bytes by path."""
+    objects, inputs = Memory(), {}
+
+    def node(name, rows):
+        task = Task(objects, {})
+        for port, values in rows.items():
+            task.put_rows(port, values)
+        inputs.update({f"{name}/{port}": digest for port, digest in task.outputs.items()})
+
+    added = [study.About(name, *objects.add([data])) for name, data in about.items()]
+    node("collect", {study.ABOUT: added, study.COLLECTED: runs})
+    node("roster", {study.ROSTER: [*(run.row for run in runs), *absent]})
+    for entry in entries:
+        paths = [table["path"] for table in entry["tables"]]
+        members = [Made(path, "projection", *objects.add([files[path]]), "", entry["mapping"]) for path in paths]
+        node(entry["mapping"], {ports.MEMBERS: members})
+        inputs[f"{entry['mapping']}/{ports.DICTIONARY_ENTRY.name}"] = objects.put(json.dumps(entry).encode())
+    stage.run(task := Task(objects, inputs))
+    return Task(objects, {f"catalogue/{port}": digest for port, digest in task.outputs.items()})
+
+
+def catalogue(*arguments, **options):
+    """Its files' text, by name."""
+    done = run_stage(*arguments, **options)
+    return {Path(row.path).name: done.objects.read(row.digest).decode() for row in done.rows(ports.MEMBERS)}
