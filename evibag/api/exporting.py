@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Unpack
 
 from evibag.api.job import Job
 from evibag.api.origins import open_origin
+from evibag.api.outputs import Output, names_folder
 from evibag.api.store_settings import capped_store, store_path
 from evibag.bundle.evidence.run_records import RunStatus
 from evibag.bundle.metadata.classes import ClassTotal
@@ -19,7 +19,7 @@ from evibag.bundle.metadata.limitations import LimitationCount
 from evibag.bundle.trust.dsse import root_statement
 from evibag.bundle.trust.ed25519 import Passphrase, load_signing_key
 from evibag.bundle.trust.rules import Trust
-from evibag.cas.base.create_once import check_destination, is_within
+from evibag.cas.base.create_once import is_within
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import CasCode, EvibagError, attempting, shown
 from evibag.cas.base.named_files import StrPath
@@ -72,10 +72,6 @@ def signer_for(key: StrPath | None, passphrase: Passphrase) -> Signer | None:
     return lambda root: root_statement(root).signed_with(signing_key).encode()
 
 
-def names_folder(output: StrPath) -> bool:
-    return os.fspath(output).endswith("/") or os.path.isdir(output)
-
-
 @contextmanager
 def prepared(job: Job, beside: Beside, progress: Progress) -> Iterator[tuple[Executor, Node]]:
     """Authenticate the source and open the store. Yield an executor, and the graph as far as the root."""
@@ -92,16 +88,7 @@ def prepared(job: Job, beside: Beside, progress: Progress) -> Iterator[tuple[Exe
 
 
 def check_output(job: Job) -> None:
-    path = job.destination(Digest("sha256:"))
-    check_destination(path, [job.source])
-    suffix = path.suffix.lower()
-    if suffix in (".bz2", ".gz", ".tgz", ".xz", ".zip") or (suffix == ".zst" and job.options.compress != "zstd"):
-        raise CasCode.USAGE(
-            f"The bundle would not be the {suffix} file that its name says.",
-            "Name it .tar, or .tar.zst with --compress zstd.",
-        )
-    if is_within(path, store_path(job.options.store)):
-        raise CasCode.OUTPUT_UNSAFE("The output would be inside the store, which is disposable.")
+    Output(job.output, job.into_folder).check([job.source], job.options.compress == "zstd", job.options.store)
 
 
 def _explained(error: EvibagError, path: Path, root: Digest) -> EvibagError:

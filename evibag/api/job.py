@@ -6,13 +6,10 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from evibag.api.outputs import Output
 from evibag.bundle.trust.rules import Trust
-from evibag.cas.base.digest import Digest, hex_of
+from evibag.cas.base.digest import Digest
 from evibag.pipeline.options import Options
-
-
-def tar_suffix(compressed: bool) -> str:
-    return ".tar.zst" if compressed else ".tar"
 
 
 @dataclass(frozen=True)
@@ -26,10 +23,7 @@ class Job:
     """False where a batch has already cleared the output folder's litter."""
 
     def destination(self, root: Digest) -> Path:
-        """In a folder, a bundle is named by its root, so two runs that share an ID cannot collide."""
-        if not self.into_folder:
-            return self.output
-        return self.output / f"evidence-{hex_of(root)[:32]}{tar_suffix(self.options.compress == 'zstd')}"
+        return Output(self.output, self.into_folder).path_for(root, self.options.compress == "zstd")
 
     def portable(self) -> Job:
         """For a worker, which has a working folder of its own."""

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from evibag.api.exporting import check_output, names_folder, prepared
+from evibag.api.exporting import check_output, prepared
 from evibag.api.job import Job
+from evibag.api.outputs import names_folder
 from evibag.bundle.trust.rules import Trust
 from evibag.cas import results
 from evibag.cas.base.digest import Digest

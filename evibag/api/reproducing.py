@@ -1,46 +1,49 @@
 """Rebuilding a bundle from its sealed bytes with an empty store, and comparing byte for byte.
 
 This is the proof that the projections and the metadata follow from the evidence: `verify` shows only
-that they are the ones that were signed.
+that they are the ones that were signed. The releases and the revision that the bundle records are
+replayed, so any others that give the same output pass.
 """
 
 from __future__ import annotations
 
-import re
 import tempfile
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from evibag.api.bundle_origin import bundle_origin
-from evibag.api.comparing import compare_members, differing
-from evibag.bundle import paths
+from evibag.api import releases
+from evibag.api.other_process import call_under
+from evibag.api.outputs import Output
+from evibag.api.rebuild_graphs import rebuild_graph
+from evibag.api.verdicts import Case, differences, newer_is_no_fault
 from evibag.bundle.codes import Code
-from evibag.bundle.metadata.envelope import parse_envelope
-from evibag.bundle.metadata.rows import parse_members
+from evibag.bundle.profiles.registry import RULES
 from evibag.bundle.reader.members import Bundle
 from evibag.bundle.reader.opening import open_bundle
 from evibag.bundle.trust.rules import Trust
-from evibag.cas.base.create_once import check_destination
 from evibag.cas.base.digest import Digest, digest_of_chunks
-from evibag.cas.base.errors import EvibagError, attempting, first_few, shown
+from evibag.cas.base.errors import attempting
 from evibag.cas.base.named_files import StrPath
 from evibag.cas.base.scratch import scratch, sweep
-from evibag.cas.base.streams import Progress, ahead, reporting, silent
-from evibag.cas.base.tree import Tree
-from evibag.cas.results import Result
+from evibag.cas.base.streams import Progress, ahead, read_chunks, reporting, silent
 from evibag.cas.store import open_store
-from evibag.pipeline import export_graph
-from evibag.pipeline.computing import reading
 from evibag.pipeline.executor import Executor, StageRun
-from evibag.pipeline.options import Options
 from evibag.pipeline.pools.second_worker import Beside
+from evibag.pipeline.stage_keys import release_of
 from evibag.stages.publish.destination import Destination
 from evibag.stages.values import ports
 from evibag.stages.values.layout import archive_chunks
-from evibag.stages.values.settings import Choices
-from evibag.stages.verify_seal.authenticate import read_marker
+
+
+@dataclass(frozen=True)
+class Written:
+    path: Path
+    digest: Digest
+    identical: bool | None
+    """Whether it equals the original file, as two compressions of one archive need not. None if that was no file."""
 
 
 @dataclass(frozen=True)
@@ -48,88 +51,124 @@ class Reproduced:
     root: Digest
     digest: Digest
     """The SHA-256 of the uncompressed archive, which the original and the rebuilt one share."""
+    compared: str
+    """`file` if the original is that archive and no more. `archive` if it is compressed, unpacked or piped."""
     authenticated: bool
     signatures: int
-    path: Path | None
+    recorded: Mapping[str, str]
+    """The releases that the bundle records, and as `rules` its revision."""
+    used: Mapping[str, str]
+    """Those that rebuilt it."""
+    fetched: bool
+    unseen: int
+    """How many files the bundle leaves out whose bytes were not at hand, so that their classes were taken as stated."""
+    written: Written | None
     stages: tuple[StageRun, ...]
 
-
-def _makers(executor: Executor) -> Callable[[str], Result]:
-    """Tells which node made the member at a path: one that lists it, else the gatherer or the root's own."""
-    made = [(reading(executor.store, result), result) for result in executor.results.values()]
-    listed = {member.path: result for task, result in made for member in task.rows(ports.MEMBERS)}
-    gatherer, last = next(result for task, result in made if task.has(ports.FILES)), made[-1][1]
-    return lambda path: listed.get(path) or (gatherer if re.search("[0-9a-f]{64}", path) else last)
+    @property
+    def path(self) -> Path | None:
+        return self.written.path if self.written else None
 
 
-def _mismatch(bundle: Bundle, executor: Executor) -> EvibagError:
-    made, maker_of = executor.made, _makers(executor)
-    envelope = parse_envelope(made.read(ports.ENVELOPE))
-    changes = compare_members(bundle.members(), parse_members(made.blocks(ports.INVENTORY), envelope.profile))
-    recorded = bundle.verified.envelope.libraries
-    releases = differing(recorded, envelope.libraries)
-    kinds = {
-        "differs": changes.changed,
-        "was not rebuilt": changes.removed,
-        "is new": changes.added,
-        "has another row": changes.relabelled,
-    }
-    lines = []
-    for path, how in [(path, how) for how, found in kinds.items() for path in found] or [(paths.ENVELOPE, "differs")]:
-        parts = maker_of(path).parts
-        behind = [f"{name} {recorded[name]}" for name in parts.libraries if name in recorded]
-        lines.append(f"{path} {how} (stage {', '.join([parts.name, *behind])})")
-    lines = first_few(lines)
-    lines += [
-        f"{name}: the bundle has {was or 'none'}, and {now or 'none'} is installed"
-        for name, (was, now) in releases.items()
-    ]
-    # The names are this release's own, so a bundle cannot put another package in the line.
-    install = " ".join(f"{name}=={was}" for name, (was, now) in releases.items() if was and now)
-    return Code.NOT_REPRODUCED(
-        "\n  ".join([f"The rebuilt root is {made.digest(ports.ENVELOPE)}, not {bundle.root}:", *lines]),
-        install and f"Install the releases that made it, and try again: pip install {install}",
-    )
+@dataclass(frozen=True)
+class Request:
+    bundle: Path
+    trust: Trust
+    source: Path | None = None
+    output: Output | None = None
+    fetch_releases: bool = False
+
+    def __post_init__(self) -> None:
+        if self.fetch_releases and self.trust.unauthenticated:
+            raise Code.TRUST_REQUIRED(
+                "--fetch-releases does not take --unauthenticated.",
+                "Give --trust KEY.pub or --pin ROOT: nothing is fetched for a bundle that nobody vouches for.",
+            )
 
 
-def rebuild(
-    bundle: StrPath, trust: Trust, run: StrPath | None, output: StrPath | None, beside: Beside, progress: Progress
-) -> Reproduced:
-    path = None if output is None else Path(output)
-    if path:
-        check_destination(path, [Path(bundle), *([Path(run)] if run else [])])
-    with ExitStack() as held, attempting("reproduce the bundle"):
-        original = held.enter_context(open_bundle(bundle, trust, progress=progress))
-        envelope, origin = original.verified.envelope, bundle_origin(original, Choices(), progress)
-        if run is not None:
-            tree = held.enter_context(Tree(Path(run)))
-            if origin.seal.marker not in (None, read_marker(tree)):
-                raise Code.NOT_REPRODUCED(
-                    f"{shown(run)} is not the run that the bundle was made from: its seal.json differs or is absent.",
-                    "Check the path given to --from.",
-                )
-            origin = replace(origin, files=tree)
-        sweep(Path(tempfile.gettempdir()))
-        store = held.enter_context(open_store(held.enter_context(scratch(Path(tempfile.gettempdir()), folder=True))[0]))
-        options = Options.of(projections=envelope.projections)
-        executor = held.enter_context(Executor(store, envelope.account.origin, beside=beside, progress=progress))
-        inventory, attestation = export_graph.rooted(origin, options), original.attestation
-        if executor.run(inventory).digest(ports.ENVELOPE) != original.root:
-            raise _mismatch(original, executor)
-        # The verifier has shown that this attestation's subject is the root, which is now the rebuilt one too.
-        signer = (lambda root: attestation) if attestation else None
-        parts = list(executor.run(last := export_graph.encoded(inventory, signer)).rows(ports.LAYOUT))
-        rebuilt = reporting(archive_chunks(store, parts), progress, "Comparing", sum(part.size for part in parts))
-        digest = digest_of_chunks(ahead(rebuilt))
+@contextmanager
+def _private_folder() -> Iterator[Path]:
+    sweep(temporary := Path(tempfile.gettempdir()))
+    with scratch(temporary, folder=True) as (folder, _):
+        yield folder
+
+
+def _written(path: Path, digest: Digest, original: Path) -> Written:
+    if not original.is_file():
+        return Written(path, digest, None)
+    with original.open("rb") as file:
+        return Written(path, digest, digest_of_chunks(ahead(read_chunks(file.fileno()))) == digest)
+
+
+def _rebuild(original: Bundle, request: Request, compressed: bool, beside: Beside, progress: Progress) -> Reproduced:
+    verified, attestation, written = original.verified, original.attestation, None
+    case = Case(verified, request.bundle, request.source)
+    # The verifier has shown that this attestation's subject is the root, which the rebuilt one must equal first.
+    signer = (lambda root: attestation) if attestation else None
+    with ExitStack() as held:
+        graph = held.enter_context(rebuild_graph(original, request.source, progress))
+        store = held.enter_context(open_store(held.enter_context(_private_folder())))
+        origin = verified.envelope.account.origin
+        executor = held.enter_context(Executor(store, origin, beside=beside, progress=progress))
+        with case.rebuilding():
+            root = executor.run(rooted := graph.rooted()).digest(ports.ENVELOPE)
+        if root != original.root:
+            raise case.verdict(differences(original, executor))
+        parts = list(executor.run(last := graph.encoded(rooted, signer)).rows(ports.LAYOUT))
+        size = sum(part.size for part in parts)
+        digest = digest_of_chunks(ahead(reporting(archive_chunks(store, parts), progress, "Comparing", size)))
         if digest != digest_of_chunks(ahead(original.archive(attestation))):
-            raise Code.NOT_REPRODUCED("The rebuilt archive has the same root, but other bytes.")
-        if path:
-            compress, destination = "zstd" if original.compressed else "none", Destination(lambda root: path, progress)
-            executor.run(last := export_graph.published(inventory, signer, compress, destination))
+            raise case.verdict("The rebuilt archive has the same root, but other bytes.")
+        if request.output:
+            path = request.output.path_for(root, compressed)
+            last = graph.published(
+                rooted, signer, "zstd" if compressed else "none", Destination(lambda _: path, progress)
+            )
+            written = _written(path, executor.run(last).value(ports.PUBLISHED)[0], request.bundle)
         stages = executor.runs(last)
+    recorded = verified.envelope.libraries
+    whole = not compressed and request.bundle.is_file() and request.bundle.stat().st_size == size
     return Reproduced(
-        original.root, digest, original.verified.authenticated, original.verified.signatures, path, stages
+        root=root,
+        digest=digest,
+        compared="file" if whole else "archive",
+        authenticated=verified.authenticated,
+        signatures=verified.signatures,
+        recorded={**recorded, "rules": str(verified.envelope.rules)},
+        used={name: release_of(name) for name in recorded} | {"rules": str(RULES)},
+        fetched=False,
+        unseen=graph.unseen,
+        written=written,
+        stages=stages,
     )
+
+
+def _rebuild_again(path: Path, request: Request, compressed: bool) -> Reproduced:
+    """In the process that has the fetched releases."""
+    with attempting("reproduce the bundle"), open_bundle(path, request.trust) as original:
+        return replace(_rebuild(original, request, compressed, "process", silent), fetched=True)
+
+
+def _rebuild_under(other: releases.Releases, original: Bundle, request: Request, progress: Progress) -> Reproduced:
+    with _private_folder() as folder:
+        path = request.bundle
+        if path == Path("-") or not (path.is_file() or path.is_dir()):
+            with (path := folder / "piped.tar").open("wb") as copy:
+                copy.writelines(original.archive(original.attestation))
+        pinned = replace(request, trust=replace(request.trust, pins=frozenset({original.root})))
+        return call_under(other, partial(_rebuild_again, path, pinned, original.compressed), folder, progress)
+
+
+def rebuild(request: Request, beside: Beside, progress: Progress) -> Reproduced:
+    with newer_is_no_fault():
+        original = open_bundle(request.bundle, request.trust, progress=progress)
+    with original, attempting("reproduce the bundle"):
+        if request.output:
+            request.output.check(filter(None, (request.bundle, request.source)), original.compressed)
+        Case(original.verified, request.bundle, request.source).require_a_writer()
+        if request.fetch_releases and (other := releases.not_installed(original.verified.envelope.libraries)):
+            return _rebuild_under(other, original, request, progress)
+        return _rebuild(original, request, original.compressed, beside, progress)
 
 
 def reproduce(
@@ -138,10 +177,17 @@ def reproduce(
     *,
     run: StrPath | None = None,
     output: StrPath | None = None,
+    fetch_releases: bool = False,
     progress: Progress = silent,
 ) -> Reproduced:
-    """Rebuild `bundle` from its own sealed bytes, or from those of `run`. It needs no private key.
+    """Rebuild `bundle` from its own sealed bytes, or from those of `run`: its run, or a larger edition.
 
-    Raises `EvibagError` with the code `reproduce.mismatch`, naming what differs and why.
+        done = evibag.reproduce("trial-7.tar", Trust.of(keys="lab.pub"), fetch_releases=True)
+        print(done.used)
+
+    It needs no private key. With `fetch_releases`, another process rebuilds it under the releases that it records.
+    Raises `EvibagError`: `reproduce.mismatch` if the bundle does not follow from its evidence, and
+    `reproduce.other-releases` if that cannot be told with the installed releases.
     """
-    return rebuild(bundle, trust, run, output, "thread", progress)
+    source, destination = None if run is None else Path(run), None if output is None else Output.of(output)
+    return rebuild(Request(Path(bundle), trust, source, destination, fetch_releases), "thread", progress)

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from evibag.api.outputs import Output
 from evibag.bundle.archive import zstd
 from evibag.bundle.reader.opening import open_bundle
 from evibag.bundle.trust import dsse
-from evibag.bundle.trust.ed25519 import Passphrase, load_signing_key
+from evibag.bundle.trust.ed25519 import Passphrase, SigningKey, load_signing_key
 from evibag.bundle.trust.rules import Trust
-from evibag.cas.base.create_once import check_destination
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.named_files import StrPath
 from evibag.cas.base.streams import Progress, reporting, silent
@@ -28,6 +28,17 @@ class Signed:
     signatures: int
 
 
+def countersign(bundle: Path, output: Output, trust: Trust, key: SigningKey, progress: Progress) -> Signed:
+    with open_bundle(bundle, trust, progress=progress) as opened:
+        output.check([bundle], opened.compressed)
+        path = output.path_for(opened.root, opened.compressed)
+        before = dsse.parse_attestation(opened.attestation) if opened.attestation else dsse.root_statement(opened.root)
+        tar: Iterator[bytes] = reporting(opened.archive(before.signed_with(key).encode()), progress, "Writing", None)
+        expected = Trust((key.public,), frozenset({opened.root}))
+        blob, verified = write_bundle(zstd.compress(tar) if opened.compressed else tar, path, expected)
+    return Signed(path, verified.root, *blob, key.public.fingerprint, verified.signatures)
+
+
 def sign(
     bundle: StrPath,
     output: StrPath,
@@ -37,18 +48,11 @@ def sign(
     passphrase: Passphrase = None,
     progress: Progress = silent,
 ) -> Signed:
-    """Verify `bundle` against `trust`, and write it to `output` with one more signature, compressed if it was.
+    """Verify `bundle` against `trust`, and write it with one more signature, compressed if it was.
 
-    evibag.sign("from-ci.tar", "signed.tar", Trust.of(pin=root), "release-key")
+        evibag.sign("from-ci.tar", "signed.tar", Trust.of(pin=root), "release-key")
+
+    If `output` is a folder or ends in a slash, the bundle is named by its root.
     """
     trust.require_authentication("Signing")
-    path, signing_key = Path(output), load_signing_key(Path(key), passphrase)
-    check_destination(path, [Path(bundle)])
-    with open_bundle(bundle, trust, progress=progress) as opened:
-        before = dsse.parse_attestation(opened.attestation) if opened.attestation else dsse.root_statement(opened.root)
-        tar: Iterator[bytes] = reporting(
-            opened.archive(before.signed_with(signing_key).encode()), progress, "Writing", None
-        )
-        expected = Trust((signing_key.public,), frozenset({opened.root}))
-        blob, verified = write_bundle(zstd.compress(tar) if opened.compressed else tar, path, expected)
-    return Signed(path, verified.root, *blob, signing_key.public.fingerprint, verified.signatures)
+    return countersign(Path(bundle), Output.of(output), trust, load_signing_key(Path(key), passphrase), progress)

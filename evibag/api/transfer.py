@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from evibag.api.job import tar_suffix
+from evibag.api.outputs import tar_suffix
 from evibag.bundle.archive.containers import Archive, uncompressed
 from evibag.bundle.trust.rules import Trust, parse_digest
 from evibag.bundle.verifier.one_pass import Verified, verify_container

@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from evibag.api.exporting import Exported, Failed, names_folder, run_job, signer_for
+from evibag.api.exporting import Exported, Failed, run_job, signer_for
 from evibag.api.job import Job
 from evibag.api.origins import runs_in
+from evibag.api.outputs import names_folder
 from evibag.api.planning import plan_many
 from evibag.bundle.metadata.limitations import BY_CODE, count_of
 from evibag.bundle.report import words as report
 from evibag.bundle.report.words import counted, limitation_lines
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.errors import exit_code_of, shown
-from evibag.cli import options
+from evibag.cli import options, releases
 from evibag.cli.output import emit, progress, report_failure, table
 from evibag.pipeline.executor import StageRun
 from evibag.pipeline.options import Options
@@ -88,6 +89,8 @@ def _json(result: Exported | Failed) -> dict[str, object]:
         return {"source": result.source, "error": result.error.as_json()}
     fields = {name: getattr(result, name) for name in ("source", "root", "path", "digest", "size", "signed")}
     return fields | {
+        "libraries": result.envelope.libraries,
+        "written_with": result.written_with,
         "limitations": [row.as_json() for row in result.limitations],
         "classes": [total.as_json() for total in result.classes],
         "stages": list(map(vars, result.stages)),
@@ -135,6 +138,7 @@ def _without_attestations(sources: tuple[Path, ...]) -> list[Path]:
 @click.option(
     "-o", "--output", required=True, type=click.Path(readable=False), help="The bundle, or a folder for bundles."
 )
+@releases.raes
 @options.trust
 @_request
 def export(
@@ -162,7 +166,7 @@ def export(
         with progress() as shows:
             job = Job(sources[0], Path(output), names_folder(output), trust, asked)
             done = run_job(job, signer, "thread" if jobs == 1 else "process", shows)
-        emit(as_json, _json(done), _lines(done))
+        emit(as_json, _json(done), [*_lines(done), *releases.advice([done], output, job.into_folder)])
         return 0
     # Pools of workers would add a tenth to a warm export of one run.
     from evibag.api.batch import run_batch
@@ -171,13 +175,16 @@ def export(
         batch = run_batch(_without_attestations(sources), output, trust, asked, signer, jobs, scheduler, shows)
     for failed in batch.failures:
         report_failure(failed.error, about=shown(failed.source))
-    emit(as_json, {"results": list(map(_json, batch.results)), "passed_over": batch.passed_over}, _batch_lines(batch))
+    *lines, total = _batch_lines(batch)
+    lines += [*releases.advice(batch.results, output, True), total]
+    emit(as_json, {"results": list(map(_json, batch.results)), "passed_over": batch.passed_over}, lines)
     return exit_code_of(failed.error for failed in batch.failures)
 
 
 @click.command()
 @_sources
 @click.option("-o", "--output", help="The export's output. It is looked at, and nothing is written.")
+@releases.raes
 @options.trust
 @_request
 @click.option("--mermaid", is_flag=True, help="Draw the graph as a Mermaid flowchart.")

@@ -1,0 +1,57 @@
+"""What `-o` means, on every command that writes bundles."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from evibag.api.store_settings import store_path
+from evibag.cas.base.create_once import check_destination, is_within
+from evibag.cas.base.digest import Digest, hex_of
+from evibag.cas.base.errors import CasCode, shown
+from evibag.cas.base.named_files import StrPath
+
+_OTHER_SUFFIXES = (".bz2", ".gz", ".tgz", ".xz", ".zip")
+
+
+def tar_suffix(compressed: bool) -> str:
+    return ".tar.zst" if compressed else ".tar"
+
+
+def names_folder(output: StrPath) -> bool:
+    return os.fspath(output).endswith("/") or os.path.isdir(output)
+
+
+@dataclass(frozen=True)
+class Output:
+    path: Path
+    is_folder: bool
+
+    @classmethod
+    def of(cls, given: StrPath, *, many: bool = False) -> Output:
+        """A folder if it is one, if it ends in a slash, or if there are many bundles."""
+        is_folder = many or names_folder(given)
+        if is_folder and os.path.lexists(Path(given)) and not os.path.isdir(given):
+            raise CasCode.USAGE(f"{shown(given)} is a file, and {'many bundles need' if many else 'not'} a folder.")
+        return cls(Path(given), is_folder)
+
+    def path_for(self, root: Digest, compressed: bool) -> Path:
+        """In a folder, a bundle is named by its root, so two runs that share an ID cannot collide."""
+        if not self.is_folder:
+            return self.path
+        return self.path / f"evidence-{hex_of(root)[:32]}{tar_suffix(compressed)}"
+
+    def check(self, sources: Iterable[Path], compressed: bool, store: StrPath | None = None) -> None:
+        """Refuse a name that would mislead, and a place inside a source or the store."""
+        path = self.path_for(Digest("sha256:"), compressed)
+        check_destination(path, sources)
+        suffix = path.suffix.lower()
+        if suffix in _OTHER_SUFFIXES or (suffix == ".zst" and not compressed):
+            raise CasCode.USAGE(
+                f"The bundle would not be the {suffix} file that its name says.",
+                f"Name it {tar_suffix(compressed)}. A .tar.zst is first made with --compress zstd.",
+            )
+        if is_within(path, store_path(store)):
+            raise CasCode.OUTPUT_UNSAFE("The output would be inside the store, which is disposable.")
