@@ -103,10 +103,10 @@ def _graph(original: Bundle, origin: Origin) -> RebuildGraph:
 
 @contextmanager
 def rebuild_graph(original: Bundle, source: Path | None, progress: Progress) -> Iterator[RebuildGraph]:
-    origin = bundle_origin(original, Choices(), progress)
+    choices = Choices(withheld="include", omit_digests=_omitted(original))
+    origin = replace(bundle_origin(original, Choices(), progress), choices=choices, proving=True)
     if source is None:
-        yield _graph(original, replace(origin, proving=True))
+        yield _graph(original, origin)
         return
     with _source_files(original, origin, source, progress) as files:
-        choices = Choices(withheld="include", omit_digests=_omitted(original))
-        yield _graph(original, replace(origin, files=files, choices=choices, proving=isinstance(files, Bundle)))
+        yield _graph(original, replace(origin, files=files, proving=isinstance(files, Bundle)))

@@ -34,7 +34,7 @@ from evibag.stages.values import ports
 _FORMAT_1_COMMIT = "243ec2c"
 _FORMAT_1_LIBRARIES = ("jsonschema", "jsonschema-rs", "pyarrow", "pydantic", "raes")
 _ABOUT_A_SOURCE = {code.code for code in (Code.SOURCE_CHANGED, Code.SOURCE_ABSENT, CasCode.NOT_REGULAR)}
-_ACCUSED = "It was rebuilt under the releases that it records, so the bundle does not follow from its evidence."
+_ACCUSED = "These are the releases that it records, so the bundle does not follow from its evidence."
 _ONE_OF_TWO = (
     "Either what --from names is not as it was at the export, or the bundle does not follow from its evidence. "
     "Try it without --from, and with a good copy of the run."
