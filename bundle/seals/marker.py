@@ -1,74 +1,80 @@
-"""The producer's marker: `seal.json`, an unsigned `aptl.run-seal/v1` inventory."""
+"""A marker: a producer's own, unsigned list of a run's files and their checksums, in any known form.
+
+The form is told from the bytes. One that is not known is named as that, and never as damage.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import NamedTuple
+import re
 
 from evibag.bundle.codes import Code
-from evibag.bundle.evidence.documents import checksum_in, media_type_in
-from evibag.bundle.profiles import limits
+from evibag.bundle.seals import adapters, aptl, bigrae
+from evibag.bundle.seals.codes import SealCode
+from evibag.bundle.seals.form import Form, Listing, Malformed, Marker
 from evibag.cas.base import strict_json
 from evibag.cas.base.errors import EvibagError, shown
 from evibag.cas.base.strict_json import Json
-from evibag.cas.base.tree import is_relative_path
 
-NAME = "seal.json"
-CONTRACT = "aptl.run-seal/v1"
+__all__ = ["LFS_POINTER", "NAME", "NAMES", "Listing", "Marker", "is_marker", "parse_marker"]
 
+FORMS = (
+    aptl.RUN_SEAL,
+    bigrae.TRIAL_SEAL,
+    bigrae.ASSIGNED_TRIAL_SEAL,
+    adapters.INVENTORY,
+)
+NAMES = tuple(dict.fromkeys(form.name for form in FORMS))
+"""Where a folder has several, the first is its marker."""
+NAME = NAMES[0]
+"""A file of this name is a marker whatever it holds. The others are common names, which other programs use too."""
 
-class Listing(NamedTuple):
-    """A file that a seal names. Only `evibag seal` lists one without a checksum."""
-
-    path: str
-    checksum: str | None
-    size: int | None = None
-    media_type: str | None = None
-
-
-@dataclass(frozen=True)
-class Marker:
-    run_id: str
-    run_record: str
-    inventory: list[Listing]
-    limitations: list[str]
-    """Where it lists a limitation or says that it is incomplete."""
+LFS_POINTER = b"version https://git-lfs"
+_INVENTORY_OPENING = re.compile(rb'\W{0,64}\{\s*"artifacts"\s*:\s*\[')
 
 
-def _malformed(cause: str) -> EvibagError:
-    return Code.SEAL_MALFORMED(f"{NAME} {cause}.")
+def _form_of(value: Json) -> Form | None:
+    return next((form for form in FORMS if type(value) is dict and form.recognises(value)), None)
 
 
-def _listing(entry: Json) -> Listing:
-    path, size, checksum = entry["path"], entry["size_bytes"], checksum_in(entry["checksum"])
-    if not is_relative_path(path) or path == NAME:
-        raise _malformed(f"lists {shown(path)}, which is not a plain path to another file inside the run")
-    if checksum is None or type(size) is not int or size < 0:
-        raise _malformed(f"gives {shown(path)} no valid checksum and size")
-    if size > limits.MEMBER_BYTES:
-        limits.require(size, limits.MEMBER_BYTES, f"The size of {shown(path)}")
-    return Listing(path, checksum, size, media_type_in(entry.get("media_type")))
-
-
-def parse_marker(data: bytes) -> Marker:
+def is_marker(name: str, data: bytes) -> bool:
+    """Whether a file with one of the `NAMES` is meant as a marker, sound or not."""
+    if name == NAME:
+        return True
     try:
-        seal = strict_json.parse(data)
-        if seal["schema_version"] != CONTRACT:
-            raise _malformed(f"is not an {CONTRACT} marker")
-        if seal["seal_state"] != "sealed":
-            raise _malformed("does not say that the run is sealed")
-        limits.require(len(seal["inventory"]), limits.MEMBERS, "The number of sealed files")
-        inventory = [_listing(entry) for entry in seal["inventory"]]
-        completeness = seal.get("completeness") or {}
-        limitations = [f"/completeness/limitations/{n}" for n in range(len(completeness.get("limitations") or ()))]
-        if not limitations and completeness.get("complete") is False:
-            limitations = ["/completeness/complete"]
-        marker = Marker(str(seal["run_id"]), seal["run_record_digest"].lower(), inventory, limitations)
+        form = _form_of(strict_json.parse_lenient(data))
+    except strict_json.JsonError:
+        head = data[:4096].replace(b"\0", b"")  # It may have been saved as UTF-16.
+        return head.startswith(LFS_POINTER) or bool(_INVENTORY_OPENING.match(head))
+    return form is not None and form.name == name
+
+
+def _unknown(value: Json, where: str) -> EvibagError:
+    version = value.get("schema_version") if type(value) is dict else None
+    said = f"the form {shown(version[:80])}" if type(version) is str else "a form without a schema_version"
+    known = ", ".join(form.title for form in FORMS)
+    return SealCode.UNKNOWN_FORM(f"{where} is in {said}, which this evibag does not read. It reads {known}.")
+
+
+def parse_marker(data: bytes, path: str | None = None) -> Marker:
+    """Read a marker of any form. If its `path` is given, the form must be one that is kept under that name."""
+    where = shown(path) if path else "The run's marker"
+
+    def malformed(cause: object) -> EvibagError:
+        return Code.SEAL_MALFORMED(f"{where} {cause}.", "Restore it from a good copy of the run.")
+
+    if data.startswith(LFS_POINTER):
+        raise Code.SEAL_MALFORMED(f"{where} is a Git LFS pointer.", "Run `git lfs pull`.")
+    try:
+        value = strict_json.parse(data)
     except strict_json.JsonError as error:
-        raise _malformed(str(error)) from None
+        raise malformed(error) from None
+    form = _form_of(value)
+    if form is None or (path and path.rpartition("/")[2] != form.name):
+        raise _unknown(value, where)
+    where = shown(path or form.name)
+    try:
+        return form.read(value)
+    except Malformed as error:
+        raise malformed(error) from None
     except (AttributeError, KeyError, TypeError):
-        raise _malformed(f"lacks a field of {CONTRACT}, or has one of the wrong type") from None
-    paths = len({listing.path for listing in inventory})
-    if paths != len(inventory) and paths != len({listing[:3] for listing in inventory}):
-        raise _malformed("lists one path twice, with different content")
-    return marker
+        raise malformed(f"lacks a field of {form.title}, or has one of the wrong type") from None

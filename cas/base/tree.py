@@ -1,7 +1,8 @@
 """Reading inside one folder without ever leaving it.
 
 Every step is opened relative to the last one's descriptor and follows no link, so a path cannot
-be swapped between its check and its use. Only regular files with a single name are opened.
+be swapped between its check and its use. Only regular files with a single name are opened,
+unless the caller checks every byte and asks for links.
 """
 
 from __future__ import annotations
@@ -13,10 +14,13 @@ import re
 import stat
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from evibag.cas.base.errors import CasCode, attempting, io_failure, shown
+from evibag.cas.base.errors import CasCode, EvibagError, attempting, io_failure, shown
+
+COPY_HINT = "Links in a run are never read. Copy it with `cp -RL RUN COPY`, which makes plain files, and use the copy."
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_CLOEXEC
 _FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY | os.O_CLOEXEC
@@ -36,10 +40,22 @@ def _encoded(name: str) -> bytes:
     return name.encode("utf-8", "surrogateescape")
 
 
-class Tree:
-    """A folder that the user named. Paths given to it must pass `is_relative_path`."""
+def _linked_file(parent: int | None, name: str | bytes) -> os.stat_result | None:
+    """The status of the regular file that a name leads to, if it leads to one."""
+    with suppress(OSError):
+        if stat.S_ISREG((status := os.stat(name, dir_fd=parent)).st_mode):
+            return status
+    return None
 
-    def __init__(self, root: Path) -> None:
+
+class Tree:
+    """A folder that the user named. Paths given to it must pass `is_relative_path`.
+
+    With `links`, a hard link, or a symbolic link to a regular file, counts as that file. A link to a folder never does.
+    """
+
+    def __init__(self, root: Path, *, links: bool = False) -> None:
+        self._links = links
         with attempting(f"open {shown(root)}"):
             try:
                 self._root = os.open(root, _FOLDER)
@@ -63,23 +79,43 @@ class Tree:
                 parent = self._folder(folder)
                 if parent is None:
                     return None
-                descriptor = os.open(_encoded(name), _FILE, dir_fd=parent)
+                descriptor = os.open(_encoded(name), self._flags(parent, name), dir_fd=parent)
         except OSError as error:
             if error.errno in _ABSENT:
                 return None
-            if error.errno in (errno.ELOOP, errno.ENXIO):
-                kind = "symbolic link" if error.errno == errno.ELOOP else "special file"
-                raise CasCode.NOT_REGULAR(f"{shown(path)} is a {kind}.") from None
+            if error.errno == errno.ELOOP:
+                raise self._symbolic_link(path) from None
+            if error.errno == errno.ENXIO:
+                raise CasCode.NOT_REGULAR(f"{shown(path)} is a special file.") from None
             raise io_failure(error, f"open {shown(path)}") from None
         status = os.fstat(descriptor)
-        if stat.S_ISREG(status.st_mode) and status.st_nlink <= 1:
+        if stat.S_ISREG(status.st_mode) and (self._links or status.st_nlink <= 1):
             return descriptor, status
         os.close(descriptor)
         if stat.S_ISDIR(status.st_mode):
             return None
-        raise CasCode.NOT_REGULAR(
-            f"{shown(path)} is a {'hard link' if stat.S_ISREG(status.st_mode) else 'special file'}."
-        )
+        if stat.S_ISREG(status.st_mode):
+            raise CasCode.NOT_REGULAR(f"{shown(path)} is a hard link, as snapshots and `cp -l` make them.", COPY_HINT)
+        raise CasCode.NOT_REGULAR(f"{shown(path)} is a special file.")
+
+    def _flags(self, parent: int, name: str) -> int:
+        return _FILE & ~os.O_NOFOLLOW if self._links and _linked_file(parent, _encoded(name)) else _FILE
+
+    def _symbolic_link(self, path: str) -> EvibagError:
+        if self._links:
+            return CasCode.NOT_REGULAR(f"{shown(path)} is a symbolic link that leads to no regular file.")
+        if self.is_annexed(path):
+            return CasCode.NOT_REGULAR(
+                f"{shown(path)} is a symbolic link, as git-annex and DataLad leave every file.",
+                f"Fetch the content with `git annex get`. {COPY_HINT}",
+            )
+        return CasCode.NOT_REGULAR(f"{shown(path)} is a symbolic link.", COPY_HINT)
+
+    def is_annexed(self, path: str) -> bool:
+        """Whether `path` is a link that git-annex left in place of a file."""
+        with suppress(OSError):
+            return b"annex/objects/" in os.readlink(_encoded(path), dir_fd=self._root)
+        return False
 
     def status(self, path: str) -> os.stat_result | None:
         """Return the status of whatever is at `path`, a link included; None if nothing is."""
@@ -87,7 +123,10 @@ class Tree:
         try:
             with self._lock:
                 parent = self._folder(folder)
-                return None if parent is None else os.stat(_encoded(name), dir_fd=parent, follow_symlinks=False)
+                if parent is None:
+                    return None
+                linked = _linked_file(parent, _encoded(name)) if self._links else None
+                return linked or os.stat(_encoded(name), dir_fd=parent, follow_symlinks=False)
         except OSError as error:
             if error.errno in _ABSENT:
                 return None
@@ -101,13 +140,16 @@ class Tree:
             with self._lock, attempting(f"list {shown(folder or '.')}"):
                 descriptor = self._folder(folder)
                 entries = [] if descriptor is None else list(os.scandir(descriptor))
-                kinds = [(e.name, e.is_dir(follow_symlinks=False), e.is_file(follow_symlinks=False)) for e in entries]
+                kinds = [(e.name, e.is_dir(follow_symlinks=False), self._is_file(e, descriptor)) for e in entries]
             for name, is_folder, is_file in kinds:
                 path = posixpath.join(folder, os.fsencode(name).decode("utf-8", "surrogateescape"))
                 if is_folder and is_relative_path(path):
                     pending.append(path)
                 else:
                     yield path, is_file or is_folder
+
+    def _is_file(self, entry: os.DirEntry[str], parent: int | None) -> bool:
+        return entry.is_file(follow_symlinks=False) or bool(self._links and _linked_file(parent, entry.name))
 
     def _folder(self, path: str) -> int | None:
         if not path:
@@ -124,7 +166,7 @@ class Tree:
             if error.errno not in (errno.ENOTDIR, errno.ELOOP, *_ABSENT):
                 raise
             if error.errno not in _ABSENT and stat.S_ISLNK(os.lstat(_encoded(name), dir_fd=parent).st_mode):
-                raise CasCode.NOT_REGULAR(f"{shown(path)} is a symbolic link.") from None
+                raise CasCode.NOT_REGULAR(f"{shown(path)} is a symbolic link.", COPY_HINT) from None
             return None
         if len(self._folders) >= _OPEN_FOLDERS:
             os.close(self._folders.pop(next(iter(self._folders))))

@@ -6,20 +6,19 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from evibag.bundle import paths
+from evibag.bundle.profiles import limits
 from evibag.bundle.seals import marker
 from evibag.bundle.trust.rules import Trust
-from evibag.cas.base.errors import CasCode, attempting, shown
+from evibag.cas.base.digest import Digest, digest_of
+from evibag.cas.base.errors import CasCode, shown
+from evibag.cas.base.named_files import read_bounded
 from evibag.cas.base.streams import Progress
-from evibag.cas.base.tree import Tree
 from evibag.pipeline.options import Options
-from evibag.stages.verify_seal.authenticate import attestation_beside, authenticate
+from evibag.stages.verify_seal.authenticate import attestation_beside, authenticate, read_marker
 from evibag.stages.verify_seal.origin import Origin
-
-if TYPE_CHECKING:
-    pass
+from evibag.stages.verify_seal.run_files import is_run_archive, open_run
 
 
 def is_sealed_run(path: Path) -> bool:
@@ -27,27 +26,23 @@ def is_sealed_run(path: Path) -> bool:
 
 
 def is_bundle(path: Path) -> bool:
+    """Whether `path` is to be read as a bundle. Any file is, unless it is a run's archive."""
     if not path.is_dir():
-        return True
+        return not is_run_archive(path)
     bags = (path, path / paths.BAG)
     return not is_sealed_run(path) and any(
         (bag / paths.ENVELOPE).exists() and (bag / paths.BAGIT).exists() for bag in bags
     )
 
 
-def runs_in(path: Path) -> tuple[list[Path], list[Path]] | None:
-    """If `path` is a run store, its sealed children and the others."""
-    with attempting(f"list {shown(path)}"):
-        if is_bundle(path) or is_sealed_run(path):
-            return None
-        children = {child: _may_be_sealed(child) for child in sorted(path.iterdir()) if child.is_dir()}
-    sealed = [child for child, is_sealed in children.items() if is_sealed]
-    return (sealed, [child for child, is_sealed in children.items() if not is_sealed]) if sealed else None
-
-
-def _may_be_sealed(child: Path) -> bool:
-    """A folder that cannot be looked into is tried, so that it is reported as failed and not passed over."""
-    return not os.access(child, os.X_OK) or is_sealed_run(child)
+def seal_digests(path: Path, attestation: Path | None = None) -> list[Digest]:
+    """The digests of the marker and the attestation of a run's folder or archive. Neither is authenticated."""
+    with open_run(path) as files:
+        seals = [read_marker(files)]
+    for candidate in dict.fromkeys(filter(None, (attestation, attestation_beside(path)))):
+        if candidate == attestation or candidate.exists():
+            seals.append(read_bounded(candidate, limits.SEAL_BYTES))
+    return [digest_of(data) for data in seals if data is not None]
 
 
 @contextmanager
@@ -55,7 +50,7 @@ def open_origin(source: Path, trust: Trust, options: Options, progress: Progress
     attestation = options.attestation
     if not source.exists() and source != Path("-"):
         raise CasCode.NOT_FOUND(f"There is no run or bundle {shown(source)}.")
-    if source.name == marker.NAME and source.is_file():
+    if source.name in marker.NAMES and source.is_file():
         raise CasCode.USAGE(f"{shown(source)} is a run's marker.", "Give the run's folder.")
     if attestation and (is_bundle(source) or not trust.keys):
         raise CasCode.USAGE("--attestation has a meaning only for a run, with --trust.")
@@ -68,7 +63,16 @@ def open_origin(source: Path, trust: Trust, options: Options, progress: Progress
         with open_bundle(source, trust, progress=progress) as bundle:
             yield bundle_origin(bundle, options.choices, progress)
     else:
-        with Tree(source) as tree:
+        with open_run(source) as files:
             yield Origin(
-                authenticate(tree, trust, attestation or attestation_beside(source)), tree, options.choices, progress
+                authenticate(files, trust, attestation or attestation_beside(source)), files, options.choices, progress
             )
+
+
+def runs_in(path: Path) -> tuple[list[Path], list[Path]] | None:
+    """If `path` is a folder of runs, its runs and the other folders."""
+    from evibag.api.discovery import discover
+
+    inside = discover([path])
+    runs = [each.path for each in (*inside.found, *inside.expected)]
+    return None if runs == [path] else (runs, [each.path for each in inside.unsealed] + inside.passed_over)

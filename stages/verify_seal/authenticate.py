@@ -7,6 +7,7 @@ key signed it, and then a marker counts only if it is one of its subjects.
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,13 +18,14 @@ from evibag.bundle.seals import marker
 from evibag.bundle.trust import dsse
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.digest import Digest, digest_of
-from evibag.cas.base.errors import attempting, shown
+from evibag.cas.base.errors import EvibagError, shown
 from evibag.cas.base.named_files import read_bounded
-from evibag.cas.base.streams import read_range
 from evibag.cas.base.tree import Tree
 from evibag.stages.verify_seal.mismatch import changed
+from evibag.stages.verify_seal.run_files import RunFiles, find_marker, read_list
 
 ATTESTATION_SUFFIX = ".dsse.json"
+_MARKERS = " or ".join(marker.NAMES)
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,8 @@ class Seal:
 
 
 def attestation_beside(run: Path) -> Path:
-    """`RUN.dsse.json`, beside the folder itself however it was named: by `.`, or through a link."""
-    if run.name in ("", "..") or run.is_symlink():
+    """`RUN.dsse.json`: beside an archive as it is named, and beside a folder even if named by `.` or a link."""
+    if run.name in ("", "..") or (run.is_symlink() and run.is_dir()):
         real = os.path.realpath(run)
         run = Path(
             real if run.is_absolute() else os.path.relpath(real + ATTESTATION_SUFFIX)[: -len(ATTESTATION_SUFFIX)]
@@ -45,49 +47,57 @@ def attestation_beside(run: Path) -> Path:
     return Path(f"{run}{ATTESTATION_SUFFIX}")
 
 
-def read_marker(tree: Tree) -> bytes | None:
-    opened = tree.open(marker.NAME)
-    if opened is None:
-        return None
-    descriptor, status = opened
-    with open(descriptor, "rb"), attempting(f"read {marker.NAME}"):
-        limits.require(status.st_size, limits.SEAL_BYTES, f"The size of {marker.NAME}")
-        return b"".join(read_range(descriptor, 0, status.st_size))
+def read_marker(files: RunFiles) -> bytes | None:
+    found = find_marker(files)
+    return found and found[1]
 
 
-def _sealed_marker(tree: Tree, expected: Digest) -> bytes:
-    data = read_marker(tree)
-    if data is None:
-        raise Code.SOURCE_ABSENT(f"{shown(marker.NAME)} is sealed, but it is not in the run.")
-    if digest_of(data) != expected:
-        raise changed(marker.NAME, expected, data)
-    return data
+def _attested_marker(files: RunFiles, subjects: Mapping[str, Digest]) -> tuple[str, bytes] | None:
+    for name in marker.NAMES:
+        if name not in subjects:
+            continue
+        known = None if isinstance(files, Tree) else files.known_marker
+        data = known[1] if known and known[0] == name else read_list(files, name)
+        if data is None:
+            raise Code.SOURCE_ABSENT(f"{shown(name)} is sealed, but it is not in the run.")
+        if digest_of(data) != subjects[name]:
+            raise changed(name, subjects[name], data)
+        if marker.is_marker(name, data):
+            return name, data
+    return None
 
 
-def _attested(tree: Tree, trust: Trust, path: Path) -> tuple[bytes, tuple[str, ...], bytes | None]:
+def _attested(files: RunFiles, trust: Trust, path: Path) -> tuple[bytes, tuple[str, ...], tuple[str, bytes] | None]:
     if not path.exists():
         raise Code.TRUST_UNSIGNED(
             f"The run has no attestation: there is no {shown(path)}.",
-            "Check the path. Sign a run with `evibag seal RUN --key KEY` (for a folder of runs, FOLDER/*), "
-            "give --attestation FILE, or use --pin with the SHA-256 of its seal.json.",
+            "Check the path. Sign a run, or a folder of runs, with `evibag seal RUN --key KEY`, "
+            f"give --attestation FILE, or use --pin with the SHA-256 of its {_MARKERS}.",
         )
     data = read_bounded(path, limits.SEAL_BYTES)
     attestation = dsse.parse_attestation(data)
     signers = trust.check_signature(attestation, "The run's attestation")
-    expected = attestation.subjects(dsse.RUN_PREDICATE).get(marker.NAME)
-    return data, signers, _sealed_marker(tree, expected) if expected else None
+    return data, signers, _attested_marker(files, attestation.subjects(dsse.RUN_PREDICATE))
 
 
-def authenticate(tree: Tree, trust: Trust, attestation_path: Path) -> Seal:
-    attestation, signers, data = (
-        _attested(tree, trust, attestation_path) if trust.keys else (None, (), read_marker(tree))
+def _unsealed(files: RunFiles, attestation_path: Path) -> EvibagError:
+    if attestation_path.exists():
+        return Code.SEAL_ABSENT(f"The run has no sealed {_MARKERS}.", "It has an attestation: use --trust alone.")
+    unknown = "".join(
+        f" Its {name} is in no form that evibag reads." for name in marker.NAMES if read_list(files, name)
     )
-    if data is None and (trust.pins or not trust.keys):
-        if attestation_path.exists():
-            raise Code.SEAL_ABSENT(f"The run has no sealed {marker.NAME}.", "It has an attestation: use --trust alone.")
-        raise Code.SEAL_ABSENT(f"The run has no {marker.NAME} and no attestation, so it is not sealed.")
-    digest = None if data is None else digest_of(data)
-    if digest:
-        trust.check_pin(digest, f"The digest of {marker.NAME}")
+    return Code.SEAL_ABSENT(f"The run has no marker ({_MARKERS}) and no attestation, so it is not sealed.{unknown}")
+
+
+def authenticate(files: RunFiles, trust: Trust, attestation_path: Path) -> Seal:
+    attestation, signers, found = (
+        _attested(files, trust, attestation_path) if trust.keys else (None, (), find_marker(files))
+    )
+    if found is None and (trust.pins or not trust.keys):
+        raise _unsealed(files, attestation_path)
+    data = digest = None
+    if found:
+        name, data = found
+        trust.check_pin(digest := digest_of(data), f"The digest of {name}")
     ways = tuple(way for way, given in (("attestation", trust.keys), ("pin", trust.pins)) if given)
     return Seal(Account(ways, signers, digest, digest_of(attestation) if attestation else None), data, attestation)

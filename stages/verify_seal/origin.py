@@ -1,6 +1,6 @@
 """The source, as the world of `verify-seal`: an authenticated seal, and the run or bundle that holds its files.
 
-A recorded closure is reused only after the run's folder has been compared with its witness.
+A recorded closure is reused only after the run has been compared with its witness.
 """
 
 from __future__ import annotations
@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.streams import Progress
-from evibag.cas.base.tree import Tree
 from evibag.stages.values import ports
 from evibag.stages.values.rows import encode
 from evibag.stages.values.settings import Choices
 from evibag.stages.values.task import Port, Task
 from evibag.stages.values.world import World
 from evibag.stages.verify_seal.authenticate import Seal
+from evibag.stages.verify_seal.run_files import RunFiles
 from evibag.stages.verify_seal.witness import Witness
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ WITNESS = "witness"
 @dataclass(frozen=True)
 class Origin(World):
     seal: Seal
-    files: Tree | Bundle
+    files: RunFiles | Bundle
     choices: Choices
     progress: Progress
     proving: bool = False
@@ -40,7 +40,7 @@ class Origin(World):
     @property
     def is_novel(self) -> bool:
         """A bundle often comes from this very store."""
-        return isinstance(self.files, Tree)
+        return isinstance(self.files, RunFiles)
 
     def inputs(self) -> Mapping[Port, bytes]:
         given = {
@@ -48,12 +48,14 @@ class Origin(World):
             ports.MARKER: self.seal.marker,
             ports.RUN_ATTESTATION: self.seal.attestation,
             # A bundle's omissions are inputs of the gathering, and its root covers them.
-            ports.SOURCE_ROOT: None if isinstance(self.files, Tree) else f"{self.files.root} {self.proving}".encode(),
+            ports.SOURCE_ROOT: None
+            if isinstance(self.files, RunFiles)
+            else f"{self.files.root} {self.proving}".encode(),
         }
         return {port: data for port, data in given.items() if data is not None}
 
     def still_holds(self, recorded: Task) -> bool:
-        if not isinstance(self.files, Tree):
+        if not isinstance(self.files, RunFiles):
             return True
         witness = Witness(recorded.objects.read(Digest(recorded.notes[WITNESS])))
         updated = witness.recheck(self.files)

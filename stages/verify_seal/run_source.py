@@ -1,4 +1,4 @@
-"""Sealed bytes from a run's folder."""
+"""Sealed bytes from a run's folder or archive, with a witness of what was found."""
 
 from __future__ import annotations
 
@@ -6,14 +6,16 @@ import os
 import sys
 import time
 import unicodedata
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import io_failure, shown
 from evibag.cas.base.streams import CHUNK
 from evibag.cas.base.tree import Tree
+from evibag.stages.verify_seal.run_archive import RunArchive
 from evibag.stages.verify_seal.sources import Opened, Source
-from evibag.stages.verify_seal.witness import Witness
+from evibag.stages.verify_seal.witness import Witness, settled_signature
 
 
 def _spellings(name: str) -> Iterable[str]:
@@ -34,9 +36,8 @@ def _contents(descriptor: int, size: int, name: str) -> Iterator[bytes]:
         raise io_failure(error, f"read {shown(name)}") from None
 
 
-class RunSource(Source):
-    def __init__(self, tree: Tree) -> None:
-        self._tree = tree
+class WitnessedSource(Source):
+    def __init__(self) -> None:
         self.witness = Witness()
 
     def open(self, names: Iterable[str], checksum: str | None) -> Opened | None:
@@ -45,6 +46,15 @@ class RunSource(Source):
                 if opened := self._open(spelling):
                     return opened
         return None
+
+    @abstractmethod
+    def _open(self, name: str) -> Opened | None: ...
+
+
+class RunSource(WitnessedSource):
+    def __init__(self, tree: Tree) -> None:
+        super().__init__()
+        self._tree = tree
 
     def _open(self, name: str) -> Opened | None:
         now = time.time_ns()
@@ -59,6 +69,24 @@ class RunSource(Source):
         def close(digest: Digest | None) -> None:
             os.close(descriptor)
             if digest:
-                self.witness.present(name, status, digest, now)
+                self.witness.present(name, digest, settled_signature(status, now))
 
         return Opened(name, status.st_size, _contents(descriptor, status.st_size, name), close)
+
+
+class ArchiveSource(WitnessedSource):
+    def __init__(self, archive: RunArchive) -> None:
+        super().__init__()
+        self._archive = archive
+
+    def _open(self, name: str) -> Opened | None:
+        member = self._archive.members.get(name)
+        if member is None:
+            self.witness.absent(name)
+            return None
+
+        def close(digest: Digest | None) -> None:
+            if digest:
+                self.witness.present(name, digest, self._archive.signature)
+
+        return Opened(name, member.size, self._archive.contents(member), close)

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 from evibag.cas.base.streams import silent
-from evibag.cas.base.tree import Tree
 from evibag.stages.values.sealed import Sealed
 from evibag.stages.values.task import Task
 from evibag.stages.values.world import SAW
 from evibag.stages.verify_seal.gather import gather, rehearse
 from evibag.stages.verify_seal.origin import WITNESS, Origin
 from evibag.stages.verify_seal.replayed_sources import BundleSource, StoredSource
-from evibag.stages.verify_seal.run_source import RunSource
+from evibag.stages.verify_seal.run_files import RunFiles, source_of
+from evibag.stages.verify_seal.run_source import WitnessedSource
 from evibag.stages.verify_seal.sources import Source
 
 
 def _source(origin: Origin) -> Source:
-    return RunSource(origin.files) if isinstance(origin.files, Tree) else BundleSource(origin.files)
+    return source_of(origin.files) if isinstance(origin.files, RunFiles) else BundleSource(origin.files)
 
 
 def run(task: Task, origin: Origin) -> None:
     gather(task, source := _source(origin), origin.progress)
-    if isinstance(source, RunSource):
+    if isinstance(source, WitnessedSource):
         # Content that came or went is another source, not another output from the same one.
         task.notes.update({WITNESS: task.objects.put(source.witness.encode()), SAW: source.witness.found()})
 

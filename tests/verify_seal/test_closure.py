@@ -414,7 +414,6 @@ def test_a_marker_that_lists_an_unsafe_path_is_refused(builder, cli, path):
     "fields",
     [
         {"seal_state": "ready-to-seal"},
-        {"schema_version": "aptl.run-seal/v2"},
         {"run_record_digest": "sha256:" + "0" * 64},
         {"inventory": None},
     ],

@@ -1,0 +1,26 @@
+"""The RAES adapters' marker. It names neither its form nor a run, so it is known by its shape."""
+
+from __future__ import annotations
+
+from evibag.bundle.seals import form
+from evibag.bundle.seals.form import Form, Marker
+from evibag.cas.base.strict_json import Json
+
+_NAME = "inventory.json"
+_FIELDS = {"path", "sha256", "size_bytes"}
+
+
+def _recognises(value: dict[str, Json]) -> bool:
+    artifacts = value.get("artifacts")
+    if "schema_version" in value or type(artifacts) is not list:
+        return False
+    # Two fields of the three suffice, so that a marker that has lost one is called damaged and not ignored.
+    return any(type(entry) is dict and "sha256" in entry and len(_FIELDS & entry.keys()) > 1 for entry in artifacts)
+
+
+def _read(value: Json) -> Marker:
+    listed = form.listings(_NAME, value["artifacts"], lambda entry: {"algorithm": "sha256", "value": entry["sha256"]})
+    return Marker(_NAME, None, None, listed, [])
+
+
+INVENTORY = Form(_NAME, "the RAES adapters' inventory", _recognises, _read)

@@ -1,0 +1,119 @@
+"""A run that is kept as a tar or tar.gz. It has the files that its folder had, and so gives the same root.
+
+Nothing is extracted, and a member's name is only ever looked up. The whole archive is checked before its first
+file is read, and no sooner, so that a warm export need not read it at all.
+"""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+import threading
+import time
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Self
+
+from evibag.bundle import paths
+from evibag.bundle.archive.foreign_files import diagnose
+from evibag.bundle.evidence.places import tool_of
+from evibag.bundle.seals.marker import NAMES
+from evibag.cas.base.errors import EvibagError, attempting, shown
+from evibag.cas.base.named_files import open_named
+from evibag.stages.verify_seal.codes import SourceCode
+from evibag.stages.verify_seal.tar_members import TarMember, tar_members
+from evibag.stages.verify_seal.tar_streams import tar_stream
+from evibag.stages.verify_seal.witness import settled_signature
+
+_BUNDLE_FILES = (paths.BAGIT, "backend/run-manifest.json")
+_RUN_FILES = (*NAMES, "manifest.json")
+_CLASSING_FOLDER = re.compile(r"(?:^|/)(?:evidence|evaluator)(?:/.*)?$", re.IGNORECASE)
+_SIGN_OF_A_RUN = re.compile(
+    rf"(?:^|/)(?:evidence/(?:records|blobs)/|(?:{'|'.join(map(re.escape, (*NAMES, paths.BAGIT)))})$)"
+)
+
+
+def _shared_folder(names: Collection[str]) -> str:
+    """The folder that holds all the files, as a prefix. It stops short of any whose name gives its files a class."""
+    own = [name for name in names if not tool_of(name)] or list(names)
+    folder = posixpath.commonprefix(own).rpartition("/")[0]
+    if any(f"{folder}/{name}" in names for name in _RUN_FILES):
+        return f"{folder}/"
+    return posixpath.join(_CLASSING_FOLDER.sub("", folder), "")
+
+
+def _run_folder(names: Collection[str], shared: str) -> str:
+    """The shared folder, unless that is no run and has one marked run somewhere inside it."""
+    if any(shared + name in names for name in _RUN_FILES):
+        return shared
+    markers = (name.rpartition("/") for name in names if not tool_of(name.removeprefix(shared)))
+    marked = sorted(f"{folder}/" for folder, _, last in markers if last == NAMES[0])
+    if not marked:
+        return shared
+    if others := [folder for folder in marked if not folder.startswith(marked[0])]:
+        raise SourceCode.SEVERAL_RUNS(f"The archive holds several runs: {shown(marked[0])} and {shown(others[0])}.")
+    return marked[0]
+
+
+def may_hold_a_run(path: Path) -> bool:
+    """False only for a sound archive with no sign of a run or a bundle. It reads up to the first sign."""
+    try:
+        with open_named(path) as file:
+            return any(_SIGN_OF_A_RUN.search(member.name) for member in tar_members(tar_stream(file.fileno())))
+    except (EvibagError, OSError):
+        return True
+
+
+class RunArchive:
+    def __init__(self, path: Path) -> None:
+        now = time.time_ns()
+        self._path = path
+        self._file = open_named(path)
+        self._stream = tar_stream(self._file.fileno())
+        self._members: dict[str, TarMember] | None = None
+        self._outside: list[str] = []
+        self._lock = threading.Lock()
+        self.signature = settled_signature(os.fstat(self._file.fileno()), now)
+        """What shows that the file is unchanged, unless it is too new to tell."""
+        self.known_marker: tuple[str, bytes] | None = None
+        """Its marker's name and bytes, if they are known from an earlier reading of the file with this signature."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stream.close()
+        self._file.close()
+
+    @property
+    def members(self) -> Mapping[str, TarMember]:
+        """The run's files, by their paths in it."""
+        with self._lock:
+            if self._members is None:
+                with attempting(f"read {shown(self._path)}"):
+                    self._members = self._index()
+            return self._members
+
+    @property
+    def outside(self) -> list[str]:
+        """The members that lie beside the run's folder, and not in it."""
+        return self._outside if self.members else []
+
+    def _index(self) -> dict[str, TarMember]:
+        found = {member.name: member for member in tar_members(self._stream)}
+        shared = _shared_folder(found)
+        if shared + NAMES[0] not in found and any(shared + name in found for name in _BUNDLE_FILES):
+            raise diagnose(b"".join(self._stream.read(0, min(1 << 16, self._stream.position))))
+        folder = _run_folder(found, shared)
+        self._outside = [name for name in found if not name.startswith(folder)]
+        return {name.removeprefix(folder): member for name, member in found.items() if name.startswith(folder)}
+
+    def contents(self, member: TarMember) -> Iterator[bytes]:
+        with attempting(f"read {shown(self._path)}"):
+            yield from self._stream.read(member.offset, member.size)
+
+    def walk(self, start: str = "") -> Iterator[tuple[str, bool]]:
+        """As `Tree.walk` does. Every member is a regular file."""
+        prefix = posixpath.join(start, "")
+        return ((name, True) for name in self.members if name.startswith(prefix))

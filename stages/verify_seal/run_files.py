@@ -1,0 +1,69 @@
+"""Opening a run wherever it is kept, as a folder or as an archive, and reading its marker."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from pathlib import Path
+
+from evibag.bundle.profiles import limits
+from evibag.bundle.seals.marker import NAMES, is_marker
+from evibag.cas.base.errors import shown
+from evibag.cas.base.tree import Tree
+from evibag.stages.verify_seal.run_archive import RunArchive
+from evibag.stages.verify_seal.run_source import ArchiveSource, RunSource, WitnessedSource
+
+RunFiles = Tree | RunArchive
+
+_BLOCK = 512
+_BUNDLE_HEADER = re.compile(rb"(?:\./|.{345})?evidence-(?:bundle|study)[/\0]", re.DOTALL)
+
+
+def is_run_archive(path: Path) -> bool:
+    """Whether a file is a tar or tar.gz that does not begin as a bundle does. A broken gzip file counts as one."""
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            head = file.read(1 << 17)
+        if head.startswith(b"\x1f\x8b"):
+            inflater = zlib.decompressobj(16 + zlib.MAX_WBITS)
+            head = inflater.decompress(head, _BLOCK)
+            if len(head) < _BLOCK:
+                return not inflater.eof or bool(inflater.unused_data)
+    except zlib.error:
+        return True
+    except OSError:
+        return False
+    return head[257:262] == b"ustar" and not _BUNDLE_HEADER.match(head)
+
+
+def open_run(path: Path) -> RunFiles:
+    """A run's folder or archive, for a `with` block."""
+    return RunArchive(path) if is_run_archive(path) else Tree(path)
+
+
+def source_of(files: RunFiles) -> WitnessedSource:
+    return RunSource(files) if isinstance(files, Tree) else ArchiveSource(files)
+
+
+def read_list(files: RunFiles, path: str) -> bytes | None:
+    """The whole of a marker or another list of files, if it is there."""
+    opened = source_of(files).open((path,), None)
+    if opened is None:
+        return None
+    try:
+        limits.require(opened.size, limits.SEAL_BYTES, f"The size of {shown(path)}")
+        return b"".join(opened.chunks)
+    finally:
+        opened.close(None)
+
+
+def find_marker(files: RunFiles) -> tuple[str, bytes] | None:
+    """The name and bytes of the run's marker. They have been neither authenticated nor parsed."""
+    if not isinstance(files, Tree) and files.known_marker:
+        return files.known_marker
+    for name in NAMES:
+        if (data := read_list(files, name)) is not None and is_marker(name, data):
+            return name, data
+    return None
