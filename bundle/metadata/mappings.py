@@ -17,10 +17,18 @@ class MappingVersion:
     version: int
     libraries: tuple[str, ...] = ()
     """Libraries whose release shapes its bytes, and is therefore recorded in the bundle."""
+    rows_per_run: bool = False
+    retired: bool = False
+    """Bundles that hold it are read for ever, and nothing writes it."""
 
     @property
     def module(self) -> str:
         return f"evibag.stages.project.{self.format}_v{self.version}"
+
+    @property
+    def rows_module(self) -> str | None:
+        """A stage for each run of a study, after `validate`, whose output spares `module` that run's work."""
+        return f"{self.module}_rows" if self.rows_per_run else None
 
     def __str__(self) -> str:
         return f"{self.format}@{self.version}"
@@ -29,7 +37,8 @@ class MappingVersion:
 MAPPINGS = (
     MappingVersion("jsonl", 1),
     MappingVersion("ocsf", 1),
-    MappingVersion("parquet", 1, ("pyarrow",)),
+    MappingVersion("parquet", 1, ("pyarrow",), retired=True),
+    MappingVersion("parquet", 2, ("pyarrow",), rows_per_run=True),
 )
 
 
@@ -41,8 +50,13 @@ def select(requests: Iterable[str]) -> tuple[MappingVersion, ...]:
         mapping = known.get(request.lower().replace("@v", "@"))
         if mapping is None:
             why = _NO_CSV if request.lower().startswith("csv") else ""
-            listed = ", ".join(map(str, MAPPINGS))
+            listed = ", ".join(str(each) for each in MAPPINGS if not each.retired)
             raise Code.PROJECTION_UNKNOWN(f"There is no projection {shown(request)}. Known: {listed}.{why}")
+        if mapping.retired:
+            raise Code.PROJECTION_UNKNOWN(
+                f"{mapping} is still read, but no longer written.",
+                f"Use -p {mapping.format}, which is {known[mapping.format]} and keeps every table and column name.",
+            )
         if chosen.setdefault(mapping.format, mapping) != mapping:
             raise Code.PROJECTION_UNKNOWN(f"A bundle holds one version of {mapping.format}.", "Choose one.")
     return tuple(sorted(chosen.values()))

@@ -14,12 +14,7 @@ from evibag.cas.base.canonical import canonical_json
 from evibag.cas.base.digest import Digest
 from evibag.cas.objects import Blob
 from evibag.stages.values import ports
-from evibag.stages.values.rows import (
-    Finding,
-    Made,
-    Row,
-    finding,
-)
+from evibag.stages.values.rows import Finding, Made, Row, finding
 from evibag.stages.values.sealed import SealedDocument
 from evibag.stages.values.task import Port, Task
 
@@ -30,9 +25,9 @@ class Column(Row):
     column: str
     type: str
     encoding: str
+    meaning: str
     source: str | None = None
     """The field of the source document, where `*` is any item."""
-    meaning: str | None = None
 
 
 class Written(NamedTuple):
@@ -97,8 +92,16 @@ class Declaration:
         task.put_rows(ports.MEMBERS, members)
 
 
-RUN_ID = "The ID of the run that was exported. IDs are not unique across runs, so join on source_digest."
-SOURCE_DIGEST = "The digest of the run's seal: its marker, or else its attestation."
+LABEL = Column("label", "string", "derived", "The run's name in this study, as in data/runs.jsonl.")
+RUN_ID = Column(
+    "run_id",
+    "string",
+    "derived",
+    "The ID of the run that was exported. IDs are not unique across runs, so join on source_digest.",
+)
+SOURCE = Column(
+    "source_digest", "string", "derived", "The digest of the run's seal: its marker, or else its attestation."
+)
 DOCUMENT_DIGEST = "The digest of the sealed file that holds the document."
 POSITION = "The document's index in that file if the file is an array; otherwise null."
 CONFORMS = "Whether it passed validation under the recorded RAES release; null if nothing could check it."

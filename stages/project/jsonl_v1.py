@@ -7,12 +7,13 @@ from collections.abc import Iterator
 import msgspec
 
 from evibag.bundle.codes import Code
-from evibag.cas.base.digest import Digest
+from evibag.cas.base.streams import CHUNK
 from evibag.stages.project import declaration
 from evibag.stages.project.declaration import Column, Declaration, Verdicts, Written
+from evibag.stages.project.runs import Runs
 from evibag.stages.values.rows import Finding
 from evibag.stages.values.sealed import Sealed
-from evibag.stages.values.task import Task, as_lines
+from evibag.stages.values.task import Task
 
 DECLARATION = Declaration(
     "jsonl",
@@ -28,56 +29,81 @@ DECLARATION = Declaration(
 )
 
 COLUMNS = (
-    Column("run_id", "string", "derived", meaning=declaration.RUN_ID),
-    Column("source_digest", "string", "derived", meaning=declaration.SOURCE_DIGEST),
-    Column("document_digest", "string", "derived", meaning=declaration.DOCUMENT_DIGEST),
-    Column("position", "integer", "derived", meaning=declaration.POSITION),
-    Column("contract", "string", "derived", meaning="The document's schema_version."),
-    Column("conforms", "boolean", "derived", meaning=declaration.CONFORMS),
-    Column("document", "object", "json", "/"),
+    Column("document_digest", "string", "derived", declaration.DOCUMENT_DIGEST),
+    Column("position", "integer", "derived", declaration.POSITION),
+    Column("contract", "string", "derived", "The document's schema_version."),
+    Column("conforms", "boolean", "derived", declaration.CONFORMS),
+    Column("document", "object", "json", "The document, as it was sealed.", "/"),
 )
+_CELLS = '"document_digest":"%s","position":%s,"contract":"%s","conforms":%s,"document":'
+_WORDS = {True: "true", False: "false", None: "null"}
 
 
-class Line(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+class _Line(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     run_id: str | None
-    source_digest: Digest
-    document_digest: Digest
+    source_digest: str
+    document_digest: str
     position: int | None
     contract: str
     conforms: bool | None
     document: msgspec.Raw
+    label: str | None = None
+
+
+_decode_lines = msgspec.json.Decoder(_Line).decode_lines
+
+
+def _checked(pieces: list[bytes]) -> bytes:
+    block = b"".join(pieces)
+    pieces.clear()
+    try:
+        if len(_decode_lines(block)) == block.count(b"\n"):
+            return block
+    except msgspec.DecodeError:
+        pass
+    raise Code.PROJECTION_INVALID("The JSONL projection does not read back as one document a line.")
+
+
+class _Lines:
+    def __init__(self, runs: Runs) -> None:
+        self._runs = runs
+        self.findings: list[Finding] = []
+        self.contracts: set[str] = set()
+        self.count = 0
+
+    def __iter__(self) -> Iterator[bytes]:
+        for run in self._runs:
+            left_out: list[Finding] = []
+            yield from self._of_run(run.task, run.opening(self._runs.leading()), left_out)
+            self.findings += run.disclosed(left_out)
+
+    def _of_run(self, task: Task, opening: bytes, left_out: list[Finding]) -> Iterator[bytes]:
+        verdicts, size = Verdicts(task), 0
+        pieces: list[bytes] = []
+        with Sealed(task) as sealed:
+            for document in sealed.documents():
+                file, position, contract, text = document
+                if text is None:
+                    left_out.append(DECLARATION.left_out(file.digest, document.at, "flawed-json"))
+                    continue
+                self.contracts.add(contract)
+                self.count += 1
+                place = "null" if position is None else position
+                cells = _CELLS % (file.digest, place, contract, _WORDS[verdicts.conforms(document)])
+                pieces += opening, cells.encode(), msgspec.json.format(text, indent=-1), b"}\n"
+                size += len(text)
+                if size >= CHUNK:
+                    yield _checked(pieces)
+                    size = 0
+        yield _checked(pieces)
 
 
 def run(task: Task) -> None:
-    findings: list[Finding] = []
-    verdicts, contracts, rows = Verdicts(task), set(), 0
-
-    def lines(sealed: Sealed) -> Iterator[Line]:
-        run_id, source = sealed.summary.run_id, sealed.summary.source
-        for document in sealed.documents():
-            file, position, contract, text = document
-            if text is None:
-                findings.append(DECLARATION.left_out(file.digest, document.at, "flawed-json"))
-                continue
-            contracts.add(contract)
-            compact = msgspec.Raw(msgspec.json.format(text, indent=-1))
-            yield Line(run_id, source, file.digest, position, contract, verdicts.conforms(document), compact)
-
-    def validated(blocks: Iterator[bytes]) -> Iterator[bytes]:
-        nonlocal rows
-        for block in blocks:
-            try:
-                count = len(msgspec.json.Decoder(Line).decode_lines(block))
-            except msgspec.DecodeError:
-                count = -1
-            if count != block.count(b"\n"):
-                raise Code.PROJECTION_INVALID("The JSONL projection does not read back as one document a line.")
-            rows += count
-            yield block
-
-    with Sealed(task) as sealed:
-        blob = task.objects.add(validated(as_lines(lines(sealed))))
+    runs = Runs(task)
+    lines = _Lines(runs)
+    blob = task.objects.add(lines)
+    order, columns = runs.order(declaration.DOCUMENT_ORDER), (*runs.leading(), *COLUMNS)
     file = Written(
-        "documents.jsonl", "application/x-ndjson", blob, rows, declaration.DOCUMENT_ORDER, sorted(contracts), COLUMNS
+        "documents.jsonl", "application/x-ndjson", blob, lines.count, order, sorted(lines.contracts), columns
     )
-    DECLARATION.deliver(task, [file], findings)
+    DECLARATION.deliver(task, [file], lines.findings)

@@ -1,44 +1,23 @@
-"""The declaration of `parquet@1`: its tables and their columns.
-
-`data/parquet_tables.fields.json` declares every field that the three contracts have in any supported
-RAES release, so each table has one schema whichever release wrote the run. The large optional parts
-of a contract, which few runs use, go in a `_details` table; that keeps the main one narrow.
-"""
+"""The declaration of `parquet@2`: its tables and their columns."""
 
 from __future__ import annotations
 
-import json
-import pkgutil
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pyarrow as pa
 
 from evibag.bundle import paths
-from evibag.stages.project import declaration
-from evibag.stages.project.columns import ENCODINGS, Types
-from evibag.stages.project.declaration import DOCUMENT_ORDER, Column, Declaration
-
-FIELDS = json.loads(pkgutil.get_data("evibag.stages.project", "data/parquet_tables.fields.json") or b"")
-TYPES = Types(FIELDS["structures"])
-
-DETAILS = {
-    paths.RECORD: frozenset({"typed_description"}),
-    paths.RUN: frozenset(
-        {
-            *("augmentation_disclosures", "difficulty_provenance", "evidence_requirement_relations"),
-            *("materialization_attestations", "participant_implementation_provenance", "realized_bindings"),
-            *("realized_form_disclosures", "realized_time_model", "stochastic_draws", "trial_provenance"),
-            "validation_basis_disclosures",
-        }
-    ),
-    paths.MEASURE: frozenset[str](),
-}
+from evibag.stages.project import declaration, parquet_v2_rows, runs
+from evibag.stages.project.columns import ENCODINGS, arrow_fields, arrow_type, columns, field_columns
+from evibag.stages.project.declaration import DOCUMENT_ORDER, LABEL, RUN_ID, SOURCE, Column, Declaration
+from evibag.stages.project.fields import DETAILS, FIELDS, STRUCTURES
+from evibag.stages.project.parquet_v2_rows import DETAILS_TABLES, MAIN_TABLES
 
 DECLARATION = Declaration(
     "parquet",
-    1,
+    2,
     target="Apache Parquet 2.6, Snappy-compressed, with one file for each table.",
     null_rules=[
         "A field that was sealed as null is null, and its JSON Pointer is in the nulls column of the document's row.",
@@ -47,7 +26,7 @@ DECLARATION = Declaration(
         "The details column names the document's fields that are in its _details table. If it names some and the "
         "document has no row there, they are all empty lists.",
         "Withheld and redacted values keep the source's own redaction_state, redaction and value_status.",
-        "Content that is unavailable, or was left out, says so in content_availability and in the content table.",
+        "Content that is unavailable, inline or left out says so in content_availability and in the content table.",
     ],
     references="References stay typed structures in their rows, and each is also a row of the references table.",
     encodings=ENCODINGS,
@@ -63,72 +42,84 @@ class Table:
     name: str
     derived: Mapping[str, tuple[str, str]]
     """Columns that the export adds: each one's type and meaning."""
-    contract: str | None = None
     row_order: str = DOCUMENT_ORDER
-
-    def _holds(self, column: str) -> bool:
-        field = column.partition(".")[0].partition("[")[0]
-        return (field in DETAILS[self.contract or ""]) == self.name.endswith("_details")
+    leading: Sequence[Column] = (RUN_ID, SOURCE)
+    contract: str | None = None
+    fields: Sequence[str] = ()
+    """Those of the contract that it holds."""
 
     @cached_property
-    def row_type(self) -> pa.StructType:
-        own = (
-            [field for field in TYPES.arrow(FIELDS["contracts"][self.contract]) if self._holds(field.name)]
-            if self.contract
-            else []
-        )
-        return pa.struct([*(pa.field(name, TYPES.arrow(kind)) for name, (kind, _) in self.derived.items()), *own])
+    def schema(self) -> pa.Schema:
+        fields = [pa.field(column.column, pa.string()) for column in self.leading]
+        fields += [pa.field(name, arrow_type(kind)) for name, (kind, _) in self.derived.items()]
+        if self.contract:
+            fields += [
+                field for name in self.fields for field in arrow_fields(FIELDS["contracts"][self.contract], name)
+            ]
+        return pa.schema(fields)
 
     @cached_property
     def columns(self) -> list[Column]:
-        leaves = ((next(TYPES.columns(kind, name)), meaning) for name, (kind, meaning) in self.derived.items())
-        own = TYPES.columns(FIELDS["contracts"][self.contract]) if self.contract else ()
-        added = [Column(leaf.column, leaf.type, "derived", meaning=meaning) for leaf, meaning in leaves]
-        return added + [column for column in own if self._holds(column.column)]
+        found = list(self.leading)
+        for name, (kind, meaning) in self.derived.items():
+            found += [
+                Column(leaf.column, leaf.type, "derived", leaf.meaning) for leaf in columns(kind, name, "", meaning)
+            ]
+        if self.contract:
+            found += [
+                column for name in self.fields for column in field_columns(FIELDS["contracts"][self.contract], name)
+            ]
+        return found
+
+    def over(self, covered: runs.Runs) -> Table:
+        if not covered.in_study:
+            return self
+        return replace(self, leading=covered.leading(self.leading), row_order=covered.order(self.row_order))
 
 
-_SOURCE = {"source_digest": ("text", declaration.SOURCE_DIGEST)}
-_RUN = {"run_id": ("text", declaration.RUN_ID)} | _SOURCE
 _PLACE = {"document_digest": ("text", declaration.DOCUMENT_DIGEST), "position": ("integer", declaration.POSITION)}
 _DOCUMENT = _PLACE | {
     "conforms": ("boolean", declaration.CONFORMS),
     "nulls": ("[text]", "The JSON Pointers of the fields that were sealed as null."),
 }
 _DETAILS = {"details": ("[text]", "The fields that it has in the _details table.")}
-_AVAILABILITY = "stored, withheld-omitted, secret-omitted or unavailable"
+_AVAILABILITY = (
+    "stored, inline (in a record's payload_summary), omitted, withheld-omitted, secret-omitted or unavailable"
+)
 _OWN_CONTENT = {
     "content_digest": ("text", "The digest of the record's content, as in the content table."),
-    "content_availability": ("text", f"{_AVAILABILITY}; null if the record points to no content."),
+    "content_availability": ("text", f"One of {_AVAILABILITY}; null if the record points to no content."),
 }
 
-DOCUMENT_TABLES = (
-    (
-        Table("evidence_records", _RUN | _DOCUMENT | _DETAILS | _OWN_CONTENT, paths.RECORD),
-        Table("evidence_record_details", _RUN | _PLACE, paths.RECORD),
-    ),
-    # A run's row has its own run_id.
-    (Table("runs", _SOURCE | _DOCUMENT | _DETAILS, paths.RUN), Table("run_details", _RUN | _PLACE, paths.RUN)),
-    (Table("derived_measures", _RUN | _DOCUMENT, paths.MEASURE), None),
-)
+
+def _main(contract: str, derived: Mapping[str, tuple[str, str]]) -> Table:
+    fields = [name for name in STRUCTURES[FIELDS["contracts"][contract]] if name not in DETAILS[contract]]
+    return Table(MAIN_TABLES[contract], derived, contract=contract, fields=fields)
+
+
+def _details(contract: str) -> Table:
+    return Table(DETAILS_TABLES[contract], _PLACE, contract=contract, fields=DETAILS[contract])
+
+
 CONTENT = Table(
-    "content",
-    _RUN
-    | {
-        "digest": ("text", "Its SHA-256. For unavailable content, the checksum that was declared."),
+    parquet_v2_rows.CONTENT,
+    {
+        "digest": ("text", "Its SHA-256. For inline or unavailable content, the checksum that was declared."),
         "size": ("integer", "Its size in bytes, if that is known."),
-        "bundle_path": ("text", "Where it is in the bag, if it is stored."),
-        "availability": ("text", _AVAILABILITY),
-        "role": ("text", "Its role in the inventory."),
+        "bundle_path": ("text", "Where it is in the run's bag, if it is stored."),
+        "availability": ("text", f"One of {_AVAILABILITY}."),
+        "role": ("text", "Its role in the inventory, or for unavailable content the role that it would have."),
+        "class": ("text", "Who may see it: withheld, restricted, redacted, internal, public or undeclared."),
+        "names": ("[text]", "Its paths in the run, sorted."),
         "sensitivity": ("text", "The strictest that a sealed document declares for it."),
         "disclosures": ("[text]", "What its records disclose: loss, redacted, withheld."),
         "referrers": ("[text]", "The digests of the sealed files that point to it."),
     },
-    row_order="Stored and omitted content by digest, then unavailable content by checksum.",
+    row_order="Stored and omitted files by digest, then inline content, then unavailable content, each by checksum.",
 )
 REFERENCES = Table(
     "references",
-    _RUN
-    | _PLACE
+    _PLACE
     | {
         "from_contract": ("text", "The schema_version of the document that refers."),
         "from_id": ("text", "That document's own ID."),
@@ -138,8 +129,36 @@ REFERENCES = Table(
         "to_version": ("text", "The reference's ref_version."),
         "to_digest": ("text", "The reference's ref_digest, in lowercase."),
         "resolved": ("boolean", "Whether a sealed document is or declares the target."),
-        "status": ("text", "resolved, mismatch, unresolved or external."),
+        "status": ("text", "resolved, ambiguous, mismatch, unresolved or external."),
         "target_digest": ("text", "The digest of the sealed file that holds the target."),
     },
     row_order="By document_digest, then position, then the order in the document.",
+)
+TABLES = (
+    _main(paths.RECORD, _DOCUMENT | _DETAILS | _OWN_CONTENT),
+    _details(paths.RECORD),
+    # A run's row has its own run_id.
+    replace(_main(paths.RUN, _DOCUMENT | _DETAILS), leading=(SOURCE,)),
+    _details(paths.RUN),
+    _main(paths.MEASURE, _DOCUMENT),
+    CONTENT,
+    REFERENCES,
+)
+STUDY_RUNS = Table(
+    "study_runs",
+    {
+        "label": ("text", LABEL.meaning),
+        "state": ("text", "Whether its bundle is here: included, or else absent, refused, repeated or unsealed."),
+        "run_id": ("text", "Its own ID, which other runs may share."),
+        "status": ("text", "Its own run_status."),
+        "outcome": ("text", "Its own outcome_status."),
+        "seal": ("text", "The digest of its marker, or else of its attestation: source_digest in the other tables."),
+        "root": ("text", "The root of its bundle, data/runs/<hex>.tar."),
+        "reason": ("text", "The code of the refusal, or what expected an absent run."),
+        "role": ("text", "Its role in the RAES study; null if no study gives one without ambiguity."),
+        "condition": ("text", "Its condition in the RAES study; null if no study gives one without ambiguity."),
+        "factor_levels": ("{text}", "The level of that factor in the run's condition."),
+    },
+    row_order="By label.",
+    leading=(),
 )

@@ -12,8 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import evibag
-from evibag.stages.project.columns import utc_nanoseconds
-from evibag.stages.project.parquet_tables import FIELDS
+from evibag.stages.project.fields import FIELDS
 from tests.bundles import ANYONE, Contents, counts, export, sha256
 from tests.conftest import SHARED_RUNS
 from tests.corpus import fixtures
@@ -54,7 +53,7 @@ def restore(kind, stored, at, nulls):
 
 
 def without_timestamps(kind):
-    """Python's datetime cannot hold nanoseconds, so they are read as integers."""
+    """Instants are compared as integers."""
     if pa.types.is_struct(kind):
         return pa.struct([field.with_type(without_timestamps(field.type)) for field in kind])
     return (
@@ -179,35 +178,43 @@ def test_numbers_keep_their_value_and_their_spelling(builder):
         "0.10000000000000000000001",
         '"007"',
         "true",
+        "41",
+        "18446744073709551616",
+        "1" + "0" * 400,
     ]
     measures = ",".join(f'{{"schema_version":"experiment-derived-measure/v1","value":{number}}}' for number in numbers)
     builder.write("measures.json", f"[{measures}]".encode())
     export(builder.seal(), projections=["jsonl", "parquet"])
     values = [row["value"] for row in rows_of(Contents(), "derived_measures")]
     assert [value["json"] for value in values] == numbers
-    assert [value["integer"] for value in values] == [2**53 + 1] + [None] * 6
-    assert [value["number"] for value in values] == [None, None, 6036.0, 100.0, 0.1, None, None]
+    assert [value["integer"] for value in values] == [2**53 + 1, *[None] * 6, 41, None, None]
+    assert [value["number"] for value in values] == [None, None, 6036.0, 100.0, 0.1, None, None, 41, 2**64, None]
     assert (values[5]["text"], values[6]["boolean"]) == ("007", True)
     assert_inverse(Contents())
 
 
-@pytest.mark.parametrize(
-    ("text", "seconds"),
-    [
-        ("1970-01-01T00:00:01Z", "1"),
-        ("1970-01-01t01:00:00.000000001+01:00", "0.000000001"),
-        ("1969-12-31T23:59:59.5z", "-0.5"),
-        ("1970-01-01T00:00:00.1234567890000-00:30", "1800.123456789"),
-        ("1970-01-01T00:00:00.1234567891Z", None),
-        ("2016-12-31T23:59:60Z", None),
-        ("2026-02-30T00:00:00Z", None),
-        ("2026-01-01T00:00:00", None),
-        ("2026-01-01T00:00:00Z\n", None),
-        ("2263-01-01T00:00:00Z", None),
-    ],
-)
-def test_a_utc_instant_is_given_only_where_it_is_exact(text, seconds):
-    assert utc_nanoseconds(text) == (seconds and Decimal(seconds) * 10**9)
+def test_a_utc_instant_is_cut_to_microseconds_beside_its_exact_text(builder):
+    seconds = {
+        "1970-01-01T00:00:01Z": "1",
+        "1970-01-01t01:00:00.000001999+01:00": "0.000001",
+        "1969-12-31T23:59:59.5z": "-0.5",
+        "1969-12-31T23:59:59.9999999Z": "-0.000001",
+        "1970-01-01T00:00:00.1234567890001-00:30": "1800.123456",
+        "1970-01-01T23:59:00.12+23:59": "0.12",
+        "1678-01-01T00:00:00-00:00": "-9214560000",
+        "2016-12-31T23:59:60Z": None,
+        "2016-12-31T23:60:00Z": None,
+        "2026-02-30T00:00:00Z": None,
+        "2026-01-01T24:00:00Z": None,
+        "2026-01-01T00:00:00": None,
+        "2026-01-01T00:00:00Z\n": None,
+        "2263-01-01T00:00:00Z": None,
+    }
+    measure = {"schema_version": "experiment-derived-measure/v1"}
+    builder.write("measures.json", [measure | {"generated_at": text} for text in seconds])
+    export(builder.seal(), projections="parquet")
+    found = {row["generated_at"]: row["generated_at_utc"] for row in rows_of(Contents(), "derived_measures")}
+    assert found == {text: value and Decimal(value) * 10**6 for text, value in seconds.items()}
 
 
 def test_missing_null_unavailable_withheld_and_redacted_all_differ(builder):
@@ -247,8 +254,8 @@ def test_a_document_that_does_not_fit_is_left_out_and_named(builder):
 
 
 def test_large_rows_and_many_row_groups(builder, monkeypatch):
-    monkeypatch.setattr("evibag.stages.project.parquet_file._BATCH_BYTES", 5_000)
-    monkeypatch.setattr("evibag.stages.project.parquet_file._GROUP_BYTES", 20_000)
+    monkeypatch.setattr("evibag.stages.project.batches.WEIGHT", 5_000)
+    monkeypatch.setattr("evibag.stages.project.row_group._WEIGHT", 20_000)
     builder.write(
         "records.json", [builder.record_document({"payload_summary": "x" * size}) for size in (*range(99), 3 << 20)]
     )

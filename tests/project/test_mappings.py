@@ -10,7 +10,7 @@ from evibag.stages.inventory.secrets import screened
 from tests.bundles import Contents, counts, export, refused
 
 
-@pytest.mark.parametrize("mapping", MAPPINGS, ids=str)
+@pytest.mark.parametrize("mapping", [mapping for mapping in MAPPINGS if not mapping.retired], ids=str)
 def test_the_dictionary_covers_every_column_of_every_file(run, mapping):
     export(run, projections=str(mapping))
     bundle = Contents()
@@ -27,13 +27,20 @@ def test_the_dictionary_covers_every_column_of_every_file(run, mapping):
         else:
             rows, columns = len(lines := bundle.lines(table["path"])), list(lines[0])
         assert (table["rows"], [column["column"] for column in table["columns"]]) == (rows, columns)
+        assert all(column["meaning"].endswith(".") for column in table["columns"])
         assert {"run_id", "source_digest"} <= set(columns)
         assert {column["encoding"] for column in table["columns"]} <= {rule["name"] for rule in entry["encodings"]}
 
 
-@pytest.mark.parametrize("asked", ["csv", "parquet@2", "os.system"])
+@pytest.mark.parametrize("asked", ["csv", "parquet@3", "os.system"])
 def test_an_unknown_mapping_is_a_usage_error_that_lists_the_known(run, cli, asked):
-    assert "jsonl@1, ocsf@1, parquet@1" in cli("export", "run", "-o", "o", "--pin", run.pin, "-p", asked, code=2).err
+    assert "jsonl@1, ocsf@1, parquet@2" in cli("export", "run", "-o", "o", "--pin", run.pin, "-p", asked, code=2).err
+
+
+def test_a_retired_mapping_is_a_usage_error_that_gives_the_upgrade(run, cli):
+    said = cli("export", "run", "-o", "o", "--pin", run.pin, "-p", "parquet@1", code=2).err
+    assert "no longer written" in said
+    assert "-p parquet," in said
 
 
 def test_the_root_depends_on_the_set_of_projections_and_not_on_how_it_is_typed(run):

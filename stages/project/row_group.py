@@ -1,0 +1,94 @@
+"""One row group of a table, gathered from batches of JSON Lines. Its values do not depend on how they are parsed.
+
+Arrow is given only memory of its own: a buffer that Python owns, if one of Arrow's threads releases it as Python
+exits, aborts the process.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import msgspec
+import pyarrow as pa
+import pyarrow.json
+
+from evibag.stages.project.batches import Batch
+
+_WEIGHT = 16 << 20
+# With one batch more this is under 20,000 rows, where pyarrow 22 and later end a page and earlier releases do not.
+_ROWS = 16_384
+# The JSON reader of pyarrow 27 refuses a line of 1,000,000 bytes.
+_LONGEST_LINE = 900_000
+_PARSED_AT = 4 << 20
+
+
+def _as_parsed(kind: pa.DataType) -> pa.DataType:
+    """A row gives an instant as an integer, which the JSON reader would not take for a timestamp."""
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_as_parsed(field.type)) for field in kind])
+    if pa.types.is_list(kind):
+        return pa.list_(_as_parsed(kind.value_type))
+    return pa.int64() if pa.types.is_timestamp(kind) else kind
+
+
+def _has_long_line(lines: bytes, longest: int) -> bool:
+    start = 0
+    while len(lines) - start > longest:
+        end = lines.rfind(b"\n", start, start + max(longest, 0))
+        if end < 0:
+            return True
+        start = end + 1
+    return False
+
+
+class RowGroup:
+    def __init__(self, schema: pa.Schema) -> None:
+        self._schema = schema
+        self._lines = pa.BufferOutputStream()
+        self._parsed: list[pa.Table] = []
+        self._weight = 0
+        self.rows = 0
+
+    @property
+    def full(self) -> bool:
+        return self.rows >= _ROWS or self._weight >= _WEIGHT
+
+    @cached_property
+    def _parsed_type(self) -> pa.StructType:
+        return _as_parsed(pa.struct(self._schema))
+
+    def add(self, opening: bytes, batch: Batch) -> None:
+        """Add the rows, with `opening` in place of the brace that starts each."""
+        self.rows += batch.rows
+        self._weight += batch.weight
+        if _has_long_line(batch.lines, _LONGEST_LINE - len(opening)):
+            self._parse()
+            self._convert(opening, batch.lines)
+            return
+        self._lines.write(opening)
+        self._lines.write(memoryview(batch.lines.replace(b"\n{", b"\n" + opening))[1:])
+        if self._lines.tell() >= _PARSED_AT:
+            self._parse()
+
+    def table(self) -> pa.Table:
+        """The rows as one chunk, since chunks shape Parquet's pages."""
+        self._parse()
+        parsed, self._parsed = self._parsed, []
+        columns = zip(pa.concat_tables(parsed).combine_chunks().columns, self._schema.types, strict=True)
+        typed = [pa.chunked_array([chunk.view(kind) for chunk in column.chunks]) for column, kind in columns]
+        return pa.Table.from_arrays(typed, schema=self._schema)
+
+    def _parse(self) -> None:
+        if not self._lines.tell():
+            return
+        lines, self._lines = self._lines.getvalue(), pa.BufferOutputStream()
+        reading = pyarrow.json.ReadOptions(use_threads=False, block_size=lines.size)
+        parsing = pyarrow.json.ParseOptions(pa.schema(self._parsed_type), unexpected_field_behavior="error")
+        self._parsed.append(pyarrow.json.read_json(pa.BufferReader(lines), reading, parsing))
+
+    def _convert(self, opening: bytes, lines: bytes) -> None:
+        """By way of Python's values, which is slower and imports pandas, but takes a row of any length."""
+        leading = msgspec.json.decode(opening.removesuffix(b",") + b"}")
+        rows = [leading | row for row in msgspec.json.Decoder().decode_lines(lines)]
+        array = pa.array(rows, self._parsed_type)
+        self._parsed.append(pa.Table.from_struct_array(array))
