@@ -54,7 +54,7 @@ class Discovered:
     expected: list[Found] = field(default_factory=list)
     """Runs that a container lists and that are absent or contradict it, and a container whose own files do."""
     passed_over: list[Path] = field(default_factory=list)
-    """The other folders and archives, which show no sign of a run."""
+    """Folders and archives with no sign of a run, links that lead back, and attestations with no run beside them."""
     containers: list[Digest] = field(default_factory=list)
     """The digest of each container's marker, so that a pin on one is not taken for a run that is absent."""
 
@@ -170,6 +170,8 @@ class _Search:
         return target in self._entered or Path(real).is_relative_to(target) or Path(target).is_relative_to(top)
 
     def _file(self, path: Path, beside: dict[str, os.DirEntry[str]]) -> Discovered:
+        if path.name.endswith(ATTESTATION_SUFFIX) and path.name.removesuffix(ATTESTATION_SUFFIX) not in beside:
+            return Discovered(passed_over=[path])
         if not _ARCHIVE.search(path.name):
             return Discovered()
         if path.name + ATTESTATION_SUFFIX not in beside and is_run_archive(path) and not may_hold_a_run(path):

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from evibag.api.archive_markers import recall_marker, remember_marker
+from evibag.api.store_settings import store_path
 from evibag.bundle import paths
 from evibag.bundle.profiles import limits
 from evibag.bundle.seals import marker
@@ -18,6 +20,7 @@ from evibag.cas.base.streams import Progress
 from evibag.pipeline.options import Options
 from evibag.stages.verify_seal.authenticate import attestation_beside, authenticate, read_marker
 from evibag.stages.verify_seal.origin import Origin
+from evibag.stages.verify_seal.run_archive import RunArchive
 from evibag.stages.verify_seal.run_files import is_run_archive, open_run
 
 
@@ -64,9 +67,12 @@ def open_origin(source: Path, trust: Trust, options: Options, progress: Progress
             yield bundle_origin(bundle, options.choices, progress)
     else:
         with open_run(source) as files:
-            yield Origin(
-                authenticate(files, trust, attestation or attestation_beside(source)), files, options.choices, progress
-            )
+            if isinstance(files, RunArchive) and not options.recheck:
+                recall_marker(files, store_path(options.store))
+            seal = authenticate(files, trust, attestation or attestation_beside(source))
+            yield Origin(seal, files, options.choices, progress)
+            if isinstance(files, RunArchive):
+                remember_marker(files, seal, store_path(options.store))
 
 
 def runs_in(path: Path) -> tuple[list[Path], list[Path]] | None:

@@ -20,7 +20,6 @@ from evibag.bundle.trust.rules import INTEGRITY_ONLY
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import CasCode, EvibagError, shown
 from evibag.cas.base.streams import Progress
-from evibag.cas.base.tree import Tree
 from evibag.pipeline import export_graph
 from evibag.pipeline.graph import Node
 from evibag.pipeline.options import Options
@@ -29,6 +28,7 @@ from evibag.stages.publish.destination import Destination
 from evibag.stages.values.settings import Choices
 from evibag.stages.verify_seal.authenticate import read_marker
 from evibag.stages.verify_seal.origin import Origin
+from evibag.stages.verify_seal.run_files import RunFiles, open_run
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def _check_edition(small: Bundle, large: Bundle, source: Path) -> None:
 
 
 @contextmanager
-def _source_files(original: Bundle, origin: Origin, source: Path, progress: Progress) -> Iterator[Tree | Bundle]:
+def _source_files(original: Bundle, origin: Origin, source: Path, progress: Progress) -> Iterator[RunFiles | Bundle]:
     """The original's seal is the authority, and every byte is checked against it, so a source needs no trust."""
     if not source.exists() and source != Path("-"):
         raise CasCode.NOT_FOUND(f"There is no run or bundle {shown(source)}.")
@@ -81,12 +81,12 @@ def _source_files(original: Bundle, origin: Origin, source: Path, progress: Prog
             _check_edition(original, large, source)
             yield large
         return
-    with Tree(source) as tree:
-        if origin.seal.marker not in (None, read_marker(tree)):
+    with open_run(source) as run:
+        if origin.seal.marker not in (None, read_marker(run)):
             raise _not_its_source(
                 source, "is not the run that the bundle was made from: its marker differs or is absent"
             )
-        yield tree
+        yield run
 
 
 def _graph(original: Bundle, origin: Origin) -> RebuildGraph:

@@ -29,9 +29,8 @@ from evibag.stages.verify_seal.witness import settled_signature
 _BUNDLE_FILES = (paths.BAGIT, "backend/run-manifest.json")
 _RUN_FILES = (*NAMES, "manifest.json")
 _CLASSING_FOLDER = re.compile(r"(?:^|/)(?:evidence|evaluator)(?:/.*)?$", re.IGNORECASE)
-_SIGN_OF_A_RUN = re.compile(
-    rf"(?:^|/)(?:evidence/(?:records|blobs)/|(?:{'|'.join(map(re.escape, (*NAMES, paths.BAGIT)))})$)"
-)
+_TELLING_FILES = "|".join(map(re.escape, (*NAMES, paths.BAGIT, "trial/record.json")))
+_SIGN_OF_A_RUN = re.compile(f"(?:^|/)(?:evidence/(?:records|blobs)/|(?:{_TELLING_FILES})$)")
 
 
 def _shared_folder(names: Collection[str]) -> str:
@@ -101,6 +100,7 @@ class RunArchive:
         return self._outside if self.members else []
 
     def _index(self) -> dict[str, TarMember]:
+        self._stream = tar_stream(self._file.fileno())  # An earlier pass may have ended in a refusal.
         found = {member.name: member for member in tar_members(self._stream)}
         shared = _shared_folder(found)
         if shared + NAMES[0] not in found and any(shared + name in found for name in _BUNDLE_FILES):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import stat
 import zlib
 from pathlib import Path
 
@@ -45,6 +46,14 @@ def open_run(path: Path) -> RunFiles:
 
 def source_of(files: RunFiles) -> WitnessedSource:
     return RunSource(files) if isinstance(files, Tree) else ArchiveSource(files)
+
+
+def is_file(files: RunFiles, path: str) -> bool:
+    """Whether anything but a folder is at `path`."""
+    if isinstance(files, RunArchive):
+        return path in files.members
+    status = files.status(path)
+    return status is not None and not stat.S_ISDIR(status.st_mode)
 
 
 def read_list(files: RunFiles, path: str) -> bytes | None:
