@@ -15,7 +15,7 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -30,6 +30,8 @@ GROWTH_UNIT = 1 << 16
 _TAG = b"Signature: 8a477f597d28d172789f06886806bc55\n# The evibag store. It is safe to delete.\n"
 _ENTRIES = {"objects", "results", "work", "growth", "CACHEDIR.TAG", "lost+found", ".DS_Store"}
 _WRITING = "write to the store"
+ELSEWHERE = "Give --store, or set EVIBAG_STORE to, a new or empty folder that you can write to."
+_MAKE_ROOM = f"If its disk is full, `evibag store gc` frees space. {ELSEWHERE}"
 
 
 def damaged(digest: Digest) -> EvibagError:
@@ -65,7 +67,7 @@ class Store(Objects):
             os.unlink(self.path_of(digest))
 
     def open_unchecked(self, digest: Digest) -> BinaryIO:
-        with attempting("read the store"):
+        with attempting("read the store", ELSEWHERE):
             try:
                 return open(self.path_of(digest), "rb")
             except FileNotFoundError:
@@ -93,13 +95,13 @@ class Store(Objects):
 
     def stage(self, chunks: Iterable[Chunk]) -> tuple[Blob, str]:
         """Write chunks to a working file, which becomes an object only through `admit`."""
-        with attempting(_WRITING):
+        with attempting(_WRITING, _MAKE_ROOM):
             descriptor, path = tempfile.mkstemp(dir=self.work)
         hasher, size, pending = hashlib.sha256(), 0, bytearray()
 
         def write(data: Chunk) -> None:
             hasher.update(data)
-            with attempting(_WRITING):
+            with attempting(_WRITING, _MAKE_ROOM):
                 write_all(descriptor, data)
 
         try:
@@ -119,7 +121,7 @@ class Store(Objects):
 
     def place(self, staged: str, target: str, size: int) -> None:
         """Move a working file into place."""
-        with attempting(_WRITING):
+        with attempting(_WRITING, _MAKE_ROOM):
             with suppress(FileExistsError):
                 os.mkdir(os.path.dirname(target), 0o700)
             os.replace(staged, target)
@@ -144,23 +146,30 @@ class Store(Objects):
         return blob
 
 
+def _prepare(root: Path) -> None:
+    if not next(step for step in (root, *root.parents) if os.path.lexists(step)).is_dir():
+        raise CasCode.STORE_UNSAFE("The store's folder cannot be made: a file or a broken link is in its path.")
+    make_folders(root)
+    status = root.stat()
+    if status.st_uid != os.geteuid():
+        raise CasCode.STORE_UNSAFE("The store's folder belongs to another user.")
+    if not set(os.listdir(root)) <= _ENTRIES:
+        raise CasCode.STORE_UNSAFE("The store's folder holds files that are not evibag's.")
+    if status.st_mode & 0o077:
+        root.chmod(0o700)
+    for name in ("objects", "results", "work"):
+        (root / name).mkdir(0o700, exist_ok=True)
+    if not (root / "CACHEDIR.TAG").exists():
+        (root / "CACHEDIR.TAG").write_bytes(_TAG)
+    sweep(root / "work")
+
+
 @contextmanager
 def open_store(root: Path) -> Iterator[Store]:
     """Open the store at `root`, creating it if need be, and clear what killed processes left."""
-    with attempting("open the store"):
-        make_folders(root)
-        status = root.stat()
-        if status.st_uid != os.geteuid():
-            raise CasCode.STORE_UNSAFE("The store's folder belongs to another user.")
-        if not set(os.listdir(root)) <= _ENTRIES:
-            raise CasCode.STORE_UNSAFE("The store's folder holds files that are not evibag's.")
-        if status.st_mode & 0o077:
-            root.chmod(0o700)
-        for name in ("objects", "results", "work"):
-            (root / name).mkdir(0o700, exist_ok=True)
-        if not (root / "CACHEDIR.TAG").exists():
-            (root / "CACHEDIR.TAG").write_bytes(_TAG)
-        sweep(root / "work")
-    with attempting("use the store"), scratch(root / "work", folder=True) as (work, _):
-        (work / "since").touch()
+    with attempting("use the store"), ExitStack() as held:
+        with attempting("open the store, which by default is in your cache folder", ELSEWHERE):
+            _prepare(root)
+            work, _ = held.enter_context(scratch(root / "work", folder=True))
+            (work / "since").touch()
         yield Store(root, work)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from evibag.bundle import paths
-from evibag.bundle.archive import ustar
+from evibag.bundle.archive import ustar, zstd
 from evibag.bundle.codes import Code
 from evibag.cas.base.errors import EvibagError
 
@@ -14,6 +14,9 @@ _WRAPPERS = {
     b"BZh": ("bzip2", "bunzip2"),
     b"\xfd7zXZ": ("xz", "unxz"),
     b"PK\x03\x04": ("zip", "unzip"),
+    b"\x04\x22\x4d\x18": ("lz4", "unlz4"),
+    b"LZIP": ("lzip", "lzip -d"),
+    b"7z\xbc\xaf\x27\x1c": ("7-Zip", "7z x"),
 }
 
 
@@ -24,6 +27,10 @@ def diagnose(head: bytes) -> EvibagError:
     for magic, (name, tool) in _WRAPPERS.items():
         if head.startswith(magic):
             return Code.NOT_A_BUNDLE(f"This is a {name} file.", f"If it wraps a bundle, run `{tool}` and verify that.")
+    if zstd.is_compressed(head):
+        return Code.NOT_A_BUNDLE(
+            "This was compressed with zstd or pzstd after it was exported.", "Run `zstd -d` on it, and verify that."
+        )
     if re.match(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype|html|head|body|\?xml|error)", head[:200], re.IGNORECASE):
         return Code.NOT_A_BUNDLE(
             "This is a web page, probably an error or sign-in page that was saved in place of the bundle.",

@@ -14,14 +14,15 @@ from pathlib import Path
 
 from evibag.bundle.codes import Code
 from evibag.bundle.trust.dsse import Attestation
-from evibag.bundle.trust.ed25519 import PublicKey, load_public_key
+from evibag.bundle.trust.ed25519 import PublicKey
+from evibag.bundle.trust.key_lists import read_public_keys
 from evibag.cas.base.digest import Digest
-from evibag.cas.base.errors import CasCode, shown
+from evibag.cas.base.errors import CasCode, first_few, shown
 from evibag.cas.base.named_files import StrPath, one_or_many, read_bounded
 
 _PIN_FILE_BYTES = 256 << 20
 _PIN_LINE = re.compile(r"\\?(?:sha256:)?([0-9a-f]{64})(?:\s.*)?|sha2?-?256 ?\(.*\) ?= ([0-9a-f]{64})", re.IGNORECASE)
-_PIN_FILE_HINT = "Make the file with `sha256sum RUNS/*/seal.json`."
+_PIN_FILE_HINT = "Give a digest a line: a bundle's root, or for runs what `sha256sum RUNS/*/seal.json` prints."
 
 
 def parse_digest(text: str) -> Digest:
@@ -36,7 +37,8 @@ def parse_digest(text: str) -> Digest:
 
 
 def load_public_keys(keys: StrPath | Iterable[StrPath]) -> tuple[PublicKey, ...]:
-    return tuple(load_public_key(Path(key)) for key in one_or_many(keys))
+    """Each file may hold several."""
+    return tuple(dict.fromkeys(key for file in one_or_many(keys) for key in read_public_keys(Path(file))))
 
 
 def _read_pins(path: Path) -> list[Digest]:
@@ -47,8 +49,9 @@ def _read_pins(path: Path) -> list[Digest]:
             continue
         match = _PIN_LINE.fullmatch(line.strip())
         if match is None:
-            cause = "is UTF-16; save it as UTF-8" if "\0" in line else "does not begin with a SHA-256 digest"
-            raise CasCode.USAGE(f"Line {number} of {shown(path)} {cause}.", _PIN_FILE_HINT)
+            if "\0" in line:
+                raise CasCode.USAGE(f"{shown(path)} is binary or UTF-16.", "Save it as UTF-8 text.")
+            raise CasCode.USAGE(f"Line {number} of {shown(path)} does not begin with a SHA-256 digest.", _PIN_FILE_HINT)
         pins.append(parse_digest(match[1] or match[2]))
     if not pins:
         raise CasCode.USAGE(f"{shown(path)} holds no pins.", _PIN_FILE_HINT)
@@ -108,7 +111,7 @@ class Trust:
             raise Code.TRUST_UNSIGNED(f"{what} is not signed.")
         if signers := attestation.signers(self.keys):
             return signers
-        tried = ", ".join(key.fingerprint for key in self.keys)
+        tried = ", ".join(first_few([key.fingerprint for key in self.keys], 5))
         raise Code.TRUST_SIGNATURE(f"{what} is not signed by a trusted key (tried {tried}).")
 
 

@@ -18,7 +18,7 @@ from pathlib import Path
 from evibag.cas.base.arguments import refuse_secret
 from evibag.cas.base.digest import Chunk, Digest, digest_of, digest_of_chunks
 from evibag.cas.base.errors import CasCode, EvibagError, attempting, shown
-from evibag.cas.base.files import make_folders, sync, sync_all, write_all
+from evibag.cas.base.files import flush, make_folders, sync, sync_all, write_all
 from evibag.cas.base.scratch import scratch, sweep
 from evibag.cas.base.streams import ahead, read_chunks
 
@@ -29,26 +29,42 @@ _FLUSH_EVERY = 64 << 20
 def is_within(path: Path, folder: Path) -> bool:
     """True if `path`, which need not exist, is `folder` or lies in it, by whatever name."""
     real = Path(os.path.realpath(path))
-    return folder.is_dir() and any(step.exists() and step.samefile(folder) for step in (real, *real.parents))
+    return os.path.isdir(folder) and any(
+        os.path.exists(step) and step.samefile(folder) for step in (real, *real.parents)
+    )
+
+
+def _check_folder_for(path: Path) -> None:
+    """A link to a folder is followed. Then neither its target nor the link itself may be open to swapping."""
+    nearest = next(step for step in (*path.parents, Path()) if os.path.lexists(step))
+    if not nearest.exists():
+        raise CasCode.OUTPUT_UNSAFE(
+            f"{shown(nearest)} is a symbolic link that leads nowhere.", "Create or mount its target, or remove it."
+        )
+    if not nearest.is_dir():
+        raise CasCode.OUTPUT_UNSAFE(f"{shown(nearest)} is a file, not a folder.", "Choose a path that is in a folder.")
+    for folder in (nearest, *(step.parent for step in path.parents if step.is_symlink())):
+        if folder.stat().st_mode & (stat.S_IWOTH | stat.S_ISVTX) == stat.S_IWOTH:
+            raise CasCode.OUTPUT_UNSAFE(
+                f"Anyone can replace {shown(path)}: the folder {shown(folder)} is world-writable and not sticky.",
+                "Choose another folder, or run `chmod o-w` or `chmod +t` on this one.",
+            )
 
 
 def check_destination(path: Path, outside: Iterable[Path] = ()) -> None:
     """Refuse a destination inside one of the `outside` folders, or one that others could swap."""
     refuse_secret(path)
-    if path == Path("-"):
+    if path in (Path("-"), Path("/dev/stdout")):
         raise CasCode.USAGE("Nothing is written to standard output.", "Name a file.")
     with attempting(f"write {shown(path)}"):
         if any(is_within(path, folder) for folder in outside):
-            raise CasCode.OUTPUT_UNSAFE(f"{shown(path)} is inside the run, which is never written to.")
-        if path.is_symlink() or path.parent.is_symlink():
-            link = path if path.is_symlink() else path.parent
-            raise CasCode.OUTPUT_UNSAFE(f"{shown(link)} is a symbolic link.", "Give the path that it points to.")
-        nearest = next(step for step in path.absolute().parents if step.exists())
-        if nearest.stat().st_mode & (stat.S_IWOTH | stat.S_ISVTX) == stat.S_IWOTH:
             raise CasCode.OUTPUT_UNSAFE(
-                f"Anyone can replace files in the folder for {shown(path)}: it is world-writable and not sticky.",
-                "Choose another folder, or run `chmod o-w` or `chmod +t` on this one.",
+                f"{shown(path)} is inside the run or bundle that is being read, which is never written to.",
+                "Choose a place outside it.",
             )
+        _check_folder_for(path)
+        if path.is_symlink():
+            raise CasCode.OUTPUT_UNSAFE(f"{shown(path)} is a symbolic link.", "Give a name that is not in use.")
 
 
 def _taken(path: Path) -> EvibagError:
@@ -56,6 +72,8 @@ def _taken(path: Path) -> EvibagError:
         return CasCode.OUTPUT_EXISTS(
             f"{shown(path)} is a folder that already exists.", "Give a new name, which may be inside it."
         )
+    if not path.is_file():
+        return CasCode.OUTPUT_EXISTS(f"{shown(path)} is a device, a pipe or a link.", "Name a new, ordinary file.")
     return CasCode.OUTPUT_EXISTS(f"{shown(path)} already exists, with other content.")
 
 
@@ -126,7 +144,7 @@ class Candidate:
         if self._flush_error:
             raise self._flush_error
         os.fchmod(self._descriptor, mode)
-        os.fsync(self._descriptor)
+        flush(self._descriptor)
         try:
             os.link(self.path, self.destination)
             created = True

@@ -100,10 +100,26 @@ _BY_ERRNO = {
 }
 
 
-def io_failure(error: OSError, doing: str) -> EvibagError:
-    """Describe `error` by its errno alone, since its own text holds absolute paths."""
+# For the causes that their code's own remedy does not fit.
+_REMEDY_BY_ERRNO = {
+    errno.ENOSPC: "Free some space on that disk, or choose a place on another.",
+    errno.EDQUOT: "Your quota on that disk is used up. Remove something, or choose a place on another.",
+    errno.EROFS: "Choose a place on a disk that can be written.",
+    errno.EFBIG: "That disk, or `ulimit -f`, limits a file's size. Choose another disk, or raise the limit.",
+    errno.ENAMETOOLONG: "Use a shorter name.",
+    errno.ENOTDIR: "A step of the path is a file. Check the path.",
+    errno.ELOOP: "A symbolic link in the path leads back to itself. Correct the link.",
+    errno.ENFILE: "The whole machine is at its limit of open files. Try again when it is less busy.",
+}
+
+
+def io_failure(error: OSError, doing: str, remedy: str | None = None) -> EvibagError:
+    """Describe `error` by its errno alone, since its own text holds absolute paths. `remedy` offers another place."""
     number = error.errno or errno.EIO
-    return _BY_ERRNO.get(number, CasCode.IO)(f"Could not {doing}: {os.strerror(number).lower()}.")
+    code = _BY_ERRNO.get(number, CasCode.IO)
+    if remedy is None or code is CasCode.OPEN_FILES:
+        remedy = _REMEDY_BY_ERRNO.get(number)
+    return code(f"Could not {doing}: {os.strerror(number).lower()}.", remedy)
 
 
 def unforeseen(error: Exception) -> EvibagError:
@@ -120,12 +136,12 @@ def unforeseen(error: Exception) -> EvibagError:
 
 
 @contextmanager
-def attempting(doing: str) -> Iterator[None]:
+def attempting(doing: str, remedy: str | None = None) -> Iterator[None]:
     """Turn an operating-system failure inside the block into a diagnostic."""
     try:
         yield
     except OSError as error:
-        raise io_failure(error, doing) from None
+        raise io_failure(error, doing, remedy) from None
 
 
 @contextmanager

@@ -20,9 +20,13 @@ def open_named(path: Path) -> BinaryIO:
         try:
             return path.open("rb")
         except (FileNotFoundError, NotADirectoryError):
+            if os.path.islink(path):
+                raise CasCode.NOT_FOUND(
+                    f"{shown(path)} is a symbolic link that leads nowhere.", "Restore, fetch or mount its target."
+                ) from None
             raise CasCode.NOT_FOUND(f"There is no file {shown(path)}.") from None
         except IsADirectoryError:
-            raise CasCode.NOT_FOUND(f"{shown(path)} is a folder, and a file is needed.") from None
+            raise CasCode.NOT_FOUND(f"{shown(path)} is a folder, and a file is needed.", "Name a file in it.") from None
 
 
 def read_bounded(path: Path, limit: int) -> bytes:
@@ -37,3 +41,8 @@ def read_bounded(path: Path, limit: int) -> bytes:
 
 def one_or_many(given: StrPath | Iterable[StrPath]) -> list[StrPath]:
     return [given] if isinstance(given, str | os.PathLike) else list(given)
+
+
+def names_folder(output: StrPath) -> bool:
+    """What `-o` means on every command: a folder to put the result in, if it is one or ends in `/`."""
+    return os.fspath(output).endswith("/") or os.path.isdir(output)

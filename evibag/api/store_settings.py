@@ -12,7 +12,7 @@ from evibag.cas.base.arguments import refuse_secret
 from evibag.cas.base.errors import CasCode, EvibagError, shown
 from evibag.cas.base.named_files import StrPath
 from evibag.cas.gc import keep_under
-from evibag.cas.store import Store, open_store
+from evibag.cas.store import ELSEWHERE, Store, open_store
 
 DEFAULT_CAP = "20GiB"
 
@@ -21,10 +21,14 @@ def store_path(store: StrPath | None) -> Path:
     """`store`, else EVIBAG_STORE, else the user's cache folder."""
     if chosen := store or os.environ.get("EVIBAG_STORE"):
         refuse_secret(chosen, "What was given as the store")
-        return Path(chosen).expanduser()
+        return Path(os.path.expanduser(chosen))
     import platformdirs
 
-    return platformdirs.user_cache_path("evibag")
+    # With no home, it raises or leaves the `~` in place, by its release.
+    with suppress(RuntimeError):
+        if (default := platformdirs.user_cache_path("evibag")).is_absolute():
+            return default
+    raise CasCode.STORE_UNSAFE("The store has no default place: HOME is not set to a folder.", ELSEWHERE)
 
 
 def parse_size(text: str) -> int:
@@ -37,7 +41,10 @@ def parse_size(text: str) -> int:
 
 
 def store_cap() -> int:
-    return parse_size(os.environ.get("EVIBAG_STORE_CAP") or DEFAULT_CAP)
+    try:
+        return parse_size(os.environ.get("EVIBAG_STORE_CAP") or DEFAULT_CAP)
+    except EvibagError as error:
+        raise CasCode.USAGE(f"EVIBAG_STORE_CAP: {error.message}", error.hint) from None
 
 
 @contextmanager

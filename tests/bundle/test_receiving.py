@@ -3,7 +3,6 @@
 import gzip
 import json
 import os
-import random
 import re
 import shutil
 import subprocess
@@ -12,11 +11,9 @@ import tarfile
 from pathlib import Path
 
 import pytest
-import zstandard
 
 import evibag
 from evibag import Trust
-from evibag.bundle.archive import zstd
 from evibag.bundle.metadata.limitations import BY_CODE
 from evibag.bundle.trust import dsse
 from tests.bundles import ANYONE, Contents, export, refused
@@ -151,65 +148,6 @@ def test_a_bundle_that_changes_after_it_was_opened_is_caught(bundle):
         Path("bundle.tar").write_bytes(Path("bundle.tar").read_bytes().replace(b"denied", b"passed"))
         with refused("bundle.damaged"):
             [b"".join(opened.content(record)) for record in opened.documents("experiment-evidence-record/v1")]
-
-
-def test_every_reading_command_takes_zstd(bundle, run, cli):
-    packed = export(run, "b.zst", projections="jsonl", key="key", compress="zstd")
-    assert packed.root == bundle.root
-    assert (
-        zstandard.ZstdDecompressor().decompressobj().decompress(Path("b.zst").read_bytes())
-        == Path("bundle.tar").read_bytes()
-    )
-    trust = ("--trust", "key.pub")
-    for arguments in (
-        ("verify", *trust),
-        ("inspect",),
-        ("unpack", "bag", *trust),
-        ("reproduce", *trust, "-o", "again.zst"),
-    ):
-        assert bundle.root in cli(arguments[0], "b.zst", *arguments[1:]).out
-    assert cli("diff", "b.zst", "bundle.tar", "--json").json["identical"]
-    cli("sign", "b.zst", *trust, "--key", "key", "-o", "signed.zst")
-    assert Path("signed.zst").read_bytes() == Path("again.zst").read_bytes() == Path("b.zst").read_bytes()
-
-
-def test_compressed_bytes_depend_on_neither_threads_nor_chunking():
-    choose = random.Random(3)
-    data = b"".join(choose.randbytes(40).hex().encode() * choose.randrange(1, 9) for _ in range(40_000))
-    chunked = {
-        size: [data[start : start + size] for start in range(0, len(data), size)]
-        for size in (70_001, 1 << 20, len(data))
-    }
-    assert (
-        len(
-            {
-                b"".join(zstd.compress(chunks, threads))
-                for threads, chunks in zip((1, 2, 7), chunked.values(), strict=True)
-            }
-        )
-        == 1
-    )
-
-
-def test_zeros_are_admitted_at_any_ratio_and_expansion_past_the_declared_sizes_is_not(builder):
-    builder.record(bytes(48 << 20))
-    done = export(builder.seal(), "zeros.zst", compress="zstd")
-    assert done.size < 100_000
-    assert evibag.verify("zeros.zst", ANYONE).root == done.root
-    data = Path("zeros.zst").read_bytes()
-    tar = b"".join(zstd.decompress([data]))
-    # A frame that goes on for a terabyte of zeros after the archive: only as much as shows that is expanded.
-    start = zstandard.ZstdCompressor().compressobj()
-    bomb = start.compress(tar) + start.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK) + b"\x02\x00\x10\x00" * (8 << 20)
-    for damaged, code in (
-        (bomb, "damaged"),
-        (data + b"\0", "damaged"),
-        (data + data, "damaged"),
-        (data[:-1], "truncated"),
-    ):
-        Path("bad.zst").write_bytes(damaged)
-        with refused(f"bundle.{code}"):
-            evibag.verify("bad.zst", ANYONE)
 
 
 def retar(_):

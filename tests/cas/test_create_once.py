@@ -1,4 +1,5 @@
 import errno
+import fcntl
 import os
 import stat
 import threading
@@ -61,9 +62,11 @@ def test_unsafe_places_are_refused():
     os.mkdir("open")
     os.chmod("open", 0o777)
     os.mkdir("real")
-    os.symlink("real", "link")
     os.symlink("nowhere", "dangling")
-    for path in ("open/file", "open/new/file", "link/file", "dangling"):
+    os.symlink("open", "to-open")
+    os.symlink("../real", "open/link")
+    Path("plain").touch()
+    for path in ("open/file", "open/new/file", "to-open/file", "open/link/file", "dangling", "dangling/a", "plain/a"):
         with refused("output.unsafe"):
             publish_bytes(Path(path), b"x")
     os.chmod("open", 0o1777)
@@ -119,3 +122,41 @@ def test_reading_ahead_keeps_order_passes_errors_on_and_stops_when_abandoned():
     assert [next(endless) for _ in range(20)] == [0] * 20
     endless.close()
     assert threading.active_count() == threads
+
+
+def test_every_command_writes_into_a_linked_folder_but_not_through_one_into_the_run(run, cli):
+    os.mkdir("real")
+    os.symlink("real", "link")
+    trust = ("--trust", "link/key.pub")
+    cli("keygen", "link/key")
+    cli("seal", "run", "--key", "link/key", "--attestation", "link/seal")
+    cli("export", "run", "-o", "link/a.tar", "--pin", run.pin, "--key", "link/key", "--store", "link/store")
+    cli("export", "run", "-o", "link", "--pin", run.pin)
+    cli("sign", "link/a.tar", *trust, "--key", "link/key", "-o", "link/new/b.tar")
+    cli("reproduce", "link/a.tar", *trust, "-o", "link/c.tar")
+    cli("unpack", "link/a.tar", "link/bag", *trust)
+    cli("inspect", "link/a.tar", "--html", "link/a.html")
+    assert len(os.listdir("real")) == 10
+    os.symlink("run", "to-run")
+    assert "inside the run" in cli("export", "run", "-o", "to-run/a.tar", "--pin", run.pin, code=1).err
+
+
+@pytest.mark.parametrize("answer", [None, errno.ENOTSUP, errno.EIO])
+def test_the_drive_is_told_to_flush_where_it_can_be(monkeypatch, answer):
+    calls = []
+
+    def control(descriptor, command):
+        calls.append(command)
+        if answer:
+            raise OSError(answer, "refused")
+
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", control)
+    monkeypatch.setattr(os, "fsync", lambda _: calls.append("fsync"))
+    if answer == errno.EIO:
+        with refused("io.failed"):
+            publish_bytes(Path("file"), b"x")
+        assert os.listdir() == []
+    else:
+        publish_bytes(Path("file"), b"x")
+        assert calls == ([51, "fsync"] if answer else [51]) * 2
