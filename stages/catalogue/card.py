@@ -13,7 +13,6 @@ from evibag.stages.catalogue.citation import Author, Citation, Work
 from evibag.stages.catalogue.deposit import ARCHIVE, ARCHIVE_MEANING, Deposit, Table
 from evibag.stages.catalogue.licences import hub_name, spdx_url
 from evibag.stages.catalogue.quoting import json_text, markdown, present
-from evibag.stages.catalogue.rai import TERMS
 
 _CLASS_MEANINGS = {
     WITHHELD: "Kept from the participants, or not shown to be harmless.",
@@ -146,7 +145,7 @@ def _statements(deposit: Deposit) -> Iterator[str]:
     if deposit.statements:
         yield "## The authors' statements"
     for statement in deposit.statements:
-        yield f"### {TERMS[statement.name].heading}"
+        yield f"### {statement.term.heading}"
         yield from map(markdown, statement.texts)
 
 

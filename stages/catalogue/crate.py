@@ -21,8 +21,9 @@ class _Graph:
         self._organisations: dict[str, str] = {}
 
     def add(self, identifier: str, kind: str, **properties: Json) -> Json:
-        """Return a reference to the entity."""
-        self.entities.setdefault(identifier, present({"@id": identifier, "@type": kind, **properties}))
+        """Return a reference to the entity. A later mention adds only the properties that it lacked."""
+        entity = present({"@id": identifier, "@type": kind, **properties})
+        self.entities[identifier] = entity | self.entities.get(identifier, {})
         return {"@id": identifier}
 
     def organisation(self, name: str, url: str | None = None) -> Json:

@@ -21,7 +21,7 @@ from evibag.stages.catalogue.deposit import (
     media_type,
 )
 from evibag.stages.catalogue.quoting import present
-from evibag.stages.catalogue.rai import TERMS
+from evibag.stages.catalogue.rai import YES, Kind, Statement
 
 _CROISSANT_TERMS = (
     *("arrayShape", "citeAs", "column", "containedIn", "equivalentProperty", "extract", "field", "fileObject"),
@@ -34,6 +34,7 @@ _CONTEXT = {
     "@vocab": "https://schema.org/",
     "cr": "http://mlcommons.org/croissant/",
     "dct": "http://purl.org/dc/terms/",
+    "prov": "http://www.w3.org/ns/prov#",
     "rai": "http://mlcommons.org/croissant/RAI/",
     "sc": "https://schema.org/",
     "conformsTo": "dct:conformsTo",
@@ -61,6 +62,17 @@ def _creator(author: Author) -> Json:
     return present(
         {"@type": kind, "name": author.name, "url": author.orcid_url or author.website, "affiliation": affiliation}
     )
+
+
+def _stated(statement: Statement) -> Json:
+    term, texts = statement.term, statement.texts
+    if term.kind is Kind.TRUTH:
+        return texts == (YES,)
+    if term.kind is Kind.URLS:
+        return [{"@id": url} for url in texts]
+    if term.name == "prov:wasGeneratedBy":
+        return [{"@type": "prov:Activity", "description": text} for text in texts]
+    return texts[0] if len(texts) == 1 else texts
 
 
 def _file_object(identifier: str, file: File, encoding: str) -> Json:
@@ -110,10 +122,7 @@ def _record_set(table: Table) -> Json:
 
 def croissant(deposit: Deposit) -> Json:
     citation, work = deposit.citation, deposit.citation.work
-    statements = {
-        f"rai:{statement.name}": statement.texts if TERMS[statement.name].many else statement.texts[0]
-        for statement in deposit.statements
-    }
+    statements = {statement.term.name: _stated(statement) for statement in deposit.statements}
     return present(
         {
             "@context": _CONTEXT,

@@ -6,6 +6,7 @@ against the limit, and a repeated key is a problem.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ from evibag.stages.catalogue.problems import MAX_BYTES, Problems
 
 MAX_DEPTH = 16
 _MAX_EXPANDED = 4 * MAX_BYTES
+_OWN_TAGS = "tag:yaml.org,2002:"
+_ODD_SPACE = re.compile(r"^[ -]*(?:[a-z][a-z-]*:)?\xa0", re.MULTILINE)
 _NULLS = ("", "~", "null")
 
 
@@ -69,6 +72,9 @@ class _Builder:
             self._grow(line, size)
             return node
         self._grow(line, 2)
+        # YAML would drop the word without a sign.
+        if not (getattr(event, "tag", None) or _OWN_TAGS).startswith(_OWN_TAGS):
+            self._problems.add(line, "a value begins with !. Quote it.")
         if isinstance(event, yaml.ScalarEvent):
             self._grow(line, len(event.value))
             node = Node(line, None if not event.style and event.value in _NULLS else event.value)
@@ -81,6 +87,10 @@ class _Builder:
 
 
 def _syntax(error: yaml.MarkedYAMLError, text: str) -> tuple[int | None, str]:
+    if found := _ODD_SPACE.search(text):
+        return text.count("\n", 0, found.start()) + 1, "it has a no-break space. YAML needs a plain one there."
+    if text.lstrip().startswith("```"):
+        return None, "it is inside a Markdown fence. Remove the lines of ```."
     mark = error.problem_mark
     if mark and text[mark.index : mark.index + 1] == "\t":
         return mark.line + 1, "it has a tab. YAML needs spaces there."

@@ -15,6 +15,48 @@ from evibag.stages.values.task import Task
 
 EXAMPLE = Path(__file__).parents[2] / "docs" / "example-study"
 ABOUT = {name: (EXAMPLE / name).read_bytes() for name in ("CITATION.cff", "rai.json")}
+FULL_CITATION = b"""\
+cff-version: 1.2.0
+message: Cite the paper.
+title: Gates & locks
+abstract: |
+  The first paragraph,
+  on two lines.
+
+  The second.
+authors:
+  - &first
+    family-names: No
+    given-names: Given
+    name-particle: van
+    name-suffix: Jr.
+    affiliation: Example Laboratory
+    orcid: https://orcid.org/0000-0000-0000-0001
+  - name: Example Laboratory
+    website: https://lab.example
+version: 1.10
+date-released: 2026-03-09
+license: [CC-BY-4.0, MIT]
+identifiers:
+  - type: doi
+    value: 10.1234/gates
+keywords: [gates, 2026, yes]
+repository-code: https://code.example/gates
+preferred-citation:
+  type: article
+  title: On gates
+  authors: [*first]
+  year: 2026
+  doi: 10.1234/paper
+"""
+FULL_RAI = b"""{
+  "rai:dataBiases": ["One.", "Two."],
+  "dataCollection": "By script.",
+  "dataCollectionTimeFrame": ["2026-01-01", "2026-02-01"],
+  "hasSyntheticData": false,
+  "prov:wasDerivedFrom": "https://source.example",
+  "prov:wasGeneratedBy": "A simulator."
+}"""
 RUNS = [
     study.Collected(
         RunRow("a", "included", "run", "completed", "succeeded"),
