@@ -9,6 +9,7 @@ from pathlib import Path
 from bench.measure import Line, execute
 
 RELEASE = "aptl-labs==6.0.0"
+_LOCK = Path(__file__).parents[1] / "locks/peer.txt"
 
 _DIRECT = """
 import sys
@@ -34,7 +35,7 @@ class Peer:
     def install(self) -> None:
         if not (self.home / "ready").exists():
             execute([sys.executable, "-m", "venv", "--clear", self.home])
-            execute([self.home / "bin/pip", "install", "--quiet", RELEASE, "pyarrow"])
+            execute([self.home / "bin/pip", "install", "--quiet", "--no-deps", "--require-hashes", "-r", _LOCK])
             (self.home / "ready").touch()
 
     def command(self, run: Path, folder: Path) -> Line:

@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import click
@@ -19,6 +18,7 @@ from evibag.remote.codes import RemoteCode
 from evibag.stages.validate.tally import CHECKS
 from tests.bundles import ANYONE, export, snapshot
 from tests.conftest import REPO
+from tests.indexes import offer
 from tools import build_verifier, write_codes
 from tools.run_builder import example
 
@@ -57,11 +57,15 @@ def test_a_guides_commands(page, words):
     assert words in shell("".join(blocks(page, "sh")))
 
 
-def test_the_ci_workflows_own_step(bundle):
-    for folder, file, name in (("bundles", "bundle.tar", "bundle.tar"), ("keys", "key.pub", "release.pub")):
-        os.mkdir(folder)
-        shutil.copyfile(file, f"{folder}/{name}")
-    assert bundle.root in shell(textwrap.dedent(blocks("reproducing.md", "yaml")[0].partition("run: |\n")[2]))
+def test_the_ci_workflows_own_step(bundle, run, monkeypatch):
+    """`.ci/releases` runs the whole of it, with real releases."""
+    offer(monkeypatch, raes="3.0.99")
+    os.mkdir("keys")
+    shutil.copyfile("key.pub", "keys/release.pub")
+    export(run, "bundles/", key="key")
+    shell(f"evibag export run -o bundles/ --pin {run.pin} --key key --compress zstd --raes 3.0.99")
+    said = shell(re.findall("- run: (.*)", blocks("reproducing.md", "yaml")[0])[-1])
+    assert "raes 3.0.99" in said and "Reproduced 2 of 2" in said
 
 
 def test_the_receivers_guide(tmp_path, capsys):

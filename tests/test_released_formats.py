@@ -4,14 +4,19 @@ The files in `released/` are frozen: never write them again. A new format adds a
 """
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import evibag
 from evibag import Trust
-from evibag.bundle.profiles.registry import WRITTEN
+from evibag.api.releases import not_installed
+from evibag.bundle.profiles.bundle_v1 import BUNDLE_V1
+from evibag.bundle.profiles.registry import RULES, WRITTEN
 from tests.bundles import sha256
+from tools import build_verifier
 
 RELEASED = Path(__file__).with_name("released")
 BUNDLES = [
@@ -39,7 +44,32 @@ def test_a_released_bundle_verifies_and_opens(folder, name, expected):
         assert {table: len(bundle.table(table)) for table in expected["tables"]} == expected["tables"]
     assert evibag.inspect(path, html="page.html").checks
     assert evibag.unpack(path, "bag", trust).root == evibag.verify("bag", trust).root
-    assert evibag.export(path, "again.tar", trust).envelope.account == verified.envelope.account
+    again = evibag.export(path, "again.tar", trust, withheld="omit").envelope
+    assert (again.account, again.profile) == (verified.envelope.account, WRITTEN)
+
+
+@pytest.mark.parametrize(("folder", "name", "expected"), BUNDLES)
+def test_a_released_bundle_is_signed_again_and_passes_the_standalone_verifier(folder, name, expected, key):
+    signed = evibag.sign(folder / name, "signed/", Trust.of(pin=expected["root"]), "key")
+    assert (signed.root, signed.signatures) == (expected["root"], len(expected["signers"]) + 1)
+    build_verifier.build(Path("verify.pyz"))
+    for path, trust in ((folder / name, ["--pin", expected["root"]]), (signed.path, ["--trust", "key.pub"])):
+        said = subprocess.check_output([sys.executable, "-I", "verify.pyz", path, *trust, "--json"])
+        assert json.loads(said)["root"] == expected["root"]
+
+
+@pytest.mark.parametrize(("folder", "name", "expected"), BUNDLES)
+def test_a_released_bundle_is_reproduced_or_says_what_would(folder, name, expected, cli):
+    """It is never accused."""
+    outcome = cli("reproduce", folder / name, "--pin", expected["root"], "--json", code=None)
+    envelope = evibag.verify(folder / name, Trust.of(pin=expected["root"])).envelope
+    if envelope.profile == BUNDLE_V1:
+        assert outcome.code == 4
+        assert all(word in outcome.err for word in ("evibag 1.0.0", "243ec2c", f"raes=={envelope.libraries['raes']}"))
+    elif envelope.rules == RULES and not not_installed(envelope.libraries):
+        assert outcome.json["root"] == expected["root"]
+    else:
+        assert outcome.code in (0, 4)
 
 
 @pytest.mark.parametrize("folder", sorted(RELEASED.glob("format-*")), ids=lambda folder: folder.name)

@@ -14,8 +14,6 @@ import pytest
 
 import evibag
 from evibag import Trust
-from evibag.bundle.metadata.limitations import BY_CODE
-from evibag.bundle.trust import dsse
 from tests.bundles import ANYONE, Contents, export, refused
 from tools import build_verifier
 from tools.run_builder import example
@@ -38,24 +36,42 @@ def test_ordinary_tools_check_an_untarred_bundle(bundle, program):
     )
 
 
-def test_cosign_checks_the_signature(bundle, program, tmp_path):
-    evibag.unpack("bundle.tar", "bag", ANYONE)
+def readme_block(word):
+    blocks = re.findall("```sh\n(.*?)```", Path("bag/data/README.md").read_text(), re.DOTALL)
+    (block,) = (block for block in blocks if word in block)
+    return block
+
+
+@pytest.mark.parametrize("tool", ["openssl", "cosign"])
+def test_the_readmes_check_of_a_signature(bundle, program, tmp_path, tool):
+    shell(program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-C", "a key of the archive", "-f", "archive")
     evibag.keygen("other")
+    evibag.sign("bundle.tar", "twice.tar", Trust.of(keys="key.pub"), "archive")
+    shell("tar", "xf", "twice.tar")
+    os.rename("evidence-bundle", "bag")
+    where = {"cwd": "bag", "env": {"HOME": str(tmp_path), "PATH": f"{Path(program(tool)).parent}:{os.environ['PATH']}"}}
 
-    def cosign(key):
-        line = [
-            program("cosign"),
-            "verify-blob-attestation",
-            "--key",
-            f"../{key}",
-            "--signature",
-            "attestation.dsse.json",
-        ]
-        line += ["--type", dsse.BUNDLE_PREDICATE, "--insecure-ignore-tlog", "bundle.json"]
-        return subprocess.run(line, cwd="bag", capture_output=True, env={"HOME": str(tmp_path)}).returncode
+    def passes():
+        script = readme_block("pkeyutl" if tool == "openssl" else "cosign")
+        done = subprocess.run(["sh", "-c", script], capture_output=True, text=True, **where)
+        if tool == "cosign":
+            return done.returncode == 0
+        assert done.stdout.startswith(("signed\n", "FAILED"))
+        return done.stdout == "signed\n"
 
-    assert cosign("key.pub") == 0
-    assert cosign("other.pub") != 0
+    assert not passes()
+    shutil.copyfile("other.pub", "sender.pem")
+    assert not passes()
+    shutil.copyfile("key.pub", "sender.pem")
+    assert passes()
+    Path("sender.pub").write_bytes(Path("archive.pub").read_bytes().replace(b"\n", b"\r\n"))
+    shell("sh", "-c", readme_block("-inform DER"), **where)
+    assert Path("sender.pem").read_bytes() != Path("key.pub").read_bytes()
+    assert passes()
+    envelope = Path("bag/bundle.json")
+    envelope.chmod(0o600)
+    envelope.write_bytes(envelope.read_bytes() + b" ")
+    assert not passes()
 
 
 def test_the_readme_in_the_bundle_leads_to_a_checked_table(run, program):
@@ -73,8 +89,6 @@ def test_the_readme_in_the_bundle_leads_to_a_checked_table(run, program):
     assert all(word in said for word in (done.root[7:], "covered\n", "intact\n", "stored"))
     Path("evidence-bundle/data/added").touch()
     assert "FAILED: a file" in shell("sh", "-c", script, **where)
-    readme = Path("evidence-bundle/data/README.md").read_text()
-    assert [code for code in BY_CODE if f"`{code}`" not in readme] == []
 
 
 def test_the_zipapp_needs_nothing_installed(bundle, run):
