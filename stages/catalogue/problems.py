@@ -26,6 +26,7 @@ class Problems:
     def __init__(self, file: str) -> None:
         self._file = file
         self._found: dict[tuple[int, str], None] = {}
+        self._searches = 0
 
     def add(self, line: int | None, what: str) -> None:
         self._found[line or 0, what] = None
@@ -35,9 +36,10 @@ class Problems:
         return Unreadable()
 
     def unknown(self, line: int | None, value: str, what: str, known: Iterable[str]) -> None:
-        by_lower = {name.lower(): name for name in known}
-        # Looking for a near name is slow, so it stops with the message.
-        near = get_close_matches(value[:80].lower(), by_lower, 1) if len(self._found) < MOST_NAMED else []
+        # Looking for a near name is slow, so it stops where the message does.
+        self._searches += 1
+        by_lower = {name.lower(): name for name in known} if self._searches <= MOST_NAMED else {}
+        near = get_close_matches(value[:80].lower(), by_lower, 1)
         self.add(line, f"{shown(value)} is not {what}." + (f" Did you mean {by_lower[near[0]]}?" if near else ""))
 
     def decoded(self, data: bytes) -> str:
