@@ -50,8 +50,8 @@ class Code(Codes):
     WITHHELD_UNDECIDED = (
         "withheld.undecided",
         Exit.USAGE,
-        "Choose: --withheld include ships it, labelled, and may reveal ground truth; --withheld omit "
-        "ships only its digest and size.",
+        "Choose: --withheld include ships them, labelled, and may reveal ground truth; --withheld omit "
+        "ships only their digests and sizes.",
     )
     PUBLISH_UNDECIDED = "publish.undecided", Exit.USAGE, "Name each class with --publish, or leave it out with --omit."
     OMIT_REFUSED = "omit.refused", Exit.USAGE, "Documents and the seal always ship. Choose other classes or paths."
@@ -67,6 +67,7 @@ class Code(Codes):
     BUNDLE_NEWER = "bundle.newer", Exit.REFUSED, "Upgrade evibag, or use a newer evibag-verify.pyz."
     BUNDLE_TRUNCATED = "bundle.truncated", Exit.REFUSED, "Download or copy it again, and compare the sizes."
     BUNDLE_DAMAGED = "bundle.damaged", Exit.REFUSED, _AGAIN
+    BUNDLE_PADDED = "bundle.padded", Exit.REFUSED, "Cut the file to the size that the message gives."
     BUNDLE_MALFORMED = "bundle.malformed", Exit.REFUSED, _AGAIN
     BUNDLE_UNBOUND = "bundle.unbound", Exit.REFUSED, _AGAIN
     BUNDLE_NONCONFORMING = "bundle.nonconforming", Exit.REFUSED, _AGAIN

@@ -1,6 +1,7 @@
-"""Member names. Each is short, ASCII, and made only of code-owned words and digests."""
+"""Member names. Each is short, ASCII, and made only of code-owned words and digests, but for a study's `about/`."""
 
-BAG = "evidence-bundle"
+BAG, STUDY_BAG = BAGS = ("evidence-bundle", "evidence-study")
+DEPOSITED = "study.tar.zst"
 
 ATTESTATION = "attestation.dsse.json"
 BAGIT = "bagit.txt"
@@ -16,10 +17,15 @@ VALIDATION = "data/validation.json"
 MARKER = "data/seal/seal.json"
 RUN_ATTESTATION = "data/seal/attestation.dsse.json"
 
+RUNS = "data/runs.jsonl"
+
 CONTENT = "content"
 ARTIFACT = "artifact"
 OCSF = "backend/ocsf"
 BACKEND_FILE = "backend/file"
+BACKEND_RUN = "backend/run-record"
+ABOUT = "about"
+INNER_BUNDLE = "run"
 OTHER_DOCUMENT = "raes/document"
 
 RUN = "experiment-run/v1"
@@ -31,6 +37,7 @@ AUTHORING_INPUT = "experiment-authoring-input/v1"
 APPARATUS = "experiment-apparatus-context/v1"
 STUDY = "experiment-study/v1"
 ARTIFACT_MANIFEST = "associated-artifact-manifest/v1"
+CAPTURE_PLAN = "aptl-capture-plan/v1"
 
 ROLE_OF_CONTRACT = {
     RUN: "raes/run",
@@ -45,8 +52,8 @@ ROLE_OF_CONTRACT = {
     "aptl.attempt-intent/v1": "backend/attempt-intent",
     "aptl.lifecycle-attestation/v1": "backend/lifecycle",
     "aptl.run-provenance/v1": "backend/provenance",
-    "aptl.run-record/v2": "backend/run-record",
-    "aptl-capture-plan/v1": "backend/capture-plan",
+    "aptl.run-record/v2": BACKEND_RUN,
+    CAPTURE_PLAN: "backend/capture-plan",
     "aptl-correlation/v1": "backend/correlation",
 }
 
@@ -64,6 +71,18 @@ GENERATED_PATHS = {
     "projection": r"data/projections/[a-z]{1,16}/[A-Za-z_-]{1,48}\.[a-z]{1,8}",
     "schema": r"data/schemas/(?:packaging|raes|raes-publication)/[a-z0-9-]{1,80}\.json",
 }
+ABOUT_NAME = "[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}"
+STUDY_PATHS = {
+    ABOUT: f"data/about/{ABOUT_NAME}",
+    INNER_BUNDLE: r"data/runs/[0-9a-f]{64}\.tar",
+    "packaging": GENERATED_PATHS["packaging"] + r"|data/runs\.jsonl",
+    "projection": GENERATED_PATHS["projection"],
+    "schema": GENERATED_PATHS["schema"],
+}
+
+
+def inner_path(root: str) -> str:
+    return f"data/runs/{root[7:]}.tar"
 
 
 def source_path(role: str, digest: str) -> str:

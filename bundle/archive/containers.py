@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 
 from evibag.bundle import paths
@@ -23,12 +23,23 @@ from evibag.cas.base.errors import EvibagError, first_few, shown
 from evibag.cas.base.streams import read_chunks, read_range
 from evibag.cas.base.tree import Tree
 
+_TAIL = 1 << 16
+_SKIMMED = 4 << 30
+_PADDING = 64 << 20
+
 
 def changed(path: str) -> EvibagError:
     return Code.BUNDLE_DAMAGED(f"{path} was changed: its bytes are not the ones that the bundle lists.")
 
 
 class Container(ABC):
+    bag: str | None = None
+    """The folder that its members say they are in, if they say."""
+
+    @abstractmethod
+    def last_bytes(self) -> bytes:
+        """The tag manifest, perhaps with other bytes around it; or nothing. No member can be read afterwards."""
+
     @abstractmethod
     def size_of(self, path: str) -> int | None:
         """The size of `path` if it is the next member, for those whose size nothing declares."""
@@ -59,15 +70,29 @@ def uncompressed(chunks: Iterable[bytes]) -> tuple[Iterator[bytes], bool]:
 
 
 class Archive(Container):
-    def __init__(self, tar: Iterable[bytes]) -> None:
+    def __init__(self, tar: Iterable[bytes], extent: tuple[int, int, int] | None = None) -> None:
+        """`extent` is a descriptor, an offset and a size, if the tar can also be read there in any order."""
         self._cursor = Cursor(tar)
+        self._extent = extent
         self._peeked = self._cursor.take(ustar.BLOCK)
-        if all(ustar.declared_size(self._peeked, path) is None for path in order.HEAD[:2]):
+        firsts = product(order.HEAD[:2], paths.BAGS)
+        bags = [bag for path, bag in firsts if ustar.declared_size(self._peeked, path, bag) is not None]
+        if not bags:
             raise foreign_files.diagnose(self._peeked + self._cursor.take(1 << 16))
+        self.bag = self._bag = bags[0]
+
+    def last_bytes(self) -> bytes:
+        if self._extent:
+            descriptor, offset, size = self._extent
+            return b"".join(read_range(descriptor, offset + max(size - _TAIL, 0), min(size, _TAIL)))
+        tail = b""
+        for piece in self._cursor.pieces(_SKIMMED):
+            tail = (tail + piece[-_TAIL:])[-_TAIL:]
+        return b"" if self._cursor.take(1) else tail
 
     def size_of(self, path: str) -> int | None:
         self._peeked = self._peeked or self._take(ustar.BLOCK, f"before {path}")
-        return ustar.declared_size(self._peeked, path)
+        return ustar.declared_size(self._peeked, path, self._bag)
 
     def _cut(self, where: str) -> EvibagError:
         return Code.BUNDLE_TRUNCATED(f"The bundle is cut off {where}, after {self._cursor.position:,} bytes.")
@@ -89,7 +114,7 @@ class Archive(Container):
             raise Code.BUNDLE_DAMAGED(f"The padding after {path} was changed.")
 
     def read(self, path: str, size: int) -> bytes:
-        header, found, self._peeked = ustar.header(path, size), self._peeked, b""
+        header, found, self._peeked = ustar.header(path, size, self._bag), self._peeked, b""
         start, end = len(header), len(header) + size
         found += self._cursor.take(end + -size % ustar.BLOCK - len(found))
         if not found.startswith(header):
@@ -98,7 +123,7 @@ class Archive(Container):
         return found[start:end]
 
     def stream(self, path: str, size: int) -> Iterator[Chunk]:
-        header, found, self._peeked = ustar.header(path, size), self._peeked, b""
+        header, found, self._peeked = ustar.header(path, size, self._bag), self._peeked, b""
         if (found := found + self._cursor.take(len(header) - len(found))) != header:
             raise self._wrong_header(path, len(found) < len(header))
         end = self._cursor.position + size
@@ -109,8 +134,14 @@ class Archive(Container):
     def finish(self) -> None:
         if self._take(len(ustar.END), "in its end marker") != ustar.END:
             raise Code.BUNDLE_DAMAGED(f"Something other than the end marker follows {paths.TAG_MANIFEST}.")
-        if self._cursor.take(1):
+        end = self._cursor.position
+        if any(bytes(piece).strip(b"\0") for piece in self._cursor.pieces(_PADDING)) or self._cursor.take(1):
             raise Code.BUNDLE_DAMAGED("Bytes follow the end of the bundle.")
+        if zeros := self._cursor.position - end:
+            raise Code.BUNDLE_PADDED(
+                f"The bundle is intact, but {zeros:,} zero bytes were added after it, as tapes and dd do.",
+                f"Cut them off the uncompressed tar, and verify that: head -c {end} BUNDLE > exact.tar",
+            )
 
 
 class Folder(Container):
@@ -118,7 +149,9 @@ class Folder(Container):
 
     def __init__(self, tree: Tree, name: Path) -> None:
         self._tree = tree
-        prefixes = [prefix for prefix in ("", f"{paths.BAG}/") if tree.status(prefix + paths.ENVELOPE)]
+        prefixes = [
+            prefix for prefix in ("", *(f"{bag}/" for bag in paths.BAGS)) if tree.status(prefix + paths.ENVELOPE)
+        ]
         if not prefixes:
             raise Code.NOT_A_BUNDLE(
                 f"{shown(name)} holds no {paths.ENVELOPE}, so it is not an unpacked bundle.",
@@ -127,22 +160,33 @@ class Folder(Container):
         self._prefix = prefixes[0]
         self._expected = {*order.HEAD, *order.TAIL}
 
+    def last_bytes(self) -> bytes:
+        return (
+            self.read(paths.TAG_MANIFEST, size)
+            if (size := self.size_of(paths.TAG_MANIFEST) or 0) < _TAIL and size
+            else b""
+        )
+
     def size_of(self, path: str) -> int | None:
         status = self._tree.status(self._prefix + path)
         return status.st_size if status else None
 
     def stream(self, path: str, size: int) -> Iterator[Chunk]:
         self._expected.add(path)
-        opened = self._tree.open(self._prefix + path)
-        if opened is None:
-            raise Code.BUNDLE_DAMAGED(f"{path} is missing.")
-        descriptor, status = opened
+        descriptor = self.open(path)
         try:
-            if status.st_size != size:
+            if os.fstat(descriptor).st_size != size:
                 raise changed(path)
             yield from read_range(descriptor, 0, size)
         finally:
             os.close(descriptor)
+
+    def open(self, path: str) -> int:
+        """A member's descriptor, which the caller closes."""
+        opened = self._tree.open(self._prefix + path)
+        if opened is None:
+            raise Code.BUNDLE_DAMAGED(f"{path} is missing.")
+        return opened[0]
 
     def _added(self) -> list[str]:
         inside = (path.removeprefix(self._prefix) for path, _ in self._tree.walk() if path.startswith(self._prefix))

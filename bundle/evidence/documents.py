@@ -11,9 +11,9 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from evibag.bundle import paths
-from evibag.bundle.metadata.classes import SENSITIVITIES
+from evibag.bundle.metadata.classes import SENSITIVITIES, VISIBILITIES
 from evibag.bundle.profiles.registry import WRITTEN
-from evibag.cas.base.digest import HEX_LENGTH
+from evibag.cas.base.digest import HEX_LENGTH, algorithm_of, checksums_of, digest_of
 from evibag.cas.base.strict_json import Json
 
 RAES_CONTRACTS = WRITTEN.contracts
@@ -112,3 +112,47 @@ def pointer_in(holder: Json) -> Pointer:
 def content_checksums(record: Json) -> list[str | None]:
     """The checksum of each pointer to an evidence record's own content."""
     return [pointer_in(holder).checksum for holder in holders_in(record.get("raw_content"))]
+
+
+def records_in(contract: str, document: Json) -> list[Json]:
+    """The document if it is an evidence record; else whatever in it has a record's content, at any depth."""
+    if contract == paths.RECORD:
+        return [document]
+    found, pending = [], [document]
+    for part in pending:
+        if type(part) is dict and "raw_content" in part:
+            found.append(part)
+        pending += (child for child in (part.values() if type(part) is dict else part) if type(child) in _CONTAINERS)
+    return found
+
+
+def withholds(record: Json) -> bool:
+    """A state that is absent or unknown does not show the content to be harmless."""
+    return (state := record.get("redaction_state")) != "none" and state_in(state) not in ("none", "redacted")
+
+
+def inline_size(record: Json, checksum: str | None) -> int | None:
+    """The size of the record's `payload_summary`, if that is the content which has this checksum."""
+    content = record.get("raw_content")
+    summary = content.get("payload_summary") if type(content) is dict else None
+    if checksum is None or type(summary) is not str:
+        return None
+    data = summary.encode(errors="surrogatepass")
+    found = digest_of(data) if checksum.startswith("sha256:") else checksums_of((data,), (algorithm_of(checksum),))[0]
+    return len(data) if found == checksum else None
+
+
+def planned_visibility(plan: Json) -> dict[str, str]:
+    """What a capture plan gives each requirement. A visibility that is absent or unknown counts as the strictest."""
+    planned: dict[str, str] = {}
+    bindings = plan.get("bindings")
+    if type(bindings) is not list:
+        return planned
+    for binding in bindings:
+        if type(binding) is dict and type(demand := binding.get("demand")) is dict:
+            declared = state_in(binding.get("visibility_class"))
+            visibility = declared if declared and declared in VISIBILITIES else VISIBILITIES[-1]
+            for name in (demand.get("demand_id"), demand.get("capture_requirement_ref")):
+                if name and type(name) is str:
+                    planned[name] = max(planned.get(name, visibility), visibility, key=VISIBILITIES.index)
+    return planned

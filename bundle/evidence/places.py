@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import re
+from urllib.parse import unquote
+
+from evibag.cas.base.tree import is_relative_path
 
 OCSF_PATH = "mcp-side/ocsf.jsonl"
 
@@ -35,3 +38,11 @@ def tool_of(path: str) -> str | None:
     """The kind of tool that this file belongs to, if it is not the run's own."""
     match = _TOOL_FILE.search(path)
     return list(_TOOLS)[match.lastindex - 1] if match and match.lastindex else None
+
+
+def paths_of(uri: str | None) -> list[str]:
+    """A URI as run-relative paths. One with a scheme, an absolute one, or one that climbs gives none."""
+    if uri is None or ":" in uri.partition("/")[0]:
+        return []
+    path = uri.removeprefix("./")
+    return [name for name in ((path, unquote(path)) if "%" in path else (path,)) if is_relative_path(name)]

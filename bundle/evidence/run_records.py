@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from evibag.bundle import paths
@@ -25,6 +27,17 @@ class RunRecord(NamedTuple):
     file: Digest
     run_id: str | None
     status: RunStatus
+    written_with: str | None
+    """The RAES release that it names as its processor."""
+
+
+def _release_in(run: Json) -> str | None:
+    with suppress(AttributeError, KeyError, TypeError):
+        for component in run["apparatus_context"]["components"].values():
+            if component["component_kind"] == "processor" and "raes" in component["identity"]["name"].lower():
+                version: str = component["identity"]["version"]
+                return version if re.fullmatch(r"[0-9]{1,4}(?:\.[0-9]{1,4}){1,3}", version) else None
+    return None
 
 
 def run_records(file: Digest, value: Json) -> list[RunRecord]:
@@ -36,12 +49,23 @@ def run_records(file: Digest, value: Json) -> list[RunRecord]:
                 status if status in _RUN_STATUSES else "unrecognised",
                 outcome if outcome in _OUTCOMES else "unrecognised",
             )
-            found.append(RunRecord(file, run_id if type(run_id) is str else None, known))
+            found.append(RunRecord(file, run_id if type(run_id) is str else None, known, _release_in(run)))
     return found
 
 
 def the_run(records: Sequence[RunRecord], marked_file: str | None, marked_id: str | None) -> RunRecord | None:
     """The record in the file that the marker names, else the one with its ID. Without a marker, the only one."""
     in_file = [record for record in records if record.file == marked_file]
-    named = [record for record in in_file or records if marked_file is None or record.run_id == marked_id]
+    named = [record for record in in_file or records if marked_id is None or record.run_id == marked_id]
     return in_file[0] if len(in_file) == 1 else named[0] if len(named) == 1 else None
+
+
+def run_ids(records: Sequence[RunRecord], marked_id: str | None, backend_ids: Iterable[str]) -> set[str]:
+    """The IDs that a run goes by: its marker's, else those of its RAES records, else those of the backend's."""
+    if marked_id is not None:
+        return {marked_id}
+    return {record.run_id for record in records if record.run_id} or set(backend_ids)
+
+
+def only_id(ids: set[str]) -> str | None:
+    return min(ids).encode(errors="replace").decode() if len(ids) == 1 else None

@@ -11,7 +11,7 @@ from evibag.bundle.paths import ROLE_OF_CONTRACT
 
 HEAD = 64 << 10
 _OVERLAP = 1024
-_JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+[\[{]")
+JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+[\[{]")
 _VERSION = re.compile(rb'"schema_version"\s{0,200}:\s{0,200}("[^"]{1,600}")')
 
 
@@ -27,7 +27,7 @@ def contracts_named(data: bytes) -> list[str]:
 
 
 def may_be_document(data: bytes) -> bool:
-    return bool(_JSON_START.match(data, 0, HEAD) and contracts_named(data))
+    return bool(JSON_START.match(data, 0, HEAD) and contracts_named(data))
 
 
 class Sniffer:
@@ -41,10 +41,10 @@ class Sniffer:
     def update(self, chunk: bytes) -> None:
         if len(self.head) < HEAD:
             self.head += chunk[: HEAD - len(self.head)]
-        if not self._names_contract and (_JSON_START.match(self.head) or len(self.head) < HEAD):
+        if not self._names_contract and (JSON_START.match(self.head) or len(self.head) < HEAD):
             self._names_contract = bool(contracts_named(self._tail + chunk[:_OVERLAP]) or contracts_named(chunk))
             self._tail = (self._tail + chunk[-_OVERLAP:])[-_OVERLAP:]
 
     @property
     def may_be_document(self) -> bool:
-        return self._names_contract and bool(_JSON_START.match(self.head))
+        return self._names_contract and bool(JSON_START.match(self.head))

@@ -14,6 +14,8 @@ HIDDEN = frozenset(VISIBILITIES[2:])
 WITHHELD, UNDECLARED, PUBLIC = "withheld", "undeclared", "public"
 CLASSES = (WITHHELD, *reversed(SENSITIVITIES), UNDECLARED)
 """A file has the first that applies."""
+STRICTNESS = {name: rank for rank, name in enumerate((*CLASSES[:-2], UNDECLARED, PUBLIC))}
+"""From 0, the strictest. What nothing describes may be seen by fewer people than what is declared public."""
 
 
 class Ground(StrEnum):

@@ -1,4 +1,4 @@
-"""What whoever exports can do about each limitation. None of this enters a bundle."""
+"""What whoever exports can do about each limitation, and each ground in words. None of this enters a bundle."""
 
 REMEDIES = {
     "content.missing": "If the file still exists, put it back in the run and export again.",
@@ -31,4 +31,19 @@ REMEDIES = {
     "projection.left-out": "Read it from its original, which is in the bundle.",
     "projection.no-ocsf": "If the run holds it: `evibag seal RUN --key KEY --add mcp-side/ocsf.jsonl`, "
     "then export with --trust.",
+}
+
+GROUND_WORDS = {
+    "record": "a record withholds it",
+    "capture-plan": "the capture plan keeps it from participants",
+    "evaluator-folder": "it lies under evaluator/",
+    "unreadable-plan": "a capture plan that may hide it cannot be read",
+    "undescribed-blob": "it lies in evidence/blobs/, and no readable record describes it",
+    "unreadable-record": "it is a record that cannot be read, or may be the content of one",
+    "secret": "it holds a private key or settings among other text",
+    "archive": "it is an archive, which may hold a copy of what the run withholds",
+    "tool-file": "it is another tool's file, as those of .git are",
+    "sensitivity": "a RAES document gives it that sensitivity",
+    "undescribed": "no document describes it",
+    "inline": "the record holds withheld content in itself",
 }

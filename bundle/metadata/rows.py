@@ -10,9 +10,12 @@ from typing import TypedDict
 
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
+from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.profiles import limits
 from evibag.bundle.profiles.profile import LIMITATION, MEMBER, Profile
+from evibag.cas.base.canonical import canonical_json
 from evibag.cas.base.digest import Digest
+from evibag.cas.base.errors import shown
 from evibag.cas.base.strict_json import Json
 
 Inline = TypedDict("Inline", {"class": str, "files": int, "size": int})
@@ -84,15 +87,27 @@ class RunRow:
     root: Digest | None = None
     reason: str | None = None
 
+    def encode(self) -> bytes:
+        return canonical_json({name: value for name, value in vars(self).items() if value is not None}) + b"\n"
 
-def _blocks(chunks: Iterable[bytes], name: str) -> Iterator[str]:
+
+INCLUDED = "included"
+LIMITATION_OF_STATE = {
+    "absent": Limitation.RUN_ABSENT,
+    "refused": Limitation.RUN_REFUSED,
+    "repeated": Limitation.RUN_REPEATED,
+    "unsealed": Limitation.RUN_UNSEALED,
+}
+
+
+def _blocks(chunks: Iterable[bytes], name: str, encoding: str) -> Iterator[str]:
     """Whole lines, many at a time. No line is held past its limit."""
     pending: list[bytes] = []
     held = 0
     for chunk in chunks:
         whole, end, rest = chunk.rpartition(b"\n")
         if end:
-            yield b"".join([*pending, whole]).decode("latin-1")
+            yield b"".join([*pending, whole]).decode(encoding, "surrogateescape")
             pending, held = [], 0
         pending.append(rest)
         limits.require(held := held + len(rest), limits.ROW_BYTES, f"The size of a line of {name}")
@@ -100,9 +115,9 @@ def _blocks(chunks: Iterable[bytes], name: str) -> Iterator[str]:
         raise Code.BUNDLE_MALFORMED(f"The last line of {name} has no end.")
 
 
-def _rows(chunks: Iterable[bytes], shape: re.Pattern[str], name: str) -> Iterator[Json]:
+def _rows(chunks: Iterable[bytes], shape: re.Pattern[str], name: str, encoding: str = "latin-1") -> Iterator[Json]:
     matches, before = shape.fullmatch, 0
-    for block in _blocks(chunks, name):
+    for block in _blocks(chunks, name, encoding):
         lines = block.split("\n")
         limits.require(max(map(len, lines)) + 1, limits.ROW_BYTES, f"The size of a line of {name}")
         if not all(map(matches, lines)):
@@ -115,17 +130,18 @@ def _rows(chunks: Iterable[bytes], shape: re.Pattern[str], name: str) -> Iterato
 def parse_members(chunks: Iterable[bytes], profile: Profile) -> Iterator[Member]:
     """Yield the inventory's rows, refusing any whose path is out of order or not the one its role gives it."""
     previous, total, create, adopt = "", 0, object.__new__, object.__setattr__
+    sealed, others = ({}, paths.STUDY_PATHS) if profile.is_study else (paths.SOURCE_PATHS, paths.GENERATED_PATHS)
     for fields in _rows(chunks, profile.shape(MEMBER), paths.INVENTORY):
         if "class" in fields:
             fields["file_class" if profile.classed else "origin"] = fields.pop("class")
         # A frozen dataclass sets each of its fields through a call, which adds a tenth to the time of `verify`.
         adopt(member := create(Member), "__dict__", fields)
         path = member.path
-        if template := paths.SOURCE_PATHS.get(member.role):
+        if template := sealed.get(member.role):
             owned = member.canonical and path == template % member.digest[7:]
         else:
-            owned = member.canonical == (member.role == "seal") and bool(
-                re.fullmatch(paths.GENERATED_PATHS.get(member.role, ""), path)
+            owned = member.canonical == (member.role in ("seal", paths.ABOUT)) and bool(
+                re.fullmatch(others.get(member.role, ""), path)
             )
         if not owned:
             raise Code.BUNDLE_MALFORMED(f"The path or class of {path} is not the one that its role gives it.")
@@ -143,3 +159,16 @@ def parse_limitations(chunks: Iterable[bytes], profile: Profile) -> Iterator[Lim
         LimitationRow(file_class=fields.pop("class", None), **fields)
         for fields in _rows(chunks, profile.shape(LIMITATION), paths.LIMITATIONS)
     )
+
+
+def parse_runs(chunks: Iterable[bytes], profile: Profile) -> Iterator[RunRow]:
+    """Yield a study's rows, which must be canonical and in the order of their labels."""
+    previous = None
+    for fields in _rows(chunks, profile.shape("run-row"), paths.RUNS, "utf-8"):
+        row = RunRow(**fields)
+        if previous is not None and row.label <= previous:
+            raise Code.BUNDLE_MALFORMED(f"{shown(row.label)} is listed twice or out of order in {paths.RUNS}.")
+        if (row.state == INCLUDED) != bool(row.root):
+            raise Code.BUNDLE_MALFORMED(f"The row of {shown(row.label)} in {paths.RUNS} contradicts itself.")
+        previous = row.label
+        yield row

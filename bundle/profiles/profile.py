@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+from evibag.bundle import paths
 from evibag.bundle.profiles import limits
 from evibag.bundle.profiles.shapes import pattern_of
 
@@ -27,10 +28,14 @@ class Profile:
     """How the names of its files in `data/` begin."""
     schemas: tuple[str, ...] = PACKAGING
     limits: str = limits.PROFILE
-    bag: str = "evidence-bundle"
+    bag: str = paths.BAG
     """The folder that its archive unpacks to."""
     classed: bool = True
     """Whether it says who may see each file."""
+
+    @property
+    def is_study(self) -> bool:
+        return self.bag == paths.STUDY_BAG
 
     def _file(self, name: str) -> bytes:
         return pkgutil.get_data(__package__, f"data/{self.stem}.{name}") or b""

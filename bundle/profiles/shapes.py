@@ -1,6 +1,6 @@
 """Checking packaging metadata against its JSON Schema, with no schema library at hand.
 
-That metadata holds only printable ASCII and safe integers, so its RFC 8785 form is a regular language.
+That metadata holds only fixed keys, text and safe integers, so its RFC 8785 form is a regular language.
 One match of the pattern that a schema compiles to proves that a document is both valid and canonical.
 """
 
@@ -14,6 +14,7 @@ from evibag.cas.base.strict_json import Json
 _COUNT = "(?:0|[1-9][0-9]{0,14})"
 _ANY_TEXT = "^[ -~]*$"
 _PROSE = r'"(?:[ !#-\[\]-~]|\\["\\])*+"'
+_UNICODE = r'"(?:[^"\\\x00-\x1f\ud800-\udfff]|\\["\\bfnrt]|\\u00(?:0[0-7bef]|1[0-9a-f]))*+"'
 
 
 def _object(schema: Json) -> str:
@@ -35,6 +36,8 @@ def pattern_of(schema: Json) -> str:
             return _COUNT
         case {"type": "string", "pattern": pattern}:
             return _PROSE if pattern == _ANY_TEXT else f'"{pattern[1:-1]}"'
+        case {"type": "string"}:
+            return _UNICODE
         case {"type": "array", "items": item}:
             return rf"\[(?:{pattern_of(item)}(?:,(?!\])|(?=\])))*+\]"
         case {"type": "object", "additionalProperties": False}:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -12,13 +13,14 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 from evibag.bundle import paths
 from evibag.bundle.archive import order, ustar
-from evibag.bundle.archive.containers import Folder, changed
+from evibag.bundle.archive.containers import Archive, Folder, changed
 from evibag.bundle.codes import Code
 from evibag.bundle.evidence import documents
 from evibag.bundle.metadata.limitations import OMISSIONS
-from evibag.bundle.metadata.rows import LimitationRow, Member, parse_limitations, parse_members
+from evibag.bundle.metadata.rows import LimitationRow, Member, RunRow, parse_limitations, parse_members
 from evibag.bundle.profiles import limits
-from evibag.bundle.verifier.one_pass import Verified
+from evibag.bundle.trust.rules import Trust
+from evibag.bundle.verifier.one_pass import Verified, verify_container
 from evibag.cas.base import strict_json
 from evibag.cas.base.digest import Chunk, Digest, finish
 from evibag.cas.base.errors import attempting, requiring, shown
@@ -44,10 +46,20 @@ class _Extent(NamedTuple):
     digest: str
 
 
+class Slice(NamedTuple):
+    """Where a tar begins in an open file."""
+
+    descriptor: int
+    start: int
+
+    def read(self, offset: int, size: int) -> Iterator[bytes]:
+        return read_range(self.descriptor, self.start + offset, size)
+
+
 class Bundle:
     """A verified bundle, from `evibag.open`. Close it, or use it in a `with` block."""
 
-    def __init__(self, verified: Verified, storage: Folder | int, compressed: bool, held: ExitStack) -> None:
+    def __init__(self, verified: Verified, storage: Folder | Slice, compressed: bool, held: ExitStack) -> None:
         self.verified = verified
         self.compressed = compressed
         self._storage = storage
@@ -76,7 +88,7 @@ class Bundle:
 
     def close(self) -> None:
         self._held.close()
-        self._storage = -1
+        self._storage = Slice(-1, 0)
 
     @property
     def root(self) -> Digest:
@@ -100,7 +112,7 @@ class Bundle:
         offset, size, digest = self._extents[path if path in self._extents else self.member(path).path]
         storage, hasher, last = self._storage, hashlib.sha256(), b""
         chunks: Iterable[Chunk] = (
-            storage.stream(path, size) if isinstance(storage, Folder) else read_range(storage, offset, size)
+            storage.stream(path, size) if isinstance(storage, Folder) else storage.read(offset, size)
         )
         with attempting("read the bundle"):
             for chunk in chunks:
@@ -122,19 +134,54 @@ class Bundle:
         )
         if not isinstance(self._storage, Folder):
             with attempting("read the bundle"):
-                yield from read_range(self._storage, start, end - start)
+                yield from self._storage.read(start, end - start)
             return
         for path, (offset, size, _) in self._extents.items():
             if start < offset <= end:
-                yield from chain([ustar.header(path, size)], self.stream(path), [ustar.padding(size)])
+                yield from chain(
+                    [ustar.header(path, size, self._profile.bag)], self.stream(path), [ustar.padding(size)]
+                )
 
     def archive(self, attestation: bytes | None) -> Iterator[bytes]:
         """The bundle as an uncompressed tar, with this attestation in place of its own. The caller checks it."""
         tag_files = replace(self.verified.tag_files, attestation=attestation)
         (*held, first), last = tag_files.head(), tag_files.tail()[-1]
-        yield b"".join(ustar.entry(entry.path, entry.data or b"") for entry in held)
+        yield b"".join(ustar.entry(entry.path, entry.data or b"", self._profile.bag) for entry in held)
         yield from self._entries(first.path, last.path)
-        yield ustar.entry(last.path, last.data or b"") + ustar.END
+        yield ustar.entry(last.path, last.data or b"", self._profile.bag) + ustar.END
+
+    def runs(self) -> tuple[RunRow, ...]:
+        """A study's row for each run that was expected, by label."""
+        return self.verified.runs
+
+    @cached_property
+    def _by_label(self) -> dict[str, RunRow]:
+        return {row.label: row for row in self.runs()}
+
+    def run(self, label: str) -> Bundle:
+        """Open the bundle of one of a study's runs. It has a life of its own, so close it too."""
+        row = self._by_label.get(label)
+        if row is None or row.root is None:
+            cause = (
+                f"The run {shown(label)} is {row.state}, and has no bundle."
+                if row
+                else f"There is no run {shown(label)}."
+            )
+            raise Code.NOT_IN_BUNDLE(cause, "`evibag ls` lists a study's runs.")
+        path = paths.inner_path(row.root)
+        with ExitStack() as held, attempting("read the study"):
+            if isinstance(self._storage, Folder):
+                inner = Slice(self._storage.open(path), 0)
+            else:
+                inner = Slice(os.dup(self._storage.descriptor), self._storage.start + self._extents[path].offset)
+            held.callback(os.close, inner.descriptor)
+            size = self._extents[path].size
+            return Bundle(
+                verify_container(Archive(inner.read(0, size), (*inner, size)), Trust.pinned(row.root)),
+                inner,
+                False,
+                held,
+            )
 
     def limitations(self) -> Iterator[LimitationRow]:
         return parse_limitations(self.stream(paths.LIMITATIONS), self._profile)

@@ -1,4 +1,4 @@
-"""Verifying a bundle by its name: a tar, a compressed tar, an unpacked folder, or `-` for standard input."""
+"""Verifying a bundle by its name: a tar, a compressed tar, an unpacked folder, a deposit, or `-` for standard input."""
 
 from __future__ import annotations
 
@@ -10,10 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
+from evibag.bundle import paths
 from evibag.bundle.archive.containers import Archive, Folder, uncompressed
-from evibag.bundle.reader.members import Bundle
+from evibag.bundle.reader.members import Bundle, Slice
 from evibag.bundle.reader.schema_audit import check_documents
 from evibag.bundle.trust.rules import Trust, load_public_keys
+from evibag.bundle.verifier.deposit_check import check_copies, is_deposit
 from evibag.bundle.verifier.one_pass import Verified, verify_container
 from evibag.cas.base.errors import attempting, shown
 from evibag.cas.base.files import write_all
@@ -23,14 +25,18 @@ from evibag.cas.base.tree import Tree
 
 
 @contextmanager
-def _tar_chunks(path: Path, progress: Progress) -> Iterator[tuple[Iterator[bytes], BinaryIO, bool]]:
-    """Yield the tar's chunks, the file that they come from, and whether it is compressed."""
-    file = open(0, "rb", closefd=False) if path == Path("-") else open_named(path)  # noqa: SIM115
+def _tar_chunks(
+    path: Path, progress: Progress
+) -> Iterator[tuple[Iterator[bytes], BinaryIO, tuple[int, int, int] | None, bool]]:
+    """Yield the tar's chunks, their file, the tar's extent if it can be read in any order, and whether it is zstd."""
+    path, piped = path / paths.DEPOSITED if is_deposit(path) else path, path == Path("-")
+    file = open(0, "rb", closefd=False) if piped else open_named(path)  # noqa: SIM115
     with file, attempting(f"read {shown(path)}"):
-        size = os.fstat(file.fileno()).st_size or None
-        chunks, compressed = uncompressed(reporting(read_chunks(file.fileno()), progress, "Verifying", size))
+        size = os.fstat(file.fileno()).st_size
+        chunks, compressed = uncompressed(reporting(read_chunks(file.fileno()), progress, "Verifying", size or None))
+        extent = None if compressed or piped or not file.seekable() else (file.fileno(), 0, size)
         with closing(ahead(chunks)) as prefetched:
-            yield prefetched, file, compressed
+            yield prefetched, file, extent, compressed
 
 
 def open_bundle(
@@ -45,17 +51,25 @@ def open_bundle(
     """
     path, source_keys = Path(bundle), load_public_keys(trust_source)
     with ExitStack() as held:
-        if path.is_dir():
-            folder = Folder(held.enter_context(Tree(path)), path)
+        if path.is_dir() and not is_deposit(path):
+            folder = Folder(held.enter_context(Tree(path, links=True)), path)
             with attempting(f"read {shown(path)}"):
                 return Bundle(verify_container(folder, trust, source_keys), folder, False, held)
-        with _tar_chunks(path, progress) as (chunks, file, compressed):
-            if compressed or path == Path("-") or not file.seekable():
+        with _tar_chunks(path, progress) as (chunks, file, extent, compressed):
+            if extent:
+                descriptor = held.enter_context(open(os.dup(file.fileno()), "rb")).fileno()
+            else:
                 descriptor = held.enter_context(tempfile.TemporaryFile()).fileno()
                 chunks = passing_to(chunks, lambda chunk: _spool(descriptor, chunk))
-            else:
-                descriptor = held.enter_context(open(os.dup(file.fileno()), "rb")).fileno()
-            return Bundle(verify_container(Archive(chunks), trust, source_keys), descriptor, compressed, held)
+            verified = _with_copies(path, verify_container(Archive(chunks, extent), trust, source_keys))
+            return Bundle(verified, Slice(descriptor, 0), compressed, held)
+
+
+def _with_copies(path: Path, verified: Verified) -> Verified:
+    if is_deposit(path):
+        with Tree(path, links=True) as tree, attempting(f"read {shown(path)}"):
+            check_copies(tree, verified.deposited)
+    return verified
 
 
 def _spool(descriptor: int, chunk: bytes) -> None:
@@ -78,8 +92,20 @@ def verify(
     `trust_source` checks the run's own attestation again with these public keys. `deep` also checks
     each document against the schemas in the bundle.
     """
-    if deep or Path(bundle).is_dir():
+    path = Path(bundle)
+    if deep or (path.is_dir() and not is_deposit(path)):
         with open_bundle(bundle, trust, trust_source=trust_source, progress=progress) as opened:
-            return replace(opened.verified, deep=check_documents(opened) if deep else None)
-    with _tar_chunks(Path(bundle), progress) as (chunks, _, _):
-        return verify_container(Archive(chunks), trust, load_public_keys(trust_source))
+            return replace(opened.verified, deep=_audit(opened) if deep else None)
+    with _tar_chunks(path, progress) as (chunks, _, extent, _):
+        return _with_copies(path, verify_container(Archive(chunks, extent), trust, load_public_keys(trust_source)))
+
+
+def _audit(bundle: Bundle) -> int:
+    if not bundle.verified.is_study:
+        return check_documents(bundle)
+    checked = 0
+    for row in bundle.runs():
+        if row.root:
+            with bundle.run(row.label) as run:
+                checked += check_documents(run)
+    return checked

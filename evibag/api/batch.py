@@ -25,12 +25,13 @@ from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.create_once import check_destination, clear_litter
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import CasCode, EvibagError, shown, unforeseen
+from evibag.cas.base.forking import usable_cores
 from evibag.cas.base.named_files import StrPath, one_or_many
 from evibag.cas.base.streams import Progress, silent
 from evibag.cas.base.tree import Tree
 from evibag.pipeline.options import Keywords, Options
 from evibag.pipeline.pools.dask_cluster import cluster_pool
-from evibag.pipeline.pools.local import Pool, local_pool, usable_cores
+from evibag.pipeline.pools.local import Pool, local_pool
 from evibag.stages.attest.stage import Signer
 from evibag.stages.verify_seal.authenticate import read_marker
 

@@ -15,10 +15,6 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
 def _stay_until_dismissed(dismissal: Connection) -> None:
     def watch() -> None:
         parent = multiprocessing.parent_process()
@@ -26,7 +22,7 @@ def _stay_until_dismissed(dismissal: Connection) -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, name="evibag-dismissal", daemon=True).start()
+    threading.Thread(target=watch, name="evibag-idle-dismissal", daemon=True).start()
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import groupby
 
 from evibag.bundle import paths
@@ -12,7 +12,7 @@ from evibag.bundle.metadata.envelope import Account
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.seals.marker import Marker
 from evibag.cas.base import strict_json
-from evibag.stages.values.rows import Absent, Finding, SealedFile, finding
+from evibag.stages.values.rows import Absent, Finding, SealedFile, finding, in_places
 from evibag.stages.verify_seal.closure import Closure
 from evibag.stages.verify_seal.intake import Intake
 
@@ -25,11 +25,13 @@ _EXPECTED = {
 }
 
 
-def of_seal(account: Account, marker: Marker | None) -> Iterator[Finding]:
+def of_seal(account: Account, marker: Marker | None, passed_over: Mapping[str, int]) -> Iterator[Finding]:
     if not account.authenticated_by:
         yield finding(Limitation.UNAUTHENTICATED)
-    for at in marker.limitations if marker else ():
-        yield finding(Limitation.SEAL_LIMITATION, account.marker, at)
+    if marker:
+        yield from (finding(Limitation.SEAL_LIMITATION, account.marker, at) for at in marker.limitations)
+    for reason, files in passed_over.items():
+        yield in_places(finding(Limitation.PASSED_OVER, account.attestation, reason=reason), files)
 
 
 def of_files(files: list[SealedFile]) -> Iterator[Finding]:
@@ -53,10 +55,11 @@ def of_files(files: list[SealedFile]) -> Iterator[Finding]:
 
 
 def of_other_runs(closure: Closure, run_ids: set[str]) -> Iterator[Finding]:
-    for file, use in closure.uses.items() if run_ids else ():
-        for position, run_id in file.facts.runs if file.facts and not use.opaque else ():
-            if run_id not in run_ids:
-                yield finding(Limitation.OTHER_RUN, file.digest, None if position is None else f"/{position}")
+    for file, use in closure.uses.items():
+        if run_ids and use.facts:
+            for position, run_id in use.facts.runs:
+                if run_id not in run_ids:
+                    yield finding(Limitation.OTHER_RUN, file.digest, None if position is None else f"/{position}")
 
 
 def of_dangling_pointers(closure: Closure, intake: Intake) -> Iterator[Finding]:
@@ -84,5 +87,6 @@ def absent_content(closure: Closure) -> list[Absent]:
             size = claim.size if claim.size is not None and 0 <= claim.size < 2**63 else None
             row = absent.setdefault(claim.checksum, Absent(claim.checksum, paths.ARTIFACT, size, []))
             row.role = paths.CONTENT if claim.content else row.role
-            row.referrers += [file.digest] * (row.referrers[-1:] != [file.digest])
+            if row.referrers[-1:] != [file.digest]:
+                row.referrers.append(file.digest)
     return [absent[checksum] for checksum in sorted(absent)]

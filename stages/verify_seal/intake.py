@@ -1,46 +1,45 @@
-"""Taking files in: each is opened once, and hashed, checked and set aside from that one handle.
+"""Taking files in: each is hashed, checked and set aside from one handle.
 
-Nothing enters the store here. Until the whole closure is known, a file may yet turn out to be
-withheld or secret, so small ones wait in a nameless file and large ones in the working folder.
+Nothing has a name in the store until it is known to ship. Until then a small file waits in the spool.
+A large one is taken at its declared digest and not read yet, unless its bytes are needed to class it.
 """
 
 from __future__ import annotations
 
 import os
-import tempfile
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from threading import Event
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 from evibag.bundle.evidence.sniffing import Sniffer, may_be_document
 from evibag.bundle.profiles import limits
-from evibag.cas.base.digest import Digest, algorithm_of, checksums_of, digest_of, digest_of_chunks, hex_of, new_hasher
-from evibag.cas.base.errors import attempting, io_failure, shown
-from evibag.cas.base.streams import CHUNK, Progress, read_chunks, read_range
-from evibag.cas.objects import Blob
+from evibag.cas.base.digest import Digest, algorithm_of, checksums_of, digest_of, hex_of, new_hasher
+from evibag.cas.base.errors import EvibagError, shown
+from evibag.cas.base.streams import CHUNK, Progress, passing_to
 from evibag.cas.store import Store
 from evibag.stages.values.sealed import PACKED_UP_TO
 from evibag.stages.verify_seal.facts import Facts, read_facts
 from evibag.stages.verify_seal.mismatch import changed
-from evibag.stages.verify_seal.secret_files import is_secret
 from evibag.stages.verify_seal.sources import Omitted, Opened, Source
+from evibag.stages.verify_seal.spool import Spool
 
 _THREADS = min(os.cpu_count() or 1, 4)
 _OPENED_EARLY = 10
 _EXPLAINED_UP_TO = 16 << 20
-_WRITING = "write to the store"
+_CHECKING = "Checking the run"
+
+Value = TypeVar("Value")
 
 
 class Want(NamedTuple):
     names: Sequence[str]
     checksums: Sequence[str]
     size: int | None
-    keep: bool = True
-    """False for content that is only to be checked."""
     opaque: bool = False
 
 
@@ -49,31 +48,30 @@ class File:
     digest: Digest
     size: int
     name: str
-    secret: bool = False
     unparsed: bool = False
     """It may be a document, and has not been read as one."""
     facts: Facts | None = None
-    checksums: Sequence[str] = field(default=())
+    checksums: Sequence[str] = ()
     omitted: str | None = None
-    staged: int | str | None = None
-    """Its offset in the spool, or the path of its working file."""
+    """The limitation under which the source itself left it out."""
+    offset: int | None = None
+    """Where it is in the spool."""
 
 
 class Intake:
-    """With no store, nothing is set aside, and a file that is needed again is read again."""
+    """With no store, nothing is set aside, and a file that is needed again is read again.
 
-    def __init__(self, source: Source, store: Store | None, progress: Progress) -> None:
+    With `defer`, what was not read yet is checked only by `finish`.
+    """
+
+    def __init__(self, source: Source, store: Store | None, progress: Progress, *, defer: bool = False) -> None:
         self.algorithms: list[str] = []
         """The algorithms besides SHA-256 by which every file is known."""
-        self._source = source
-        self._store = store
+        self.source = source
         self._progress = progress
-        with attempting(_WRITING):
-            self._spool = tempfile.TemporaryFile(dir=store.work, buffering=CHUNK) if store else None  # noqa: SIM115
-        self._spooled = 0
-        self._unflushed = False
-        self._working_files: list[str] = []
-        self._pool = ThreadPoolExecutor(_THREADS)
+        self._spool = Spool(store.work) if store else None
+        self._defers = defer
+        self._deferred: dict[File, Want] = {}
         self._stopping = Event()
         self._early: deque[tuple[Want, Opened | Omitted | None]] = deque()
         self._read = 0
@@ -82,63 +80,90 @@ class Intake:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stopping.set()
-        self._pool.shutdown()
         for _, opened in self._early:
             if isinstance(opened, Opened):
                 opened.close(None)
-        with suppress(OSError):
-            if self._spool:
-                self._spool.close()
-        for path in self._working_files:
-            with suppress(FileNotFoundError):
-                os.unlink(path)
+        if self._spool:
+            self._spool.close()
+
+    @contextmanager
+    def _threads(self) -> Iterator[ThreadPoolExecutor]:
+        with ThreadPoolExecutor(_THREADS, "evibag") as pool:
+            try:
+                yield pool
+            except BaseException:
+                self._stopping.set()
+                raise
+
+    def _awaited(self, future: Future[Value]) -> Value:
+        while not wait([future], 0.1).done:
+            self._progress(_CHECKING, self._read, None)
+        return future.result()
+
+    def _for_each(self, work: Callable[[File], object], files: Iterable[File]) -> None:
+        with self._threads() as pool:
+            for future in [pool.submit(work, file) for file in files]:
+                self._awaited(future)
 
     def fetch(self, wants: Iterable[Want]) -> Iterator[tuple[Want, File | None]]:
         """Yield each want with its file, or None if it is absent, in order. Large files hash side by side."""
         pending: deque[tuple[Want, Future[File] | File | None]] = deque()
-        for want, opened in self._opened_early(wants):
-            if opened is None:
-                pending.append((want, None))
-            elif isinstance(opened, Omitted):
-                known = File(opened.digest, opened.size, opened.digest, checksums=opened.checksums, omitted=opened.code)
-                pending.append((want, known))
-            elif opened.size <= PACKED_UP_TO:
-                pending.append((want, self._take(opened, want)))
-            else:
-                pending.append((want, self._pool.submit(self._take, opened, want)))
-            while pending and (len(pending) > 2 * _THREADS or not isinstance(pending[0][1], Future)):
+        with self._threads() as pool:
+            for want, opened in self._opened_early(wants):
+                if opened is None:
+                    pending.append((want, None))
+                elif isinstance(opened, Omitted):
+                    digest, size, checksums, code = opened
+                    pending.append((want, File(digest, size, digest, checksums=checksums, omitted=code)))
+                elif opened.size <= PACKED_UP_TO:
+                    pending.append((want, self._take(opened, want, self._small)))
+                else:
+                    pending.append(
+                        (want, self._defer(opened, want) or pool.submit(self._take, opened, want, self._large))
+                    )
+                while pending and (len(pending) > 2 * _THREADS or not isinstance(pending[0][1], Future)):
+                    yield self._settled(*pending.popleft())
+            while pending:
                 yield self._settled(*pending.popleft())
-        while pending:
-            yield self._settled(*pending.popleft())
 
     def _opened_early(self, wants: Iterable[Want]) -> Iterator[tuple[Want, Opened | Omitted | None]]:
         """Open a few files before their turn, so that a cold disk fetches them side by side."""
         for want in wants:
-            self._early.append((want, self._source.open(want.names, want.checksums[0] if want.checksums else None)))
+            self._early.append((want, self.source.open(want.names, want.checksums[0] if want.checksums else None)))
             if len(self._early) > _OPENED_EARLY:
                 yield self._early.popleft()
         while self._early:
             yield self._early.popleft()
 
     def _settled(self, want: Want, file: Future[File] | File | None) -> tuple[Want, File | None]:
-        while isinstance(file, Future):
-            with suppress(TimeoutError):
-                file = file.result(0.1)
-            self._progress("Checking the run", self._read, None)
-        self._progress("Checking the run", self._read, None)
-        return want, file
+        self._progress(_CHECKING, self._read, None)
+        return want, self._awaited(file) if isinstance(file, Future) else file
 
-    def _take(self, opened: Opened, want: Want) -> File:
+    def _defer(self, opened: Opened, want: Want) -> File | None:
+        if not self._defers or self.algorithms or not want.checksums or want.size not in (None, opened.size):
+            return None
+        opened.close(None)
+        limits.require(opened.size, limits.MEMBER_BYTES, f"The size of {shown(opened.name)}")
+        self._deferred[file := File(Digest(want.checksums[0]), opened.size, opened.name, unparsed=True)] = want
+        return file
+
+    def _take(self, opened: Opened, want: Want, read: Callable[[Opened, Want], File]) -> File:
         file = None
         try:
             if want.size is not None and want.size != opened.size:
                 data = b"".join(opened.chunks) if opened.size <= _EXPLAINED_UP_TO else None
                 raise changed(opened.name, want.checksums[0], data)
-            file = self._small(opened, want) if opened.size <= PACKED_UP_TO else self._large(opened, want)
+            file = read(opened, want)
         finally:
             opened.close(file.digest if file else None)
         return file
+
+    def _take_deferred(self, file: File, read: Callable[[Opened, Want], File]) -> File:
+        want = self._deferred.pop(file)._replace(size=file.size)
+        opened = self.source.open((file.name,), file.digest)
+        if not isinstance(opened, Opened):
+            raise changed(file.name, None, None)
+        return self._take(opened, want, read)
 
     @staticmethod
     def _check(file: File, opened: Opened, want: Want, data: bytes | None) -> None:
@@ -151,95 +176,111 @@ class Intake:
     def _small(self, opened: Opened, want: Want) -> File:
         data = b"".join(opened.chunks)
         self._read += len(data)
-        file = File(digest_of(data), len(data), opened.name, is_secret(opened.name, data))
+        file = File(digest_of(data), len(data), opened.name)
         if self.algorithms:
             file.checksums = checksums_of((data,), self.algorithms)
         self._check(file, opened, want, data)
         if may_be_document(data):
             file.unparsed = want.opaque
             file.facts = None if want.opaque else read_facts(data)
-        if self._spool and want.keep:
-            try:
-                self._spool.write(data)
-            except OSError as error:
-                raise io_failure(error, _WRITING) from None
-            file.staged, self._spooled, self._unflushed = self._spooled, self._spooled + len(data), True
+        if self._spool:
+            file.offset = self._spool.add(data)
         return file
 
-    def _large(self, opened: Opened, want: Want) -> File:
+    def _watched(self, opened: Opened, *watchers: Callable[[bytes], object]) -> Iterator[bytes]:
         limits.require(opened.size, limits.MEMBER_BYTES, f"The size of {shown(opened.name)}")
-        sniffer, hashers, size = Sniffer(), {name: new_hasher(name) for name in self.algorithms}, 0
-        kept: list[bytes] | None = [] if opened.size <= CHUNK else None
+        for chunk in opened.chunks:
+            if self._stopping.is_set():
+                raise InterruptedError
+            self._read += len(chunk)
+            for watch in watchers:
+                watch(chunk)
+            yield chunk
 
-        def watched() -> Iterator[bytes]:
-            nonlocal size
-            for chunk in opened.chunks:
-                if self._stopping.is_set():
-                    raise InterruptedError
-                size += len(chunk)
-                self._read += len(chunk)
-                sniffer.update(chunk)
-                for hasher in hashers.values():
-                    hasher.update(chunk)
-                if kept is not None:
-                    kept.append(chunk)
-                yield chunk
+    def _large(self, opened: Opened, want: Want, *, keep: bool = True) -> File:
+        sniffer, hashers = Sniffer(), {name: new_hasher(name) for name in ("sha256", *self.algorithms)}
+        sizes, first = list[int](), list[bytes]()
 
-        staged = None
-        if self._store and want.keep:
-            (digest, _), staged = self._store.stage(watched())
-            self._working_files.append(staged)
+        def measure(chunk: bytes) -> None:
+            sizes.append(len(chunk))
+            if opened.size <= CHUNK:
+                first.append(chunk)
+
+        watchers = [measure, *(hasher.update for hasher in hashers.values())]
+        if keep and self._spool:
+            offset = self._spool.add_chunks(self._watched(opened, sniffer.update, *watchers), opened.size)
         else:
-            digest = digest_of_chunks(watched())
-        file = File(digest, size, opened.name, is_secret(opened.name, sniffer.head), sniffer.may_be_document)
-        file.checksums, file.staged = [f"{name}:{hasher.hexdigest()}" for name, hasher in hashers.items()], staged
-        self._check(file, opened, want, None if kept is None else b"".join(kept))
+            offset = None
+            deque(self._watched(opened, sniffer.update, *watchers), 0)
+        digest, *checksums = (f"{name}:{hasher.hexdigest()}" for name, hasher in hashers.items())
+        file = File(Digest(digest), sum(sizes), opened.name, sniffer.may_be_document, None, checksums, offset=offset)
+        self._check(file, opened, want, b"".join(first) or None)
         return file
+
+    def set_aside(self, files: Iterable[File]) -> None:
+        """Read those that were not read yet, side by side."""
+
+        def read(file: File) -> None:
+            taken = self._take_deferred(file, self._large)
+            file.unparsed, file.offset = taken.unparsed, taken.offset
+
+        if waiting := [file for file in files if file in self._deferred]:
+            self._for_each(read, waiting)
 
     def contents(self, file: File) -> Iterator[bytes]:
         """A file's bytes again, from where they were set aside."""
-        if isinstance(file.staged, int) and self._spool:
-            if self._unflushed:
-                with attempting(_WRITING):
-                    self._spool.flush()
-                self._unflushed = False
-            yield from read_range(self._spool.fileno(), file.staged, file.size)
-        elif isinstance(file.staged, str):
-            with open(file.staged, "rb") as staged:
-                yield from read_chunks(staged.fileno())
-        else:
-            yield from self._read_again(file)
+        if file in self._deferred:
+            self.set_aside([file])
+        if file.offset is not None and self._spool:
+            return self._spool.read(file.offset, file.size)
+        return self._read_again(file)
 
     def _read_again(self, file: File) -> Iterator[bytes]:
-        opened, hasher = self._source.open((file.name,), file.digest), new_hasher()
+        opened, hasher = self.source.open((file.name,), file.digest), new_hasher()
         if isinstance(opened, Opened):
             try:
-                for chunk in opened.chunks:
-                    hasher.update(chunk)
-                    yield chunk
+                yield from passing_to(opened.chunks, hasher.update)
             finally:
                 opened.close(None)
         if hasher.hexdigest() != hex_of(file.digest):
             raise changed(file.name, None, None)
 
-    def parse(self, file: File) -> None:
-        limits.require(file.size, limits.DOCUMENT_BYTES, f"The size of the document {shown(file.name)}")
-        file.facts, file.unparsed = read_facts(b"".join(self.contents(file))), False
+    def parse(self, files: Sequence[File]) -> None:
+        self.set_aside(files)
+        for file in files:
+            if file.unparsed:
+                limits.require(file.size, limits.DOCUMENT_BYTES, f"The size of the document {shown(file.name)}")
+                file.facts, file.unparsed = read_facts(b"".join(self.contents(file))), False
 
     def learn_algorithms(self, checksums: Iterable[str], files: Iterable[File]) -> bool:
         """Know every file by these checksums' algorithms too. True if any was new."""
         new = sorted({*map(algorithm_of, checksums)}.difference(self.algorithms, ("sha256",)))
         if new:
-            self.algorithms += new
             for file in files:
                 if not file.omitted:
                     file.checksums = [*file.checksums, *checksums_of(self.contents(file), new)]
+            self.algorithms += new
         return bool(new)
 
-    def admit(self, file: File, store: Store) -> None:
-        """Make a large file an object."""
-        if isinstance(file.staged, str):
-            store.admit(Blob(file.digest, file.size), file.staged)
-            file.staged = store.path_of(file.digest)
-        else:
-            store.add(self.contents(file))
+    def finish(self, shipped: Collection[File], store: Store) -> None:
+        """Make objects of these large files, and check every other that was not read yet."""
+
+        def admit(opened: Opened, want: Want) -> File:
+            first = list[bytes]()
+            blob, staged = store.stage(self._watched(opened, *([first.append] if opened.size <= CHUNK else [])))
+            try:
+                self._check(file := File(*blob, opened.name), opened, want, b"".join(first) or None)
+            except EvibagError:
+                os.unlink(staged)
+                raise
+            store.admit(blob, staged)
+            return file
+
+        def settle(file: File) -> None:
+            if file not in self._deferred:
+                store.add(self.contents(file))
+            else:
+                self._take_deferred(file, admit if file in shipped else partial(self._large, keep=False))
+
+        if waiting := list(dict.fromkeys([*self._deferred, *shipped])):
+            self._for_each(settle, waiting)

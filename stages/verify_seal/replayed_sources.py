@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from evibag.bundle.metadata.rows import Member
+from evibag.bundle.metadata.classes import WITHHELD, Ground
+from evibag.bundle.metadata.limitations import OMISSIONS, Limitation
+from evibag.bundle.metadata.rows import LimitationRow, Member
 from evibag.bundle.reader.members import Bundle
 from evibag.cas.base.digest import Digest
 from evibag.stages.values.sealed import Sealed
-from evibag.stages.verify_seal.sources import Omitted, Opened, Source
+from evibag.stages.verify_seal.sources import Grade, Omitted, Opened, Source
 
 
 def _nothing_to_close(digest: Digest | None) -> None:
@@ -18,8 +20,17 @@ def _nothing_to_close(digest: Digest | None) -> None:
 class BundleSource(Source):
     """A bundle holds its closure by checksum, and says what it omitted."""
 
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, bundle: Bundle, proving: bool = False) -> None:
         self._bundle = bundle
+        self._replays = not proving or any(row.code in OMISSIONS for row in bundle.verified.envelope.limitations)
+
+    def grade_of(self, digest: Digest) -> Grade | None:
+        row = self._bundle.by_checksum.get(digest) if self._replays else None
+        if row and row.file_class and row.ground:
+            return Grade(row.file_class, row.ground)
+        # Format 1 had no classes, and left out only what a record withholds.
+        withheld = isinstance(row, LimitationRow) and row.code == Limitation.WITHHELD_OMITTED.code
+        return Grade(WITHHELD, Ground.RECORD.value) if withheld else None
 
     def open(self, names: Iterable[str], checksum: str | None) -> Opened | Omitted | None:
         row = self._bundle.by_checksum.get(checksum or "")
@@ -33,6 +44,14 @@ class StoredSource(Source):
 
     def __init__(self, sealed: Sealed) -> None:
         self._sealed = sealed
+        self._grades = {
+            file.digest: Grade(file.file_class, file.ground)
+            for file in sealed.files()
+            if file.file_class and file.ground
+        }
+
+    def grade_of(self, digest: Digest) -> Grade | None:
+        return self._grades.get(digest)
 
     def open(self, names: Iterable[str], checksum: str | None) -> Opened | Omitted | None:
         file = self._sealed.by_checksum.get(checksum or "")

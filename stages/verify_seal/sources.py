@@ -26,7 +26,16 @@ class Omitted(NamedTuple):
     code: str
 
 
+class Grade(NamedTuple):
+    file_class: str
+    ground: str
+
+
 class Source(ABC):
     @abstractmethod
     def open(self, names: Iterable[str], checksum: str | None) -> Opened | Omitted | None:
         """Find the file that has one of these run-relative names and should have this checksum."""
+
+    def grade_of(self, digest: Digest) -> Grade | None:
+        """The class that an earlier gathering gave a file, below which it does not fall."""
+        return None

@@ -15,7 +15,7 @@ from evibag.stages.verify_seal.sources import Source
 
 
 def _source(origin: Origin) -> Source:
-    return source_of(origin.files) if isinstance(origin.files, RunFiles) else BundleSource(origin.files)
+    return source_of(origin.files) if isinstance(origin.files, RunFiles) else BundleSource(origin.files, origin.proving)
 
 
 def run(task: Task, origin: Origin) -> None:

@@ -76,13 +76,14 @@ def select(run: Path, add: Iterable[str], everything: bool, progress: Progress) 
             "marker": marker.inventory if marker else [],
             "attestation": [Listing(path, None) for path in sorted(chosen - {markers.NAME})],
         }
-        closure = Closure(intake, listings, "include")
+        closure = Closure(intake, listings)
         if marker:
             run_record_of(marker, closure)
+        secrets = set(filter(closure.is_secret, closure.uses))
     subjects, added = {} if data is None else {markers.NAME: digest_of(data)}, []
     pointed_to = {file.name: file for file, use in closure.uses.items() if not use.listed_by}
     for path, file in sorted((pointed_to | closure.listed).items()):
-        if closure.omission(file):
+        if file in secrets:
             passed_over[path] = "a private key or .env file"
             continue
         subjects[path] = file.digest

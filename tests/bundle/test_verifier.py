@@ -38,6 +38,7 @@ def fails(data, trust=ANYONE):
 def test_a_flipped_bit_anywhere_fails_even_without_a_trust_input(tiny):
     assert fails(tiny) is None
     choose, data = random.Random(1), bytearray(tiny)
+    trust = Trust.of(keys="key.pub", pin=evibag.verify("tiny.tar", ANYONE).root)
     with tarfile.open("tiny.tar") as archive:
         # Inside a long member, whose bytes are only hashed, one in sixteen is enough.
         sampled = [
@@ -48,6 +49,8 @@ def test_a_flipped_bit_anywhere_fails_even_without_a_trust_input(tiny):
     for position in sorted(set(range(len(tiny))).difference(*sampled).union(range(0, len(tiny), 16))):
         data[position] ^= 1 << choose.randrange(8)
         assert fails(bytes(data)), position
+        if position < 4096:
+            assert fails(bytes(data), trust).code in ("bundle.damaged", "bundle.not-a-bundle"), position
         data[position] = tiny[position]
 
 
@@ -67,7 +70,9 @@ def test_a_cut_at_any_block_and_any_appended_byte_fail(bundle):
     first_members, last_members = range(0, 64 * 512, 512), range(len(data) - 64 * 512, len(data), 512)
     for end in (*first_members, *range(0, len(data), 512 * 23), *last_members, 100, 700, len(data) - 1):
         assert fails(data[:end]).code == "bundle.truncated", end
-    for extra in (b"\0", b"x", bytes(512), data):
+    for extra in (b"\0", bytes(10240)):
+        assert f"head -c {len(data)} " in fails(data + extra).hint
+    for extra in (b"x", bytes(512) + b"x", data):
         assert fails(data + extra).code == "bundle.damaged"
 
 
@@ -135,7 +140,7 @@ FORGERIES = {
     "dropped content": ("bundle.unbound", lambda b: b.rows.remove(content(b))),
     "no run named": ("bundle.unbound", lambda b: b.envelope["source"].pop("run")),
     "false lateness": ("bundle.unbound", falsely_late),
-    "record as an opaque file": ("bundle.malformed", disguise_a_record),
+    "record as an opaque file": ("bundle.unbound", disguise_a_record),
     "dropped schema": ("bundle.malformed", lambda b: b.rows.remove(b.with_role("schema")[-1])),
     "dropped projection": ("bundle.malformed", lambda b: b.rows.remove(b.with_role("projection")[0])),
     "junk dictionary": ("bundle.malformed", lambda b: b.replace("data/dictionary.json", b"junk")),
@@ -161,7 +166,7 @@ FORGERIES = {
     ),
     "undeclared mapping": ("bundle.malformed", lambda b: b.envelope.update(projections=[])),
     "unknown mapping": ("bundle.newer", lambda b: b.envelope.update(projections=["jsonl@2"])),
-    "newer format": ("bundle.newer", lambda b: b.envelope.update(profile="evibag.bundle/v2", new=1)),
+    "newer format": ("bundle.newer", lambda b: b.envelope.update(profile="evibag.bundle/v9", new=1)),
     "extra field": ("bundle.malformed", lambda b: b.envelope.update(note="x")),
     "duplicate path": ("bundle.malformed", lambda b: b.rows.append(b.with_role("packaging")[0])),
     "no dictionary": ("bundle.malformed", lambda b: b.rows.remove(b.with_role("packaging")[1])),
@@ -225,8 +230,7 @@ def test_an_attested_run_cannot_be_passed_off_as_better(builder, key):
             b.row(better).pop("sealed_after_run"),
             b.envelope["source"].update(sealed_after_run=0),
         ),
-        "is withheld": lambda b: b.row(b"ground truth").pop("disclosures"),
-        "does not say so": lambda b: b.envelope["closure"].update(withheld="none"),
+        "is withheld": lambda b: b.row(b"ground truth").update({"class": "internal", "ground": "sensitivity"}),
     }
     for words, forge in forgeries.items():
         forge(forged := Contents())

@@ -17,7 +17,7 @@ PRIVATE_KEY = b"-----BEGIN OPENSSH PRIVATE KEY-----\nnot-a-real-key\n-----END OP
 LARGE = bytes(range(256)) * 5000
 
 
-def test_only_the_closure_is_opened_each_file_once_and_nothing_is_written(builder, monkeypatch):
+def test_only_the_closure_is_opened_each_file_is_read_once_and_nothing_is_written(builder, monkeypatch):
     for content in (b"small", LARGE, b"small"):
         builder.record(content)
     builder.record_document({})
@@ -28,7 +28,10 @@ def test_only_the_closure_is_opened_each_file_once_and_nothing_is_written(builde
     before = snapshot(run.path)
     export(run)
     on_disk = {str(path.relative_to(run.path)) for path in run.path.rglob("*") if path.is_file()}
-    assert opened == Counter(on_disk - {"notes.txt"})
+    # A large file is opened for its size, and again when it is known whether it ships. Only then is it read.
+    assert opened == Counter(
+        {name: 1 + ((run.path / name).stat().st_size > 64 << 10) for name in on_disk - {"notes.txt"}}
+    )
     assert snapshot(run.path) == before
     assert b"not sealed" not in Path("out.tar").read_bytes()
 
@@ -247,7 +250,8 @@ def test_a_spoiled_record_still_withholds(builder, spoil, algorithm):
     run = builder.seal()
     with refused("withheld.undecided"):
         export(run)
-    assert {"document.nonconforming", "document.unreadable"} & set(counts(export(run, withheld="omit")))
+    assert {"document.nonconforming", "document.unreadable"} & set(counts(export(run, "all.tar", withheld="include")))
+    export(run, withheld="omit")
     assert SECRET not in Path("out.tar").read_bytes()
     assert evibag.reproduce("out.tar", ANYONE).digest == export(run, withheld="omit").digest
 
@@ -272,7 +276,7 @@ def test_omissions_that_only_an_omitted_file_explains_are_replayed(builder):
     builder.write("outer.jsonl", lines(lines(SECRET, "truth"), "inner.jsonl") + lines(b"TOKEN=1", "gt.env"))
     run = builder.seal()
     everything, direct = export(run, "all.tar", withheld="include"), export(run, withheld="omit", projections="parquet")
-    assert (counts(direct)["content.withheld-omitted"], counts(direct)["file.secret-omitted"]) == (2, 1)
+    assert (counts(direct)["content.withheld-omitted"], counts(direct)["file.secret-omitted"]) == (3, 1)
     assert evibag.reproduce("out.tar", ANYONE).root == direct.root
     again = evibag.export(
         "all.tar", "again.tar", evibag.Trust.of(pin=everything.root), withheld="omit", projections="parquet"
@@ -295,7 +299,7 @@ def test_content_cannot_block_an_export_before_its_large_record_is_read(builder)
     captured = compact(
         [
             builder.task() | {"artifact_refs": [wrong]},
-            builder.record_document(builder.blob(b"x", listed=True), redaction_state="withheld"),
+            builder.record_document(builder.blob(b"x", listed=True, uri="x"), redaction_state="withheld"),
         ]
     )
     builder.record(builder.blob(captured, listed=True) | {"payload_summary": "x" * 70_000})

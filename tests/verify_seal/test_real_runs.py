@@ -64,7 +64,7 @@ def test_nonconforming_records_are_still_projected(shared_run, key, cli):
     said = cli(
         "export", path, "-o", "out.tar", "--unauthenticated", "--withheld", "omit", "-p", "parquet", "-p", "ocsf"
     ).out
-    assert "pip install raes==" in said
+    assert "--raes 3.3.0" in said
     assert "evibag seal RUN --key KEY --add mcp-side/ocsf.jsonl" in said
     with evibag.open("out.tar", Trust.of(unauthenticated=True)) as bundle:
         assert bundle.table("evidence_records")["conforms"].to_pylist() == [False] * 8

@@ -1,0 +1,65 @@
+"""The first three files of a bundle, with which trust is settled. Rot in them is never blamed on a key or a pin."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from evibag.bundle import paths
+from evibag.bundle.archive import order
+from evibag.bundle.archive.containers import Container, changed, read_tag_file
+from evibag.bundle.codes import Code
+from evibag.bundle.metadata.envelope import Envelope, parse_envelope
+from evibag.bundle.trust import dsse
+from evibag.bundle.trust.rules import Trust
+from evibag.cas.base.digest import Digest, digest_of, hex_of
+from evibag.cas.base.errors import EvibagError, Exit
+
+
+@dataclass(frozen=True)
+class Head:
+    attestation: bytes | None
+    data: bytes
+    """The envelope's bytes."""
+    root: Digest
+    envelope: Envelope
+    signatures: int
+    signers: tuple[str, ...]
+
+
+def _trusted(attestation: bytes | None, data: bytes, trust: Trust) -> Head:
+    trust.check_pin(root := digest_of(data), "The bundle's root")
+    parsed = None if attestation is None else dsse.parse_attestation(attestation)
+    signers = trust.check_signature(parsed, "The bundle")
+    if parsed and parsed.subjects(dsse.BUNDLE_PREDICATE) != {paths.ENVELOPE: root}:
+        raise Code.BUNDLE_DAMAGED(f"{paths.ENVELOPE} is not the one that {paths.ATTESTATION} attests.")
+    return Head(attestation, data, root, parse_envelope(data), len(parsed.signatures) if parsed else 0, signers)
+
+
+def _refuse_rot(container: Container, files: dict[str, bytes | None]) -> None:
+    """The tag manifest vouches for nothing, but it does show a change that nobody meant."""
+    tail = container.last_bytes()
+    for path, data in files.items():
+        listed = re.findall(rb"([0-9a-f]{64})  %b\n" % re.escape(path.encode()), tail)
+        if listed and data is None:
+            raise Code.BUNDLE_DAMAGED(f"{path} is missing.")
+        if listed and listed[-1].decode() != hex_of(digest_of(data or b"")):
+            raise changed(path)
+
+
+def read_head(container: Container, trust: Trust) -> Head:
+    attestation = read_tag_file(container, paths.ATTESTATION)
+    if container.read(paths.BAGIT, len(order.BAGIT_BYTES)) != order.BAGIT_BYTES:
+        raise changed(paths.BAGIT)
+    data = read_tag_file(container, paths.ENVELOPE)
+    if data is None:
+        raise Code.BUNDLE_DAMAGED(f"The tar header of {paths.ENVELOPE} is damaged.")
+    try:
+        head = _trusted(attestation, data, trust)
+    except EvibagError as error:
+        if error.exit_code != Exit.ENVIRONMENT:
+            _refuse_rot(container, {paths.ATTESTATION: attestation, paths.ENVELOPE: data})
+        raise
+    if container.bag not in (None, head.envelope.profile.bag):
+        raise Code.BUNDLE_MALFORMED(f"The archive's folder is not {head.envelope.profile.bag}.")
+    return head

@@ -1,0 +1,153 @@
+"""An edition: which files of the closure ship, given their classes and the operator's choices.
+
+It holds only what was left out, so the same omissions give the same bytes however they were asked for. A
+document that is left out says nothing in the edition, but no class falls for that, and some may rise.
+"""
+
+from __future__ import annotations
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from evibag.bundle.codes import Code
+from evibag.bundle.metadata.classes import WITHHELD
+from evibag.bundle.metadata.limitations import Limitation
+from evibag.bundle.metadata.remedies import GROUND_WORDS
+from evibag.cas.base.errors import shown
+from evibag.stages.values.rows import InlineContent
+from evibag.stages.values.settings import Choices
+from evibag.stages.verify_seal.classing import Classing, stricter
+from evibag.stages.verify_seal.closure import Closure
+from evibag.stages.verify_seal.examining import Signs
+from evibag.stages.verify_seal.facts import Claim, Disclosure
+from evibag.stages.verify_seal.intake import File, Intake
+from evibag.stages.verify_seal.sources import Grade
+
+
+def _patterns(glob: str) -> list[str]:
+    """`*` also matches `/`, and a folder stands for all that is in it."""
+    pattern = unicodedata.normalize("NFC", glob).removeprefix("./").rstrip("/")
+    return [form for each in {pattern, pattern.replace("**/", "")} for form in (each, f"{each}/*")]
+
+
+class Edition:
+    def __init__(self, closure: Closure, intake: Intake, choices: Choices) -> None:
+        self.grades: dict[File, Grade] = {}
+        self.inline: dict[File, tuple[InlineContent, ...]] = {}
+        self._closure = closure
+        self._choices = choices
+        self._classes = {*choices.omit, WITHHELD} if choices.withheld == "omit" else set(choices.omit)
+        self._signs: dict[File, Signs] = {}
+        self._secrets: set[File] = set()
+        self.classing = self._class(intake)
+        self._chosen = {file for glob in choices.omit_paths for file in self._matching(glob)}
+        self._chosen.update(filter(None, map(closure.resolve, choices.omit_digests)))
+        unread: set[File] = set()
+        while silenced := {file for file, use in closure.uses.items() if use.is_document and self.omission(file)}:
+            closure.retrace(unread := unread | silenced)
+            self.classing = self._class(intake)
+        self._refuse_what_cannot_be_done()
+
+    def omission(self, file: File) -> str | None:
+        """The limitation under which a file is left out, if it is."""
+        grade = self.grades.get(file)
+        if file in self._secrets:
+            return Limitation.SECRET_OMITTED.code
+        if grade and (file.omitted or grade.file_class in self._classes or file in self._chosen):
+            return (Limitation.WITHHELD_OMITTED if grade.file_class == WITHHELD else Limitation.OMITTED).code
+        return None
+
+    def _raise_to(self, file: File, grade: Grade | None) -> None:
+        if grade := stricter(self.grades.get(file), grade):
+            self.grades[file] = grade
+
+    def _class(self, intake: Intake) -> Classing:
+        classing = Classing(self._closure, intake, self._signs, self._secrets)
+        for file, use in self._closure.uses.items():
+            if grade := classing.grade(file, use):
+                self._raise_to(file, stricter(grade, intake.source.grade_of(file.digest)))
+        for file in self._secrets:
+            self.grades.pop(file, None)
+        self._class_inline(classing)
+        if archives := list(classing.archives()):
+            inline = (each.file_class for held in self.inline.values() for each in held)
+            if (
+                WITHHELD in {*inline, *(grade.file_class for grade in self.grades.values())}
+                or classing.withholds_anything
+            ):
+                for file, grade in archives:
+                    self._raise_to(file, grade)
+        return classing
+
+    def _inline_claims(self) -> Iterator[tuple[File, str, Claim, Disclosure]]:
+        for file, use in self._closure.uses.items():
+            if use.facts:
+                for claim in use.facts.claims:
+                    if claim.inline is not None and claim.checksum and claim.content:
+                        yield file, claim.checksum, claim, claim.content
+
+    def _class_inline(self, classing: Classing) -> None:
+        """The same bytes have the same class, in a record or in a file."""
+        grades: dict[str, Grade | None] = {}
+        held: dict[File, dict[str, int]] = {}
+        for file, checksum, claim, disclosure in self._inline_claims():
+            stored = self._closure.resolve(checksum)
+            own = stricter(classing.inline_grade(checksum, disclosure), self.grades.get(stored) if stored else None)
+            grades[checksum] = stricter(grades.get(checksum), own)
+            held.setdefault(file, {})[checksum] = claim.inline or 0
+        classes = {checksum: grade.file_class for checksum, grade in grades.items() if grade}
+        self.inline = {
+            file: tuple(InlineContent(checksum, size, classes[checksum]) for checksum, size in sorted(sizes.items()))
+            for file, sizes in held.items()
+        }
+
+    def name_of(self, file: File) -> str:
+        return shown(min(self._closure.uses[file].names, default=file.digest))
+
+    def _matching(self, glob: str) -> list[File]:
+        patterns, found = _patterns(glob), []
+        for file, use in self._closure.uses.items():
+            for name in (unicodedata.normalize("NFC", name) for name in use.names):
+                if any(fnmatchcase(name, pattern) for pattern in patterns):
+                    if file not in self.grades and file not in self._secrets:
+                        raise Code.OMIT_REFUSED(
+                            f"--omit-path {shown(glob)} matches {shown(name)}, a document, which always ships.",
+                            "Narrow the glob. `--omit content` leaves out all but the documents and the seal.",
+                        )
+                    found.append(file)
+        if not found:
+            raise Code.OMIT_REFUSED(
+                f"--omit-path {shown(glob)} matches no sealed file that can be left out.",
+                "Give the path from the run's own folder, in quotes. Letter case counts; `evibag ls` shows the paths.",
+            )
+        return found
+
+    def _refuse_what_cannot_be_done(self) -> None:
+        """Content that a record holds in itself ships with it."""
+        for file, held in self.inline.items():
+            for content in held:
+                stored = self._closure.resolve(content.checksum)
+                if content.file_class in self._classes or (stored and stored in self._chosen):
+                    raise Code.OMIT_REFUSED(
+                        f"The record in {self.name_of(file)} holds {content.file_class} content in its own "
+                        "payload_summary, which cannot be left out.",
+                        "Sealed bytes are never altered. Let that class ship, or do not share this run.",
+                    )
+        if self._choices.withheld:
+            return
+        found = [
+            (self.name_of(file), grade.ground)
+            for file, grade in self.grades.items()
+            if grade.file_class == WITHHELD and not file.omitted and file in self._closure.uses
+        ]
+        for file, held in self.inline.items():
+            found += ((self.name_of(file), "inline") for content in held if content.file_class == WITHHELD)
+        if found:
+            by_ground, examples = Counter(ground for _, ground in found), {g: n for n, g in sorted(found, reverse=True)}
+            lines = []
+            for ground, count in sorted(by_ground.items()):
+                more = f" and {count - 1:,} more" if count > 1 else ""
+                lines.append(f"{examples[ground]}{more}: {GROUND_WORDS.get(ground, ground)}")
+            raise Code.WITHHELD_UNDECIDED("\n  ".join(["The run holds withheld files:", *lines]))

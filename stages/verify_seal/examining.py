@@ -1,0 +1,85 @@
+"""Looking at a file that is neither a document nor a record's content, for signs that it is not harmless."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from evibag.bundle.evidence import places
+from evibag.bundle.evidence.documents import Pointer
+from evibag.bundle.evidence.sniffing import JSON_START
+from evibag.bundle.profiles import limits
+from evibag.stages.verify_seal import secret_files
+from evibag.stages.verify_seal.unreadable import Records, named_in_text, read_records
+
+Contents = Callable[[], Iterable[bytes]]
+
+_ARCHIVE = re.compile(
+    rb"\x1f[\x8b\x9d]|PK(?:\x03\x04|\x05\x06|\x07\x08)|BZh[1-9]|\xfd7zXZ|\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"
+    rb"|7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18|LZIP|\x89LZO|\x5d\0\0|MSCF|xar!|hsqs|!<arch>\n|07070[127]"
+    rb"|PACK\0\0\0|\# v[23] git bundle|.{257}ustar",
+    re.DOTALL,
+)
+_ARCHIVE_NAME = re.compile(r"\.(?:tar|tgz|gz|zip|7z|rar|bz2|xz|zst|lz4|br|zlib|zz|iso|dmg|cpio)$", re.IGNORECASE)
+_RECORD_WORDS = (b"redaction_state", b"raw_content", b"experiment-evidence-record/")
+_PLAN_WORDS = (b'"visibility_class"', b'"aptl-capture-plan/')
+
+
+@dataclass(frozen=True, slots=True)
+class Signs:
+    holds_secret: bool = False
+    archive: bool = False
+    may_withhold: bool = False
+    """It is a record that cannot be read, and that does not plainly withhold nothing."""
+    withheld: Sequence[Pointer] = ()
+    mentioned: Sequence[Pointer] = ()
+    """The content of records in it that withhold nothing, but that no pointer describes."""
+    unreadable_plan: bool = False
+
+
+NO_SIGNS = Signs()
+
+
+def _windows(contents: Contents) -> Iterator[bytes]:
+    """The text in pieces that overlap by more than anything that is looked for."""
+    tail, wide = b"", None
+    for chunk in contents():
+        wide = b"\0" in chunk[:8] if wide is None else wide
+        yield (text := tail + (secret_files.as_ascii(chunk) if wide else chunk))
+        tail = text[-secret_files.KEY_BYTES // 2 :]
+
+
+def examine(names: Sequence[str], size: int, contents: Contents) -> Signs:
+    archive = any(map(_ARCHIVE_NAME.search, names)) or bool(_ARCHIVE.match(next(iter(contents()), b"")))
+    env, as_json, secret, record, plan = secret_files.named_as_env(names), None, False, False, False
+    for text in _windows(contents):
+        as_json = bool(JSON_START.match(text)) if as_json is None else as_json
+        secret = secret or secret_files.holds_key(text) or (env and secret_files.has_setting(text))
+        # Other text, such as a log that shows a record, counts only if that record may withhold.
+        if not record and any(word in text for word in _RECORD_WORDS):
+            record = as_json or b"withheld" in text.lower()
+        plan = plan or (as_json and any(word in text for word in _PLAN_WORDS))
+    filed_as_record, filed_as_plan = (
+        any(map(places.RECORDS.search, names)),
+        any(map(places.CAPTURE_PLANS.search, names)),
+    )
+    if not (record or plan or filed_as_record or filed_as_plan):
+        return Signs(secret, archive) if secret or archive else NO_SIGNS
+    found = read_records(b"".join(contents())) if size <= limits.DOCUMENT_BYTES else Records(parsed=False)
+    # Records may also be inside its strings, where only the text shows them.
+    hidden = (
+        record
+        and not found.count
+        and any(b"withheld" in text and b"redaction_state" in text for text in _windows(contents))
+    )
+    unknown = (record or filed_as_record) and (not found.parsed or hidden or (filed_as_record and not found.count))
+    return Signs(
+        secret,
+        archive,
+        may_withhold=bool(unknown or found.withholding),
+        withheld=named_in_text(_windows(contents)) if unknown else found.withheld,
+        mentioned=found.others,
+        unreadable_plan=(plan or filed_as_plan)
+        and not (plan and found.parsed and not any(b"-only" in text for text in _windows(contents))),
+    )

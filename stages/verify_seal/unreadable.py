@@ -1,0 +1,91 @@
+"""What records may withhold that cannot be read as documents.
+
+A record in broken JSON, in JSON Lines, inside a wrapper, of a later contract or with duplicate keys has no
+pointers to follow. Its content may be sealed all the same. A record is harmless only if it plainly says so.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from codecs import BOM_UTF8
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from evibag.bundle.evidence import documents
+from evibag.bundle.evidence.documents import Pointer
+from evibag.cas.base import strict_json
+from evibag.cas.base.digest import HEX_LENGTH
+from evibag.cas.base.strict_json import Json
+
+_FIELDS = ("raw_content", "redaction_state")
+_DIGITS = re.compile(rb"(?<![0-9a-fA-F])[0-9a-fA-F]{64,128}+")
+_QUOTED = re.compile(rb"""uri\\?["']?\s*[:=]\s*(?:\\?"([^"\n]{1,4096})|'?([^\s',}]{1,4096}))""")
+
+
+@dataclass
+class Records:
+    """What was found of the records in a file."""
+
+    parsed: bool = True
+    count: int = 0
+    withholding: int = 0
+    withheld: list[Pointer] = field(default_factory=list)
+    others: list[Pointer] = field(default_factory=list)
+    """The content of those that withhold nothing."""
+
+
+def named_in_text(chunks: Iterable[bytes]) -> list[Pointer]:
+    """Anything that could be a checksum or a URI."""
+    digits, uris = set[str](), set[str]()
+    for text in chunks:
+        digits.update(found.decode().lower() for found in _DIGITS.findall(text))
+        for quoted, bare in _QUOTED.findall(text):
+            uris.add((quoted or bare).replace(b"\\", b"").decode(errors="replace"))
+    checksums = (f"{name}:{each}" for each in sorted(digits) for name, size in HEX_LENGTH.items() if len(each) == size)
+    return [Pointer(checksum, None, None) for checksum in checksums] + [
+        Pointer(None, uri, None) for uri in sorted(uris)
+    ]
+
+
+def anything_named_in(record: Json) -> list[Pointer]:
+    """For a record whose own pointer is spoiled. Any text of its content may be the path."""
+    content = record.get("raw_content")
+    texts = content.values() if type(content) is dict else [content]
+    named = named_in_text([json.dumps(record, ensure_ascii=False).encode(errors="replace")])
+    return named + [Pointer(None, text, None) for text in texts if type(text) is str]
+
+
+def _add_records(text: bytes, found: Records) -> None:
+    def visit(pairs: list[tuple[str, Json]]) -> Json:
+        record = dict(pairs)
+        if not record.keys().isdisjoint(_FIELDS):
+            # Parsers disagree on which of two keys counts, so every one does.
+            versions = [record | {key: value} for key, value in pairs if key in _FIELDS]
+            pointers = [
+                documents.pointer_in(each) for v in versions for each in documents.holders_in(v.get(_FIELDS[0]))
+            ]
+            found.count += 1
+            if any(map(documents.withholds, versions)):
+                found.withholding += 1
+                usable = pointers and all(pointer.checksum for pointer in pointers)
+                found.withheld += pointers if usable else pointers + anything_named_in(record)
+            else:
+                found.others += pointers
+        return record
+
+    strict_json.parse_lenient(text)
+    json.loads(text.removeprefix(BOM_UTF8), object_pairs_hook=visit)
+
+
+def read_records(data: bytes) -> Records:
+    """Read the file as JSON, else as JSON Lines."""
+    for parts in ([data], [line for line in data.split(b"\n") if line.strip()]):
+        found = Records()
+        try:
+            for part in parts:
+                _add_records(part, found)
+        except strict_json.JsonError:
+            continue
+        return found
+    return Records(parsed=False)
