@@ -60,5 +60,5 @@ def read_members(data: bytes, limits: Limits) -> dict[str, bytes]:
     caps = {"json": limits.analysis_json, "evolution": limits.winner, "jsonl": limits.archive_members}
     members = {file.name: file.checked(caps[file.name.rpartition(".")[2]], file.name) for file in files}
     if len(members) != len(files):
-        raise AldCode.MEMBERS(f"{_WHAT} lists a file twice.")
+        raise AldCode.MEMBERS(f"{_WHAT} lists a file twice.", "Export the analysis from the app again.")
     return dict(sorted(members.items()))

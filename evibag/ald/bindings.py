@@ -43,7 +43,9 @@ def _require_v2_parts(envelope: Envelope, summarised: bool) -> None:
     if not summarised:
         raise AldCode.MEMBERS("Version 2 needs report.analysis_summary in the receipt.")
     if envelope.artifacts.selected_network.kind != "result":
-        raise AldCode.MEMBERS("Version 2 needs a network whose kind is result.")
+        raise AldCode.MEMBERS(
+            "Version 2 needs a network whose kind is result.", "Leave out --kind, or give `--kind result`."
+        )
 
 
 def _check_report(report: Report, analysis: Analysis) -> None:

@@ -9,13 +9,23 @@ from evibag.ald.envelope import Kind
 from evibag.ald.limits import READ, WRITE
 from evibag.ald.packing import pack_bundle
 from evibag.cas.base.create_once import check_destination, publish_bytes, publish_folder, require_free
-from evibag.cas.base.named_files import read_bounded
+from evibag.cas.base.digest import hex_of
+from evibag.cas.base.named_files import StrPath, names_folder, read_bounded
 
 _INDENTED = 4  # The caps on a recipe and a receipt do not count spacing, so their files may be larger.
 
 
+def check_output(output: StrPath) -> None:
+    check_destination(Path(output, "bundle") if names_folder(output) else Path(output))
+
+
+def destination_of(bundle: AldBundle, output: StrPath) -> Path:
+    """In a folder, a bundle is named by its digest."""
+    return Path(output, f"ald-{hex_of(bundle.digest)[:32]}.json") if names_folder(output) else Path(output)
+
+
 def pack(
-    output: Path,
+    output: StrPath,
     network: Path,
     *,
     track: Path | None = None,
@@ -24,7 +34,7 @@ def pack(
     analysis: Path | None = None,
     kind: Kind | None = None,
 ) -> AldBundle:
-    check_destination(output)
+    check_output(output)
     bundle = pack_bundle(
         read_bounded(network, WRITE.network),
         read_bounded(track, WRITE.track) if track else None,
@@ -33,7 +43,7 @@ def pack(
         read_bounded(analysis, WRITE.archive) if analysis else None,
         kind,
     )
-    publish_bytes(output, bundle.data)
+    publish_bytes(destination_of(bundle, output), bundle.data)
     return bundle
 
 

@@ -11,6 +11,7 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -20,12 +21,15 @@ from evibag.ald import local
 from evibag.ald.bundle import ARCHIVE, AldBundle, parse_bundle
 from evibag.ald.limits import READ, require
 from evibag.ald.receipt import HistoryRow
-from evibag.cas.base.create_once import check_destination, publish_bytes
+from evibag.cas.base.create_once import publish_bytes
 from evibag.cas.base.digest import digest_of, hex_of
+from evibag.cas.base.errors import EvibagError
+from evibag.cas.base.named_files import StrPath
 from evibag.cas.base.streams import CHUNK, Progress, reporting, silent
 from evibag.cas.objects import Blob
+from evibag.remote.bucket import Privacy
 from evibag.remote.codes import RemoteCode
-from evibag.remote.location import parse_url
+from evibag.remote.location import Location, parse_url
 from evibag.remote.providers import connect
 
 _BUNDLE = "bundle.json"
@@ -60,30 +64,36 @@ def _chunks(data: bytes) -> Iterator[bytes]:
     return (data[start : start + CHUNK] for start in range(0, len(data), CHUNK))
 
 
+def _not_private(at: Location) -> EvibagError:
+    return RemoteCode.NOT_PRIVATE(f"Anyone can read {at.shown}, without credentials.")
+
+
 def save(path: Path, url: str, progress: Progress = silent) -> Saved:
     parent, bundle = parse_url(url), local.verify(path)
     prefix = parent / f"ald-{hex_of(bundle.digest)}"
     objects = [(name, prefix / name, data) for name, data in _objects(bundle)]
+    privacy = Privacy(parent, _not_private(parent))
     with connect(prefix) as bucket:
         uploaded = {
-            name: bucket.save(at, Blob(digest_of(data), len(data)), _chunks(data), progress)
+            name: bucket.save(at, Blob(digest_of(data), len(data)), partial(_chunks, data), privacy, progress)
             for name, at, data in objects
         }
     return Saved(bundle, str(prefix), uploaded)
 
 
-def restore(url: str, output: Path, progress: Progress = silent) -> AldBundle:
+def restore(url: str, output: StrPath, progress: Progress = silent) -> AldBundle:
     """`url` is the prefix that `save` gave, or that of a bundle's own `.json` object."""
     at = parse_url(url)
     at = at if at.name.lower().endswith(".json") else at / _BUNDLE
-    check_destination(output)
+    local.check_output(output)
     with connect(at) as bucket:
-        bucket.require_private(at)
+        if bucket.is_public(at):
+            raise _not_private(at)
         with bucket.reading(at) as download:
             require(download.size, READ.bundle, at.shown)
             data = b"".join(reporting(download.chunks, progress, "Downloading", download.size))
     if (named := _SAVED_NAME.fullmatch(at.path)) and named[1] != hex_of(digest_of(data)):
         raise RemoteCode.MISNAMED(f"The bytes of {at.shown} do not have the digest in its name.")
     bundle = parse_bundle(data)
-    publish_bytes(output, data)
+    publish_bytes(local.destination_of(bundle, output), data)
     return bundle

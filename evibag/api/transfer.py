@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -12,13 +11,17 @@ from pathlib import Path
 
 from evibag.api.outputs import tar_suffix
 from evibag.bundle.archive.containers import Archive, uncompressed
+from evibag.bundle.metadata.classes import PUBLIC
+from evibag.bundle.metadata.envelope import Envelope
+from evibag.bundle.metadata.publicity import check_classes, require_publishable
 from evibag.bundle.trust.rules import Trust, parse_digest
 from evibag.bundle.verifier.one_pass import Verified, verify_container
 from evibag.cas.base.create_once import already_published, check_destination
 from evibag.cas.base.digest import Digest, finish
-from evibag.cas.base.named_files import StrPath
+from evibag.cas.base.errors import EvibagError
+from evibag.cas.base.named_files import StrPath, names_folder
 from evibag.cas.base.streams import Progress, ahead, passing_to, reporting, silent
-from evibag.remote.bucket import Bucket
+from evibag.remote.bucket import Bucket, Privacy
 from evibag.remote.codes import RemoteCode
 from evibag.remote.location import Location, parse_url
 from evibag.remote.providers import connect
@@ -53,30 +56,51 @@ class Pulled:
         return self.verified.root
 
 
-def push(bundle: StrPath, url: str, trust: Trust, *, progress: Progress = silent) -> Pushed:
+def push(
+    bundle: StrPath, url: str, trust: Trust, *, publish: str | Iterable[str] = (), progress: Progress = silent
+) -> Pushed:
     """Verify `bundle`, save it under the prefix `url` with a name made from its digest, and read it back.
 
-    saved_at = evibag.push("run.tar", "s3://lab-evidence/study-4", Trust.of(keys="lab.pub")).url
+        saved_at = evibag.push("run.tar", "s3://lab-evidence/study-4", Trust.of(keys="lab.pub")).url
+
+    A bucket that anyone can read is refused, unless `publish` names every class of file that the bundle ships.
     """
-    with pushing(url, trust) as push_one:
+    with pushing(url, trust, publish) as push_one:
         return push_one(Path(bundle), progress)
 
 
 @contextmanager
-def pushing(url: str, trust: Trust) -> Iterator[Callable[[Path, Progress], Pushed]]:
+def pushing(url: str, trust: Trust, publish: str | Iterable[str] = ()) -> Iterator[Callable[[Path, Progress], Pushed]]:
     """Yield a `push` for any number of bundles, which share one connection."""
-    prefix = parse_url(url)
+    prefix, classes = parse_url(url), [publish] if isinstance(publish, str) else list(publish)
+    check_classes(classes)
     with connect(prefix) as bucket:
-        yield lambda path, progress: _push(path, bucket, prefix, trust, progress)
+        yield lambda path, progress: _push(path, bucket, prefix, trust, classes, progress)
 
 
-def _push(path: Path, bucket: Bucket, prefix: Location, trust: Trust, progress: Progress) -> Pushed:
+def _privacy(envelope: Envelope, publish: list[str], prefix: Location) -> Privacy | None:
+    """None if all of the bundle may be published, so that it does not matter who can read the bucket."""
+    public = f"Anyone can read {prefix.shown}, without credentials."
+    try:
+        require_publishable(envelope, publish, f"{public} Saving there")
+    except EvibagError as undecided:
+        if publish:
+            return Privacy(prefix, undecided)
+        how = undecided.hint
+    else:
+        if publish:
+            return None
+        how = f"To publish the bundle, add --publish {PUBLIC}."
+    return Privacy(prefix, RemoteCode.NOT_PRIVATE(public, f"{RemoteCode.NOT_PRIVATE.remedy} {how}"))
+
+
+def _push(path: Path, bucket: Bucket, prefix: Location, trust: Trust, publish: list[str], progress: Progress) -> Pushed:
     with rereadable(path) as file:
         with closing(ahead(reporting(file.first(), progress, "Verifying", file.size))) as chunks:
             tar, compressed = uncompressed(chunks)
             verified = verify_container(Archive(tar), trust)
         at = prefix / f"{file.blob.digest.replace(':', '-')}{tar_suffix(compressed)}"
-        uploaded = bucket.save(at, file.blob, file.again(), progress)
+        uploaded = bucket.save(at, file.blob, file.again, _privacy(verified.envelope, publish, prefix), progress)
         return Pushed(path, str(at), verified.root, *file.blob, verified.authenticated, uploaded)
 
 
@@ -88,7 +112,7 @@ def pull(url: str, output: StrPath, trust: Trust, *, progress: Progress = silent
     If `output` is a folder or ends in `/`, the file goes in it, under the object's name.
     """
     at, path = parse_url(url), Path(output)
-    if os.path.isdir(path) or os.fspath(output).endswith("/"):
+    if names_folder(output):
         path /= at.name
     check_destination(path)
     with connect(at) as bucket, bucket.reading(at) as download:

@@ -15,7 +15,7 @@ from evibag.cli import options
 from evibag.cli.output import emit, progress
 
 _bundle = click.argument("bundle", type=options.PATH)
-_output = click.option("-o", "--output", required=True, type=options.PATH, help="The bundle: a new file.")
+_output = click.option("-o", "--output", required=True, metavar="PATH", help="A new file, or a folder to put it in.")
 
 
 def _show(as_json: bool, headline: str, bundle: AldBundle, *last_lines: str, **facts: object) -> None:
@@ -47,7 +47,7 @@ def ald() -> None:
 )
 @_output
 @options.as_json
-def pack(network: Path, kind: Kind | None, output: Path, as_json: bool, **parts: Path | None) -> None:
+def pack(network: Path, kind: Kind | None, output: str, as_json: bool, **parts: Path | None) -> None:
     """Write a bundle: version 2 with an analysis archive, else version 1.
 
     \b
@@ -56,7 +56,9 @@ def pack(network: Path, kind: Kind | None, output: Path, as_json: bool, **parts:
           --analysis analysis.gz -o run.json
     """
 
-    _show(as_json, f"Packed {shown(output)}", local.pack(output, network, kind=kind, **parts), path=output)
+    packed = local.pack(output, network, kind=kind, **parts)
+    path = local.destination_of(packed, output)
+    _show(as_json, f"Packed {shown(path)}", packed, path=path)
 
 
 @ald.command()
@@ -113,7 +115,7 @@ def save(bundle: Path, url: str, as_json: bool) -> None:
 @click.argument("url")
 @_output
 @options.as_json
-def restore(url: str, output: Path, as_json: bool) -> None:
+def restore(url: str, output: str, as_json: bool) -> None:
     """Download a saved bundle. It appears only once all of it has verified.
 
     \b
@@ -122,7 +124,8 @@ def restore(url: str, output: Path, as_json: bool) -> None:
 
     with progress() as shows:
         restored = remote.restore(url, output, shows)
-    _show(as_json, f"Restored {shown(output)}", restored, path=output, url=url)
+    path = local.destination_of(restored, output)
+    _show(as_json, f"Restored {shown(path)}", restored, path=path, url=url)
 
 
 COMMANDS = (ald,)

@@ -27,12 +27,14 @@ def _pushed_lines(pushed: Pushed) -> list[str]:
 @click.argument("bundles", nargs=-1, required=True, type=options.PATH, metavar="BUNDLE...")
 @click.argument("url")
 @options.trust
+@click.option("--publish", multiple=True, metavar="CLASS", help="Let this class go to a public bucket. Repeatable.")
 @options.as_json
-def push(bundles: tuple[Path, ...], url: str, trust: Trust, as_json: bool) -> int:
+def push(bundles: tuple[Path, ...], url: str, trust: Trust, publish: tuple[str, ...], as_json: bool) -> int:
     """Verify bundles, save each in an existing bucket under its digest, and read it back.
 
     Nothing is overwritten or deleted. With several bundles, the first failure stops the rest.
-    Credentials and endpoints come from the AWS or Hugging Face settings.
+    Credentials and endpoints come from the AWS or Hugging Face settings. A bucket that
+    anyone can read is refused, unless --publish names every class of file that the bundle ships.
 
     \b
       evibag push trial-7.tar s3://lab-evidence/study-4 --trust lab.pub
@@ -40,7 +42,7 @@ def push(bundles: tuple[Path, ...], url: str, trust: Trust, as_json: bool) -> in
     """
 
     results: list[dict[str, object]] = []
-    with pushing(url, trust) as push_one:
+    with pushing(url, trust, publish) as push_one:
         for number, bundle in enumerate(bundles, 1):
             try:
                 with progress() as shows:

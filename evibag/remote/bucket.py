@@ -6,15 +6,19 @@ The interface cannot delete, list, replace, or create a bucket.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import NamedTuple
 
 from evibag.cas.base.digest import digest_of_chunks
+from evibag.cas.base.errors import EvibagError
 from evibag.cas.base.streams import Progress, reporting, silent
 from evibag.cas.objects import Blob
 from evibag.remote.codes import RemoteCode
 from evibag.remote.location import Location
+
+Chunks = Callable[[], Iterable[bytes]]
+"""Gives the same bytes from the start each time, so that an upload can be made again."""
 
 
 class Download(NamedTuple):
@@ -22,38 +26,67 @@ class Download(NamedTuple):
     chunks: Generator[bytes, None, None]
 
 
+class Privacy(NamedTuple):
+    """A demand that nobody can read an object without credentials."""
+
+    prefix: Location
+    """Where one empty object may be left, to find out."""
+    refusal: EvibagError
+
+
 class Bucket(ABC):
     """A provider's buckets. Every failure is an `EvibagError` that holds none of the SDK's text."""
 
     @abstractmethod
-    def require_private(self, at: Location) -> None:
-        """Refuse a bucket that the provider says is public."""
+    def is_public(self, at: Location) -> bool:
+        """Whether anyone can read the object. It raises rather than guess that they cannot."""
+
+    @abstractmethod
+    def would_be_public(self, at: Location, prefix: Location) -> bool:
+        """The same for a name that is still free. It may leave one empty object under `prefix`."""
 
     @abstractmethod
     def find(self, at: Location) -> Download | None:
         """Start reading an object, if there is one. The caller closes its chunks."""
 
     @abstractmethod
-    def create(self, at: Location, chunks: Iterable[bytes], size: int, progress: Progress) -> bool:
+    def create(self, at: Location, chunks: Chunks, size: int, progress: Progress) -> bool:
         """Store `chunks` under a free name; False if another writer took it. If `chunks` raises, nothing appears."""
 
     @contextmanager
     def reading(self, at: Location) -> Iterator[Download]:
-        download = self.find(at) if at.path else None
-        if download is None:
+        if not at.path:
+            raise RemoteCode.NO_OBJECT(f"{at.shown} is a bucket, not an object in one.")
+        if (download := self.find(at)) is None:
             raise RemoteCode.NO_OBJECT(f"There is no object {at.shown}.")
         with closing(download.chunks):
             yield download
 
-    def save(self, at: Location, blob: Blob, chunks: Iterable[bytes], progress: Progress = silent) -> bool:
+    def save(
+        self, at: Location, blob: Blob, chunks: Chunks, privacy: Privacy | None, progress: Progress = silent
+    ) -> bool:
         """Confirm that `at` holds `blob`, uploading `chunks` if the name is free. True if they were uploaded."""
-        self.require_private(at)
         held = self._holds(at, blob, progress)
         if held is False:
             raise RemoteCode.CONFLICT(f"{at.shown} already exists, with other content.")
-        if held:
-            return False
-        created = self.create(at, chunks, blob.size, progress)
+        if not held and privacy and self.would_be_public(at, privacy.prefix):
+            raise privacy.refusal
+        created = not held and self._upload(at, blob, chunks, progress)
+        if privacy and self.is_public(at):
+            if held:
+                refusal = privacy.refusal
+                raise RemoteCode.NOT_PRIVATE(f"{refusal.message} {at.shown} is already in it.", refusal.hint)
+            raise RemoteCode.EXPOSED(f"{at.shown} was saved, and anyone can read it, though the bucket seemed private.")
+        return created
+
+    def _upload(self, at: Location, blob: Blob, chunks: Chunks, progress: Progress) -> bool:
+        try:
+            created = self.create(at, chunks, blob.size, progress)
+        except EvibagError as error:
+            # Only the last reply may have been lost.
+            if error.code == RemoteCode.UNREACHABLE.code and self._holds(at, blob, progress):
+                return True
+            raise
         if not (held := self._holds(at, blob, progress)):
             found = "it was not there" if held is None else "its bytes differed from the ones sent"
             raise RemoteCode.UNCONFIRMED(f"{at.shown} is not confirmed as saved: when it was read back, {found}.")

@@ -22,6 +22,22 @@ class RemoteCode(Codes):
     )
     FAILED = "remote.failed", Exit.ENVIRONMENT, "Run the same command later. If this repeats, check the service."
     NOT_PRIVATE = "remote.not-private", Exit.REFUSED, "Make the bucket private, or choose one that is."
+    PRIVACY_UNKNOWN = (
+        "remote.privacy-unknown",
+        Exit.ENVIRONMENT,
+        "Run the same command later. If this repeats, have the server refuse such requests with status 403.",
+    )
+    EXPOSED = (
+        "remote.exposed",
+        Exit.REFUSED,
+        "Remove the object with the provider's own tool now, and correct the bucket's policy or default ACL.",
+    )
+    ARCHIVED = (
+        "remote.archived",
+        Exit.ENVIRONMENT,
+        "Restore it (`aws s3api restore-object`), which can take hours, and then run the same command.",
+    )
+    CHANGED = "remote.changed", Exit.ENVIRONMENT, "Find out what else writes to the bucket, and run the same command."
     CONFLICT = (
         "remote.conflict",
         Exit.REFUSED,

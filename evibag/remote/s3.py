@@ -8,18 +8,21 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import time
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import boto3
+from botocore import UNSIGNED
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from evibag.cas.base.streams import CHUNK, Progress, reporting
-from evibag.remote.bucket import Bucket, Download
+from evibag.cas.base.streams import Progress, reporting, silent
+from evibag.remote import s3_publicity, s3_reading
+from evibag.remote.bucket import Bucket, Chunks, Download
 from evibag.remote.codes import RemoteCode
 from evibag.remote.location import Location
 from evibag.remote.muting import muted
@@ -27,9 +30,11 @@ from evibag.remote.s3_failures import diagnosed, error_code
 
 PART_BYTES = 8 << 20
 MAX_PARTS = 10_000
+PROBE = ".evibag-probe.tar"
+"""A shell's `*` passes it over, and a policy for `*.tar` covers it."""
+CONFLICT_PAUSES = (0.2, 1.0, 3.0)
 
 _PARTS_IN_FLIGHT = 4
-_TAKEN = ("PreconditionFailed", "ConditionalRequestConflict")
 
 
 @contextmanager
@@ -41,11 +46,13 @@ def connect(at: Location) -> Iterator[Bucket]:
     with muted("botocore"):
         with diagnosed(at):
             try:
-                client = boto3.Session().client("s3", config=config)
+                session = boto3.Session()
+                client = session.client("s3", config=config)
+                anonymous = session.client("s3", config=config.merge(Config(signature_version=UNSIGNED)))
             except ValueError:
                 raise RemoteCode.SETTINGS("The S3 endpoint or another AWS setting is not well formed.") from None
-        with closing(client):
-            yield S3(client)
+        with closing(client), closing(anonymous):
+            yield S3(client, anonymous)
 
 
 def parts_of(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
@@ -64,45 +71,48 @@ def _body(data: bytes) -> dict[str, object]:
     return {"Body": data, "ContentMD5": base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()}
 
 
-def _streamed(body: Any, at: Location) -> Generator[bytes, None, None]:
-    with diagnosed(at), closing(body):
-        yield b""  # Taken by `find`, so that closing the generator always closes the body.
-        yield from body.iter_chunks(CHUNK)
-
-
 class S3(Bucket):
-    def __init__(self, client: Any) -> None:
+    def __init__(self, client: Any, anonymous: Any) -> None:
         self._client = client
+        self._anonymous = anonymous
+        self._probes: set[Location] = set()
 
-    def require_private(self, at: Location) -> None:
-        """S3 has no one flag for it: policies, ACLs and access points all decide, and differ among servers."""
+    def is_public(self, at: Location) -> bool:
+        return s3_publicity.ask(self._anonymous, at) is s3_publicity.Answer.SERVED
+
+    def would_be_public(self, at: Location, prefix: Location) -> bool:
+        if (probe := prefix / PROBE) not in self._probes:
+            self.create(probe, lambda: (), 0, silent)
+            self._probes.add(probe)
+        return s3_publicity.would_be_served(self._anonymous, at, probe)
 
     def find(self, at: Location) -> Download | None:
-        # Not HEAD: its reply has no body, so it cannot tell a missing key from a missing bucket.
-        with diagnosed(at):
-            try:
-                reply = self._client.get_object(Bucket=at.bucket, Key=at.path)
-            except ClientError as error:
-                if error_code(error) == "NoSuchKey":
-                    return None
-                raise
-        next(chunks := _streamed(reply["Body"], at))
-        if "ContentLength" not in reply:
-            chunks.close()
-            raise RemoteCode.FAILED(f"The server did not state the size of {at.shown}.")
-        return Download(reply["ContentLength"], chunks)
+        return s3_reading.find(self._client, at)
 
-    def create(self, at: Location, chunks: Iterable[bytes], size: int, progress: Progress) -> bool:
-        target, sent = {"Bucket": at.bucket, "Key": at.path}, reporting(chunks, progress, "Uploading", size)
+    def create(self, at: Location, chunks: Chunks, size: int, progress: Progress) -> bool:
         with diagnosed(at):
-            try:
-                if size <= PART_BYTES:
-                    self._client.put_object(**target, **_body(b"".join(sent)), IfNoneMatch="*")
-                else:
-                    self._create_in_parts(target, parts_of(sent, size))
-            except ClientError as error:
-                if error_code(error) in _TAKEN:
-                    return False
+            # After a conflict the name may still be free, and an upload in parts must begin again.
+            for pause in CONFLICT_PAUSES:
+                try:
+                    return self._create(at, reporting(chunks(), progress, "Uploading", size), size)
+                except ClientError as error:
+                    if error_code(error) != "ConditionalRequestConflict":
+                        raise
+                time.sleep(pause)
+            return self._create(at, reporting(chunks(), progress, "Uploading", size), size)
+
+    def _create(self, at: Location, chunks: Iterable[bytes], size: int) -> bool:
+        target = {"Bucket": at.bucket, "Key": at.path}
+        try:
+            if size <= PART_BYTES:
+                self._client.put_object(**target, **_body(b"".join(chunks)), IfNoneMatch="*")
+            else:
+                self._create_in_parts(target, parts_of(chunks, size))
+        except ClientError as error:
+            # When a reply is lost boto3 asks again, and meets what its first request did. Reading back decides.
+            if error_code(error) == "PreconditionFailed":
+                return bool(error.response["ResponseMetadata"].get("RetryAttempts"))
+            if error_code(error) != "NoSuchUpload":
                 raise
         return True
 

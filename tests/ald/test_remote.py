@@ -68,3 +68,18 @@ def test_restore_publishes_nothing_that_fails(cli, trained, hub):
     for name, code in ((swapped, "remote.misnamed"), ("cut.json", "ald.not-a-bundle"), ("huge.json", "limit.exceeded")):
         assert code in cli("ald", "restore", f"{hub.url}/{name}", "-o", "back.json", code=1).err
     assert os.listdir() == ["run.json"]
+
+
+def test_nothing_is_saved_in_a_public_s3_bucket(cli, trained, s3):
+    s3.make_public("runs/*")
+    assert "remote.not-private" in cli("ald", "save", "run.json", f"{s3.url}/runs", code=1).err
+    assert s3.writes() == []
+
+
+def test_an_output_that_names_a_folder_gets_the_bundle_in_it(cli, trained, hub):
+    name = f"ald-{sha256(trained.bundle())[:32]}.json"
+    hub.put("a.json", trained.bundle())
+    assert cli("ald", "restore", f"{hub.url}/a.json", "-o", "out/", "--json").json["path"] == f"out/{name}"
+    cli("ald", "unpack", f"out/{name}", "parts")
+    packed = cli("ald", "pack", "--network", "parts/selected_network.evolution", "-o", "out", "--json").json["path"]
+    assert sorted(os.listdir("out")) == sorted([name, Path(packed).name])

@@ -2,7 +2,8 @@
 
 import functools
 import os
-import tempfile
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -56,6 +57,8 @@ def minio(program, sdk_settings, tmp_path_factory):
 def s3(minio, monkeypatch):
     with servers.S3Relay(*minio) as relay:
         monkeypatch.setenv("AWS_ENDPOINT_URL", relay.endpoint)
+        for pauses in ("evibag.remote.s3.CONFLICT_PAUSES", "evibag.remote.s3_reading.PAUSES"):
+            monkeypatch.setattr(pauses, (0, 0, 0))
         yield relay
 
 
@@ -67,7 +70,7 @@ def hub(sdk_settings, tmp_path_factory, monkeypatch):
         monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", server.endpoint)
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
         monkeypatch.setattr("huggingface_hub.constants.HF_TOKEN_PATH", f"{sdk_settings['HF_HOME']}/token")
-        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path_factory.mktemp("staging")))
+        monkeypatch.setattr("huggingface_hub.utils._http.time", SimpleNamespace(**vars(time) | {"sleep": float}))
         yield server
 
 

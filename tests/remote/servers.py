@@ -10,10 +10,10 @@ import time
 import uuid
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote
 
 ACCESS_KEY, SECRET_KEY, TOKEN = "dummy-access-key", "dummy-secret-key", "hf_dummy_token"
 SERVER_TEXT = "words-from-the-server"
+PROBE = ".evibag-probe.tar"
 
 
 @contextmanager
@@ -59,10 +59,14 @@ class _Handler(BaseHTTPRequestHandler):
 
     def handle_any(self):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.anonymous = "Authorization" not in self.headers
         self.server.requests.append((self.command, self.path))
+        if not self.server.intercept(self):
+            self.server.answer(self)
+
+    def handle(self):
         with suppress(ConnectionError):
-            if not self.server.intercept(self):
-                self.server.answer(self)
+            super().handle()
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = handle_any
 
@@ -74,6 +78,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body[:cut_after] * (self.command != "HEAD"))
         return True if cut_after is None else self.hang_up()
+
+    def stay_silent(self):
+        self.server.closing.wait()
+        return self.hang_up()
 
     def hang_up(self):
         self.close_connection = True
@@ -90,10 +98,12 @@ class _Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.endpoint = f"http://127.0.0.1:{self.server_port}"
         self.requests = []
+        self.closing = threading.Event()
         self.intercept = lambda request: False
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def __exit__(self, *_):
+        self.closing.set()
         self.shutdown()
         self.server_close()
 
@@ -121,10 +131,18 @@ class S3Relay(_Server):
         request.reply(*self.forward(request))
 
     def writes(self):
-        return [request for request in self.requests if request[0] != "GET"]
+        return [request for request in self.requests if request[0] != "GET" and not request[1].endswith(PROBE)]
 
-    def names(self):
-        return [entry["Key"] for entry in self.client.list_objects_v2(Bucket=self.bucket).get("Contents", [])]
+    def names(self, probes=False):
+        names = [entry["Key"] for entry in self.client.list_objects_v2(Bucket=self.bucket).get("Contents", [])]
+        return [name for name in names if probes or not name.endswith(PROBE)]
+
+    def make_public(self, pattern="*"):
+        rule = {"Effect": "Allow", "Principal": {"AWS": ["*"]}, "Action": ["s3:GetObject"]}
+        rule["Resource"] = [f"arn:aws:s3:::{self.bucket}/{pattern}"]
+        self.client.put_bucket_policy(
+            Bucket=self.bucket, Policy=json.dumps({"Version": "2012-10-17", "Statement": [rule]})
+        )
 
     def get(self, name):
         return self.client.get_object(Bucket=self.bucket, Key=name)["Body"].read()
@@ -163,10 +181,6 @@ class Hub(_Server):
                 assert operation["type"] == "addFile"
                 self._add(operation["path"], operation["xetHash"])
             request.reply(200, {"success": True, "failed": []})
-        elif route.startswith(start := f"/buckets/{self.bucket}/resolve/"):
-            file = self.files[unquote(route.removeprefix(start))]
-            headers = {"X-Xet-Hash": file["xetHash"], "X-Xet-Refresh-Route": f"{self.endpoint}{api}/xet-read-token"}
-            request.reply(200, headers=headers | {"X-Linked-Size": file["size"]})
         else:
             request.reply(404, headers={"X-Error-Code": "RepoNotFound", "X-Error-Message": SERVER_TEXT})
 
@@ -180,7 +194,10 @@ class Hub(_Server):
         return b"".join(group.download_stream(XetFileInfo(xet_hash)))
 
     def writes(self):
-        return [request for request in self.requests if request[1].endswith(("/batch", "/xet-write-token"))]
+        return [request for request in self.requests if request[1].endswith("/batch")]
+
+    def make_public(self):
+        self.private = False
 
     def names(self):
         return sorted(self.files)

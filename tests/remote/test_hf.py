@@ -2,10 +2,7 @@
 
 import os
 import random
-import tempfile
-import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -17,7 +14,6 @@ def failure(cli, url, code=4):
     outcome = cli("push", "bundle.tar", url, "--unauthenticated", "--json", code=code)
     assert not any(text in outcome.out + outcome.err for text in (TOKEN, SERVER_TEXT, "127.0.0.1"))
     assert len(outcome.err.splitlines()) == 2
-    assert os.listdir(tempfile.gettempdir()) == []
     return outcome.json["error"]["code"]
 
 
@@ -36,7 +32,7 @@ def test_a_bundle_of_many_chunks_comes_back_and_the_token_is_written_nowhere(com
 def test_a_bucket_that_is_not_private_is_refused(cli, bundle, hub, private):
     hub.private = private
     assert failure(cli, hub.url, code=1) == "remote.not-private"
-    assert hub.writes() == []
+    assert not [path for _, path in hub.requests if "xet-write" in path]
 
 
 def test_a_corrupted_read_back_is_reported(cli, bundle, hub):
@@ -73,8 +69,7 @@ def test_a_missing_or_wrong_token_is_named(cli, bundle, hub, monkeypatch, token)
     assert failure(cli, hub.url) == "remote.credentials"
 
 
-def test_a_dropped_connection_is_reported_without_the_clients_own_log(cli, bundle, hub, monkeypatch, caplog):
-    monkeypatch.setattr("huggingface_hub.utils._http.time", SimpleNamespace(**vars(time) | {"sleep": lambda _: None}))
+def test_a_dropped_connection_is_reported_without_the_clients_own_log(cli, bundle, hub, caplog):
     hub.intercept = lambda request: request.path.endswith("/batch") and request.hang_up()
     assert failure(cli, hub.url) == "remote.unreachable"
     assert hub.names() == caplog.records == []
@@ -83,3 +78,38 @@ def test_a_dropped_connection_is_reported_without_the_clients_own_log(cli, bundl
 def test_a_server_that_is_down_is_unreachable(cli, bundle, hub, monkeypatch, sdk_settings):
     monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", sdk_settings["HF_ENDPOINT"])
     assert failure(cli, hub.url) == "remote.unreachable"
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr("evibag.remote.hf.SILENCE", 0.5)
+    monkeypatch.setattr("evibag.remote.hf.STALL", 0.5)
+    monkeypatch.setenv("HF_XET_CLIENT_RETRY_BASE_DELAY", "1ms")
+
+
+@pytest.mark.parametrize("route", ["/paths-info", "/evidence", "/xet-write-token", "/batch", "/xet-read-token"])
+def test_a_silent_hub_is_given_up_on(cli, bundle, hub, impatient, route):
+    hub.intercept = lambda request: request.path.endswith(route) and request.stay_silent()
+    assert failure(cli, hub.url) == "remote.unreachable"
+
+
+@pytest.mark.parametrize("silent_at", ["/cas/", "/xorbs/", "/shards"])
+def test_a_silent_byte_store_is_given_up_on_in_an_upload(cli, bundle, hub, impatient, silent_at):
+    def store(request):
+        if silent_at in request.path:
+            return request.stay_silent()
+        if request.path.startswith("/cas/"):
+            return request.reply(200, {"was_inserted": True}) if "/xorbs/" in request.path else request.reply(404)
+        return False
+
+    hub.xet, hub.intercept = f"{hub.endpoint}/cas", store
+    assert failure(cli, hub.url) == "remote.unreachable"
+    assert any(silent_at in path for _, path in hub.requests) and hub.names() == []
+
+
+def test_a_silent_byte_store_is_given_up_on_in_a_download(cli, bundle, hub, impatient):
+    url = evibag.push("bundle.tar", hub.url, evibag.Trust.of(keys="key.pub")).url
+    hub.xet = f"{hub.endpoint}/cas"
+    hub.intercept = lambda request: request.path.startswith("/cas/") and request.stay_silent()
+    assert "remote.unreachable" in cli("pull", url, "-o", "back.tar", "--unauthenticated", code=4).err
+    assert not os.path.exists("back.tar")

@@ -1,11 +1,14 @@
 """What holds at every provider."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
 import evibag
 from evibag.cas.base.digest import digest_of
+from tests.conftest import REPO
+from tools.run_builder import example
 
 TRUST = ("--trust", "key.pub")
 
@@ -129,3 +132,27 @@ def test_only_a_file_can_be_pushed(cli, hub):
     os.mkfifo("pipe")
     for path, cause in [("-", "read twice"), ("pipe", "read twice"), (".", "is a folder"), ("absent", "no file")]:
         assert cause in cli("push", path, hub.url, "--unauthenticated", code=2).err
+
+
+def test_a_public_bucket_takes_a_bundle_only_when_every_class_is_named(cli, remote, tmp_path):
+    run = example(tmp_path / "run", withheld=True)
+    evibag.export(run.path, "all.tar", evibag.Trust.of(pin=run.pin), withheld="include")
+    remote.make_public()
+    line = ("push", "all.tar", remote.url, "--unauthenticated", "--json")
+    error = cli(*line, code=1).json["error"]
+    classes = re.findall(r"--publish (\w+)", error["hint"])
+    assert error["code"] == "remote.not-private" and "withheld" in classes
+    error = cli(*line, "--publish", "public", code=2).json["error"]
+    assert error["code"] == "publish.undecided" and "withheld" in error["message"]
+    assert "not a class" in cli(*line, "--publish", "everything", code=2).err
+    assert remote.writes() == []
+    assert evibag.push("all.tar", remote.url, evibag.Trust.of(unauthenticated=True), publish=classes).uploaded
+    assert "already in it" in cli(*line, code=1).err
+
+
+def test_a_bundle_of_format_1_goes_only_to_a_private_bucket(cli, remote):
+    old = min((REPO / "tests/released/format-1").glob("*.tar*"))
+    cli("push", old, f"{remote.url}/a", "--unauthenticated", "--publish", "public")
+    remote.make_public()
+    said = cli("push", old, f"{remote.url}/b", "--unauthenticated", "--publish", "withheld", code=2).err
+    assert "format 1" in said and len(remote.names()) == 1
