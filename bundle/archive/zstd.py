@@ -112,5 +112,8 @@ def decompress(chunks: Iterable[bytes]) -> Iterator[bytes]:
         raise _cut()
     while start:
         if start.count(0) != len(start):
-            raise Code.BUNDLE_DAMAGED("Bytes follow the end of the bundle's zstd frame.")
+            raise Code.BUNDLE_DAMAGED(
+                "Bytes follow the end of the bundle's zstd frame.",
+                "Run `zstd -dc FILE > NEW.tar`, which stops at them, and verify that.",
+            )
         start = cursor.take(CHUNK)

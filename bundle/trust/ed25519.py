@@ -81,7 +81,8 @@ def unreadable(path: Path, text: bytes, kind: str) -> EvibagError:
         return Code.KEY_UNUSABLE(f"{shown(path)} is empty.", "Check the command or the download that wrote it.")
     if b"-----\\n" in text:
         return Code.KEY_UNUSABLE(f"{shown(path)} has `\\n` in place of its line breaks.", "Write it with `printf %b`.")
-    return Code.KEY_UNUSABLE(f"{shown(path)} is not a {kind} key in OpenSSH or PEM form.")
+    remedy = "Give the signer's .pub file." if kind == "public" else None
+    return Code.KEY_UNUSABLE(f"{shown(path)} is not a {kind} key in OpenSSH or PEM form.", remedy)
 
 
 def load_signing_key(path: Path, passphrase: Passphrase = None) -> SigningKey:

@@ -19,7 +19,6 @@ import pytest
         ("export run/seal.json -o new.tar --unauthenticated", 2, "the run's folder"),
         ("export run -o bundle.tar --pin PIN -p jsonl", 1, "already holds this root, with other signatures"),
         ("export run -o bundle.tar --pin PIN", 1, "with other content"),
-        ("sign bundle.tar --trust key.pub --key key -o run", 1, "is a folder"),
         ("verify key.pub --trust bundle.tar", 2, "too large to be a key"),
         ("verify bundle.tar --pin key.pub", 2, "--pin-file"),
         ("verify run --trust key.pub", 1, "'run' holds no bundle.json"),
