@@ -26,6 +26,12 @@ def steps_to(value: Json, parts: Iterable[Json]) -> list[Steps]:
     return list(wanted.values())
 
 
+def holds(value: Json, step: str | int) -> bool:
+    if type(value) is dict:
+        return step in value
+    return type(value) is list and type(step) is int and 0 <= step < len(value)
+
+
 class Locator:
     """Makes JSON Pointers into one value that quote no key but known field names: any other goes by position."""
 
@@ -37,7 +43,7 @@ class Locator:
         value, at = self.value, ""
         for step in steps:
             known = step in _FIELD_NAMES or step in names
-            if not (step in value if type(value) is dict else type(value) is list and step in range(len(value))):
+            if not holds(value, step):
                 return f"{at}/{step}" if known else at
             if known or type(step) is int:
                 at += f"/{step}"

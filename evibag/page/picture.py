@@ -74,6 +74,7 @@ _FAULTS = {
 _BY_STATUS = {
     "unresolved": Limitation.REFERENCE_UNRESOLVED,
     "mismatch": Limitation.REFERENCE_MISMATCH,
+    "ambiguous": Limitation.REFERENCE_AMBIGUOUS,
     "external": Limitation.REFERENCE_EXTERNAL,
 }
 

@@ -1,4 +1,7 @@
-"""RAES's public checks across documents. Each runs wherever its inputs are in the closure, or says why not."""
+"""RAES's public checks across documents. Each runs wherever its inputs ship, or says why not.
+
+An input that could be any of several documents is not chosen among: its check is not run.
+"""
 
 from __future__ import annotations
 
@@ -6,48 +9,28 @@ import io
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
-from functools import partial
-from itertools import product
+from functools import cached_property, partial
 from typing import Any
 
 from evibag.bundle import paths
 from evibag.cas.base.cursor import Cursor
 from evibag.stages.validate import raes_release as raes
+from evibag.stages.validate.candidates import AMBIGUOUS
+from evibag.stages.validate.faults import reason_for
+from evibag.stages.validate.models import Models, distinct
+from evibag.stages.validate.naming import Reference
 from evibag.stages.validate.raes_release import Model
-from evibag.stages.validate.references import IDENTITIES
-from evibag.stages.validate.tally import Tally
-from evibag.stages.values.sealed import Sealed, SealedDocument
+from evibag.stages.validate.study_check import RUN_ROLES, TASK_ROLES, MemberRun, study_faults
+from evibag.stages.validate.tally import NotRun, Tally
+from evibag.stages.validate.targets import Place
+from evibag.stages.values.sealed import Sealed
 
-# RAES refuses to check more evidence items than this, so no more record models are kept.
+# RAES refuses to check more evidence items than this.
 RAES_ITEM_BOUND = 1024
 _BOUNDS = "It is past RAES's own bounds on the number or size of the items."
 
-
-class _NotRun(Exception):
-    pass
-
-
-class _Faults(ValueError):
-    """A failure that RAES reports by code."""
-
-
-def _function(name: str) -> Callable[..., Any]:
-    if function := raes.public(name):
-        return function
-    raise _NotRun("This RAES release does not have the check.")
-
-
-def _any_of(attempts: Iterable[Callable[[], object]]) -> None:
-    """Pass if one attempt does: nothing says which of several sealed documents is the one meant."""
-    failure = ValueError()
-    for attempt in attempts:
-        try:
-            attempt()
-        except ValueError as error:
-            failure = error
-        else:
-            return
-    raise failure
+_Reasons = list[str] | None
+"""Why a check fails, unless RAES raises that."""
 
 
 class _Reader(io.RawIOBase):
@@ -63,30 +46,20 @@ class _Reader(io.RawIOBase):
         return data
 
 
+def _only(models: list[Model], what: str) -> Model:
+    if len(models) != 1:
+        raise NotRun.for_want_of(what, AMBIGUOUS if models else "")
+    return models[0]
+
+
 class CrossChecks:
-    def __init__(self, sealed: Sealed, tally: Tally) -> None:
+    def __init__(self, sealed: Sealed, models: Models) -> None:
         self._sealed = sealed
-        self._tally = tally
-        self._models: dict[str, list[tuple[SealedDocument, Model]]] = defaultdict(list)
-        self._by_id: dict[tuple[str, str], list[tuple[str, Model]]] = defaultdict(list)
+        self._models = models
+        self._indexes: dict[str, dict[str, list[Model]]] = {}
 
-    def add(self, document: SealedDocument, model: Model) -> None:
-        """Keep a document's model, which is None if it does not conform."""
-        contract = document.contract
-        if contract == paths.MEASURE or (contract == paths.RECORD and len(self._models[contract]) > RAES_ITEM_BOUND):
-            return
-        self._models[contract].append((document._replace(text=None), model))
-        if model is not None and contract in IDENTITIES:
-            kind, id_field, version_field = IDENTITIES[contract]
-            self._by_id[kind, getattr(model, id_field)].append((getattr(model, version_field), model))
-            if contract == paths.RUN:
-                apparatus = model.apparatus_context
-                self._by_id["apparatus-context", apparatus.apparatus_context_id].append(
-                    (apparatus.context_version, apparatus)
-                )
-
-    def run(self) -> None:
-        checks: dict[str, tuple[str, Callable[[Model], object]]] = {
+    def run(self, tally: Tally) -> None:
+        checks: dict[str, tuple[str, Callable[[Model], _Reasons]]] = {
             "run-task": (paths.RUN, self._run_task),
             "run-evidence": (paths.RUN, self._run_evidence),
             "run-time-model": (paths.RUN, self._run_time_model),
@@ -97,37 +70,35 @@ class CrossChecks:
             "artifact-manifest": (paths.ARTIFACT_MANIFEST, self._artifact_manifest),
         }
         for check, (contract, attempt) in checks.items():
-            for document, model in self._models[contract]:
+            for document, model in self._models.documents(contract):
                 try:
                     if model is None:
-                        raise _NotRun("The document does not conform.")
-                    attempt(model)
-                except _NotRun as reason:
-                    self._tally.not_run(check, str(reason))
+                        raise NotRun("The document does not conform.")
+                    reasons = attempt(model)
+                except NotRun as reason:
+                    tally.not_run(check, str(reason))
+                    continue
                 except (LookupError, TypeError, ValueError) as error:
-                    code = str(error) if isinstance(error, _Faults) else raes.rule_of(error)
-                    self._tally.cross(check, False, document.file.digest, document.at, code)
+                    reasons = [reason_for(str(error))]
+                if reasons:
+                    tally.fail(check, document.file.digest, document.at, *reasons)
                 else:
-                    self._tally.count(check, True)
+                    tally.count(check, True)
 
-    def _all(self, contract: str, what: str | None = None) -> list[Model]:
-        models = [model for _, model in self._models[contract] if model is not None]
-        if what and not models:
-            raise _NotRun(f"No conforming {what} is in the closure.")
-        return models
-
-    def _target(self, reference: Model, what: str) -> Model:
-        for version, model in self._by_id.get((reference.ref_kind, reference.ref_id), ()):
-            if reference.ref_version in (None, version):
-                return model
-        raise _NotRun(f"{what} is not in the closure, or does not conform.")
+    def _by(self, contract: str, field: str) -> dict[str, list[Model]]:
+        """The documents of a contract that is named by a plain ID, and not by a reference."""
+        if contract not in self._indexes:
+            index = self._indexes[contract] = {}
+            for model in distinct(self._models.conforming(contract)).values():
+                index.setdefault(getattr(model, field), []).append(model)
+        return self._indexes[contract]
 
     def _readers(self, artifacts: Iterable[Model], held: ExitStack) -> dict[str, _Reader]:
         readers = {}
         for artifact in artifacts:
             file = self._sealed.by_checksum.get(f"{artifact.checksum.algorithm}:{artifact.checksum.value.lower()}")
             if file is None or file.omitted:
-                raise _NotRun("An artifact's bytes are not in the bundle.")
+                raise NotRun("An artifact's bytes are not in the bundle.")
             chunks: Any = self._sealed.stream(file)
             readers[artifact.artifact_id] = _Reader(held.enter_context(closing(chunks)), file.size)
         return readers
@@ -135,68 +106,102 @@ class CrossChecks:
     def _run_task(self, run: Model) -> None:
         # Before RAES split the two, its one check of a run against its task was structural.
         check = raes.public("validate_experiment_run_structure_against_task")
-        (check or _function("validate_experiment_run_against_task"))(self._target(run.task_ref, "The task"), run)
+        (check or raes.required("validate_experiment_run_against_task"))(self._models.of(run.task_ref, "The task"), run)
 
     def _run_evidence(self, run: Model) -> None:
-        inputs, task, links = (
-            _function("ExperimentRunEvidenceInputs"),
-            self._target(run.task_ref, "The task"),
-            run.traceability,
-        )
-        if max(len(self._models[paths.RECORD]), len(links.evidence_record_refs)) > RAES_ITEM_BOUND:
-            raise _NotRun(_BOUNDS)
+        inputs = raes.required("ExperimentRunEvidenceInputs")
+        task, links = self._models.of(run.task_ref, "The task"), run.traceability
+        if max(len(links.capture_spec_refs), len(links.evidence_record_refs)) > RAES_ITEM_BOUND:
+            raise NotRun(_BOUNDS)
         if getattr(task, "evidence_requirement_relations", ()) or getattr(run, "evidence_requirement_relations", ()):
-            raise _NotRun("It needs the scenario, which is not a sealed JSON document.")
-        specs = {link.ref_id: self._target(link, "A capture spec") for link in links.capture_spec_refs}
-        records = {link.ref_id: self._target(link, "An evidence record") for link in links.evidence_record_refs}
+            raise NotRun("It needs the scenario, which is not a sealed JSON document.")
+        specs = self._models.by_id(links.capture_spec_refs, "A capture spec")
+        records = self._models.by_id(links.evidence_record_refs, "An evidence record")
         with ExitStack() as held:
             readers = self._readers(run.evidence_artifacts, held)
             evidence = inputs(capture_specs=specs, evidence_records=records, artifact_readers=readers)
             try:
-                _function("validate_experiment_run_against_task")(task, run, evidence=evidence)
+                raes.required("validate_experiment_run_against_task")(task, run, evidence=evidence)
             except ValueError as error:
                 if str(error).endswith("the bounded validation limit"):
-                    raise _NotRun(_BOUNDS) from None
+                    raise NotRun(_BOUNDS) from None
                 if str(error).endswith("has no content verifier"):
-                    raise _NotRun("RAES cannot check content that is under a redaction policy.") from None
+                    raise NotRun("RAES cannot check content that is under a redaction policy.") from None
                 raise
 
+    @cached_property
+    def _time_models(self) -> dict[bytes, Model]:
+        return distinct(self._models.conforming("time-model/v1"))
+
     def _run_time_model(self, run: Model) -> None:
-        check = _function("validate_experiment_run_time_model")
-        _any_of(partial(check, run, declared) for declared in self._all("time-model/v1", "time model"))
+        check, sealed = raes.required("validate_experiment_run_time_model"), self._time_models
+        if not sealed:
+            raise NotRun.for_want_of("The time model")
+        # A run holds a copy of the time model that it ran under. If that is none of these, any of them fails it.
+        own = distinct([run.realized_time_model.declared_model] if run.realized_time_model else [])
+        check(run, next((sealed[content] for content in own if content in sealed), next(iter(sealed.values()))))
 
-    def _run_trial_plan(self, run: Model) -> None:
-        check, receipts = _function("validate_admitted_trial_run"), self._all("trial-cleanup-receipt/v1")
-        _any_of(partial(check, plan, run, receipts) for plan in self._all("admitted-trial-plan/v1", "trial plan"))
+    def _run_trial_plan(self, run: Model) -> _Reasons:
+        check, linkage = raes.required("validate_admitted_trial_run"), run.trial_provenance
+        plans = self._by("admitted-trial-plan/v1", "plan_id")
+        if linkage is None and plans:
+            return ["no-trial-provenance"]
+        named = plans.get(linkage.plan_id, []) if linkage else []
+        plan = _only([each for each in named if each.plan_digest == linkage.plan_digest] or named, "The trial plan")
+        sealed = self._by("trial-cleanup-receipt/v1", "receipt_id")
+        attempts = linkage.execution_attempts
+        check(plan, run, [_only(sealed.get(each.cleanup_receipt_ref, []), "A cleanup receipt") for each in attempts])
+        return None
 
-    def _run_difficulty(self, run: Model) -> None:
-        check = _function("validate_experiment_difficulty_against_spec")
+    def _run_difficulty(self, run: Model) -> _Reasons:
+        check = raes.required("validate_experiment_difficulty_against_spec")
         if run.difficulty_provenance is None:
-            raise _NotRun("The run has no difficulty provenance.")
-        spec = self._target(run.difficulty_provenance.design_ref, "The authoring input")
-        conditions = spec.run_plan.allocation.condition_assignments if spec.run_plan.allocation else ()
-        _any_of(partial(check, spec, run, condition) for condition in conditions)
+            raise NotRun("The run has no difficulty provenance.")
+        spec = self._models.of(run.difficulty_provenance.design_ref, "The authoring input")
+        reasons = set()
+        # The run does not name its condition, so it must suit one. What the others say of its policy is no fault.
+        for condition in spec.run_plan.allocation.condition_assignments if spec.run_plan.allocation else ():
+            try:
+                check(spec, run, condition)
+            except ValueError as error:
+                reasons.add(reason_for(str(error)))
+            else:
+                return None
+        return sorted(reasons - {"other-difficulty"}) or ["other-difficulty"]
 
     def _apparatus_manifests(self, run: Model) -> None:
-        check = _function("validate_experiment_apparatus_context_against_manifests")
-        processors = self._all("processor-manifest/v2", "processor manifest")
-        backends = self._all("backend-manifest/v2", "backend manifest")
-        if any(reference.ref_digest for reference in run.apparatus_context.selected_manifests):
-            raise _NotRun("The run pins its manifests by a digest that RAES leaves to the producer to compute.")
-        _any_of(partial(check, run.apparatus_context, *pair) for pair in product(processors, backends))
+        check = raes.required("validate_experiment_apparatus_context_against_manifests")
+        manifests, digests = [], {}
+        for kind in ("processor", "backend"):
+            reference, what = run.apparatus_context.components[kind].manifest_ref, f"The {kind} manifest"
+            target = self._models.find(reference, what)
+            manifests.append(self._models.at(target, what))
+            if given := reference.ref_digest:
+                exact = Reference("manifest", reference.ref_id, reference.ref_version, given.lower())
+                digests[f"{kind}_manifest_digest"] = (
+                    given if self._models.targets.resolve(exact)[1] else target.file.digest
+                )
+        check(run.apparatus_context, *manifests, **digests)
 
-    def _study(self, study: Model) -> None:
-        check = raes.public("validate_experiment_study_structure_against_tasks_and_runs")
-        members = [member.target_ref for member in study.membership.values()]
-        tasks = [self._target(member, "A task of the study") for member in members if member.ref_kind == "task"]
-        runs = [self._target(member, "A run of the study") for member in members if member.ref_kind == "run"]
-        (check or _function("validate_experiment_study_against_tasks_and_runs"))(study, tasks, runs)
+    def _study(self, study: Model) -> _Reasons:
+        tasks, memberships, runs = {}, defaultdict[Place, list[str]](list), {}
+        for key, member in study.membership.items():
+            if member.role in TASK_ROLES:
+                tasks[key] = self._models.of(member.target_ref, "A task of the study")
+            elif member.role in RUN_ROLES:
+                target = self._models.find(member.target_ref, "A run of the study")
+                model = self._models.at(target, "A run of the study")
+                memberships[target.place].append(key)
+                controls = [control.control_id for control in model.stochastic_controls]
+                runs[target.place] = MemberRun(
+                    memberships[target.place], controls, partial(self._models.at, target, "")
+                )
+        return study_faults(study, tasks, list(runs.values()))
 
-    def _artifact_manifest(self, manifest: Model) -> None:
-        parent = self._target(manifest.parent_ref, "The manifest's parent")
+    def _artifact_manifest(self, manifest: Model) -> _Reasons:
+        parent = self._models.of(manifest.parent_ref, "The manifest's parent")
         with ExitStack() as held:
-            faults = raes.artifact_manifest_faults(manifest, parent, self._readers(manifest.artifacts.values(), held))
-        if "associated-artifact.resource-limit-exceeded" in faults:
-            raise _NotRun(_BOUNDS)
-        if faults:
-            raise _Faults(faults[0])
+            codes = raes.artifact_manifest_faults(manifest, parent, self._readers(manifest.artifacts.values(), held))
+        if "associated-artifact.resource-limit-exceeded" in codes:
+            raise NotRun(_BOUNDS)
+        return sorted(set(map(reason_for, codes)))

@@ -1,23 +1,28 @@
 """Joining each evidence record to its run, its capture spec and its capture plan.
 
-The joins are checks, and they also give inventory rows their clock, provenance and visibility.
+The joins are checks, and they also give inventory rows their clock and provenance.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
+import msgspec
+
 from evibag.bundle import paths
+from evibag.bundle.evidence.documents import content_checksums, state_in
+from evibag.bundle.metadata.classes import HIDDEN, VISIBILITIES, WITHHELD
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.strict_json import Json
-from evibag.stages.validate.references import Reference, References, parts_at, reference_in, text_at
-from evibag.stages.validate.tally import Tally
+from evibag.stages.validate.naming import Reference, parts_at, reference_in, text_at
+from evibag.stages.validate.tally import NotRun, Tally
+from evibag.stages.validate.targets import Place, Target, Targets
 from evibag.stages.values.rows import Annotation
-from evibag.stages.values.sealed import Sealed, SealedDocument
+from evibag.stages.values.sealed import SealedDocument
 
 
-class _Ties(NamedTuple):
+class _Ties(msgspec.Struct, frozen=True, gc=False):
     """What a record ties itself to. Most records of a run share theirs."""
 
     run: Reference | None
@@ -26,92 +31,138 @@ class _Ties(NamedTuple):
     spec: Reference | None
     requirement: str | None
     window: str | None
+    visibility: str | None
+    withheld: bool
 
 
 class _Run(NamedTuple):
     task: Reference | None
-    apparatus_id: str | None
+    apparatus: Reference | None
     clock: str | None
 
 
+class _Joined(NamedTuple):
+    outcomes: dict[str, list[str] | NotRun]
+    """For each check, the reasons why it fails."""
+    clock: str | None
+
+
+def _agree(named: Reference | None, actual: Reference | None) -> bool:
+    if named is None or actual is None:
+        return named is None
+    return named.id == actual.id and (None in (named.version, actual.version) or named.version == actual.version)
+
+
+def _at(position: int | None) -> str:
+    return "" if position is None else f"/{position}"
+
+
 class Joins:
-    def __init__(self, sealed: Sealed, references: References, tally: Tally) -> None:
-        self._sealed = sealed
-        self._references = references
-        self._tally = tally
-        self._provenance = [f"{file.digest}#" for file in sealed.with_role("backend/provenance")]
-        self._annotations: dict[Digest, Annotation] = {}
-        self._records: list[tuple[Digest, str, _Ties]] = []
-        self._shared: dict[_Ties, _Ties] = {}
-        self._runs: dict[tuple[Digest, str], _Run] = {}
-        self._specs: dict[tuple[Digest, str], dict[object, set[str]]] = {}
+    """What the documents of one block, or of several, give the joins."""
 
-    def _annotation(self, digest: Digest) -> Annotation:
-        return self._annotations.get(digest) or self._annotations.setdefault(digest, Annotation(digest))
+    def __init__(self) -> None:
+        self._records: dict[_Ties, list[Place]] = {}
+        self._with_provenance: list[Place] = []
+        self._runs: dict[Place, _Run] = {}
+        self._specs: dict[Place, dict[object, set[str]]] = {}
 
-    def add(self, document: SealedDocument, value: Json) -> None:
-        digest, at = document.file.digest, document.at
-        if value.get("provenance_refs"):
-            self._annotation(digest).provenance.append(f"{digest}#{at}/provenance_refs")
+    def take(self, other: Joins) -> None:
+        for ties, places in other._records.items():
+            self._records.setdefault(ties, []).extend(places)
+        self._with_provenance += other._with_provenance
+        self._runs |= other._runs
+        self._specs |= other._specs
+
+    def add(self, document: SealedDocument, value: Json, visibilities: Callable[[], Mapping[str | None, str]]) -> None:
+        """`visibilities` gives that of each piece of planned content, by checksum."""
+        place, get = (document.file.digest, document.position), value.get
+        if get("provenance_refs"):
+            self._with_provenance.append(place)
         if document.contract == paths.RECORD:
-            self._add_record(digest, at, value)
+            visibility = document.file.visibility
+            if document.position is not None:
+                planned = filter(None, map(visibilities().get, content_checksums(value)))
+                visibility = max(planned, key=VISIBILITIES.index, default=None)
+            ties = _Ties(
+                reference_in(get("run_ref")),
+                reference_in(get("task_ref")),
+                reference_in(get("apparatus_context_ref")),
+                reference_in(get("capture_spec_ref")),
+                text_at(value, "capture_requirement_ref"),
+                text_at(value, "capture_window_ref"),
+                visibility,
+                state_in(get("redaction_state")) == WITHHELD,
+            )
+            self._records.setdefault(ties, []).append(place)
         elif document.contract == paths.RUN:
-            clock = f"{digest}#{at}/clock_context" if value.get("clock_context") else None
-            apparatus_id = text_at(value, "apparatus_context", "apparatus_context_id")
-            self._runs[digest, at] = _Run(reference_in(value.get("task_ref")), apparatus_id, clock)
-            if digest == self._sealed.summary.run:
-                self._annotation(digest).clock = clock
-                self._annotation(digest).provenance += self._provenance
+            name, version = (
+                text_at(value, "apparatus_context", key) for key in ("apparatus_context_id", "context_version")
+            )
+            clock = f"{document.file.digest}#{document.at}/clock_context" if get("clock_context") else None
+            apparatus = Reference("apparatus-context", name, version) if name else None
+            self._runs[place] = _Run(reference_in(get("task_ref")), apparatus, clock)
         elif document.contract == paths.CAPTURE_SPEC:
-            self._specs[digest, at] = {
+            self._specs[place] = {
                 name: {window for _, window in parts_at(requirement, "window_refs") if type(window) is str}
                 for name, requirement in parts_at(value, "capture_requirements")
             }
 
-    def _add_record(self, digest: Digest, at: str, record: Json) -> None:
-        get = record.get
-        ties = _Ties(
-            reference_in(get("run_ref")),
-            reference_in(get("task_ref")),
-            reference_in(get("apparatus_context_ref")),
-            reference_in(get("capture_spec_ref")),
-            text_at(record, "capture_requirement_ref"),
-            text_at(record, "capture_window_ref"),
-        )
-        self._records.append((digest, at, self._shared.setdefault(ties, ties)))
+    def _join(self, ties: _Ties, targets: Targets) -> _Joined:
+        def follow(reference: Reference | None) -> tuple[str, Place]:
+            found: tuple[str, Target | None] = targets.resolve(reference) if reference else ("", None)
+            return found[0], found[1].place if found[1] else (Digest(""), None)
 
-    def _place(self, reference: Reference | None) -> tuple[Digest, str]:
-        target = self._references.resolve(reference)[1] if reference else None
-        return (target.file.digest, "".join(f"/{step}" for step in target.steps)) if target else (Digest(""), "")
-
-    def annotations(self) -> Iterator[Annotation]:
-        """Make the joins, tally them, and yield what they add to the inventory."""
-        found = {
-            ties: (self._runs.get(self._place(ties.run)), self._specs.get(self._place(ties.spec)))
-            for ties in self._shared
-        }
-        for digest, at, ties in self._records:
-            run, requirements = found[ties]
-            if requirements is None:
-                self._tally.not_run("capture-requirement", "The record's capture spec is not in the closure.")
-            else:
-                self._tally.cross(
-                    "capture-requirement", ties.window in requirements.get(ties.requirement, ()), digest, at
-                )
-            if run is None:
-                self._tally.not_run("run-join", "The record's run is not in the closure.")
-                continue
-            same_task = ties.task is None or (
-                run.task is not None and ties.task.id == run.task.id and _agree(ties.task, run.task)
+        outcomes: dict[str, list[str] | NotRun] = {}
+        status, place = follow(ties.spec)
+        if (requirements := self._specs.get(place)) is None:
+            outcomes["capture-requirement"] = NotRun.for_want_of("The record's capture spec", status)
+        elif ties.requirement not in requirements:
+            outcomes["capture-requirement"] = ["unknown-requirement"]
+        else:
+            outcomes["capture-requirement"] = (
+                [] if ties.window in requirements[ties.requirement] else ["unknown-window"]
             )
-            self._tally.cross(
-                "run-join", same_task and (ties.apparatus is None or ties.apparatus.id == run.apparatus_id), digest, at
-            )
-            if run.clock:
-                annotation = self._annotation(digest)
-                annotation.clock = annotation.clock or run.clock
-        return (self._annotations[digest] for digest in sorted(self._annotations))
+        status, place = follow(ties.run)
+        if (run := self._runs.get(place)) is None:
+            outcomes["run-join"] = NotRun.for_want_of("The record's run", status)
+        else:
+            pairs = {"other-task": (ties.task, run.task), "other-apparatus": (ties.apparatus, run.apparatus)}
+            outcomes["run-join"] = [reason for reason, pair in pairs.items() if not _agree(*pair)]
+        if ties.visibility is None:
+            outcomes["visibility"] = NotRun("No sealed capture plan gives the record a visibility.")
+        else:
+            outcomes["visibility"] = ["not-withheld"] if ties.visibility in HIDDEN and not ties.withheld else []
+        return _Joined(outcomes, run and run.clock)
 
+    def check(self, targets: Targets, tally: Tally) -> dict[Digest, str]:
+        """Make the joins and tally them. Returns the clock of each file of records that have just one."""
+        clocks: dict[Digest, str] = {}
+        mixed: set[Digest] = set()
+        for ties, places in self._records.items():
+            outcomes, clock = self._join(ties, targets)
+            for check, outcome in outcomes.items():
+                if isinstance(outcome, NotRun):
+                    tally.not_run(check, str(outcome), times=len(places))
+                elif not outcome:
+                    tally.count(check, True, times=len(places))
+                else:
+                    for digest, position in places:
+                        tally.fail(check, digest, _at(position), *outcome)
+            if clock:
+                mixed.update(digest for digest, _ in places if clocks.setdefault(digest, clock) != clock)
+        for digest in mixed:
+            del clocks[digest]
+        return clocks
 
-def _agree(one: Reference, other: Reference) -> bool:
-    return None in (one.version, other.version) or one.version == other.version
+    def annotations(self, clocks: dict[Digest, str], run: Digest | None, backend: list[str]) -> Iterator[Annotation]:
+        """What the inventory's rows gain, by digest. `backend` is the provenance of the run itself."""
+        provenance: dict[Digest, list[str]] = {}
+        for digest, position in self._with_provenance:
+            provenance.setdefault(digest, []).append(f"{digest}#{_at(position)}/provenance_refs")
+        if run:
+            provenance.setdefault(run, []).extend(backend)
+            own = [each.clock for (digest, _), each in self._runs.items() if digest == run and each.clock]
+            if len(own) == 1:
+                clocks[run] = own[0]
+        for digest in sorted(clocks | provenance):
+            yield Annotation(digest, clocks.get(digest), provenance.get(digest, []))

@@ -1,7 +1,7 @@
 """The installed RAES release. This is the only module that imports RAES, and it uses only public names.
 
 RAES changes between releases, so a name that one lacks is None here and its check is not run.
-Its errors quote source values: only their location, their type and their fixed words leave this module.
+Its errors quote source values, and pydantic's vary by release: only a place and a reason of ours leave this module.
 """
 
 from __future__ import annotations
@@ -18,8 +18,11 @@ import pydantic
 
 from evibag.bundle import paths
 from evibag.bundle.evidence.documents import Steps
+from evibag.bundle.evidence.locating import holds
 from evibag.cas.base import strict_json
 from evibag.cas.base.strict_json import Json
+from evibag.stages.validate.faults import BROKEN_RULE, REFUSED_VALUE, Fault, in_order, reason_for
+from evibag.stages.validate.tally import NotRun
 
 Model = Any
 """An instance of one of RAES's models."""
@@ -71,16 +74,11 @@ class Published(NamedTuple):
     model_name: str
 
 
-class Fault(NamedTuple):
-    steps: Steps
-    reason: str
-
-
 class Checked(NamedTuple):
     """The outcome of RAES's own validator. If none ran, `not_run` says why."""
 
     model: Model = None
-    fault: Fault | None = None
+    faults: tuple[Fault, ...] = ()
     not_run: str | None = None
 
 
@@ -88,6 +86,12 @@ class Checked(NamedTuple):
 def public(name: str) -> Callable[..., Any] | None:
     """A public function or class of RAES's contracts, if this release has it."""
     return getattr(_contracts, name, None) or getattr(_module("raes_contracts.contracts.time_model"), name, None)
+
+
+def required(name: str) -> Callable[..., Any]:
+    if function := public(name):
+        return function
+    raise NotRun("This RAES release does not have the check.")
 
 
 @cache
@@ -103,41 +107,57 @@ def published(contract: str) -> tuple[Published, ...]:
     return tuple(found)
 
 
-def rule_of(error: BaseException) -> str | None:
-    """The fixed words with which RAES's message begins. They are a literal in its code, so they quote no source."""
-    place = error.__traceback__
-    while place and place.tb_next:
-        place = place.tb_next
-    literals = place.tb_frame.f_code.co_consts if place else ()
-    return max(
-        (text for text in literals if type(text) is str and " " in text and str(error).startswith(text)),
-        key=len,
-        default=None,
-    )
+def _place(value: Json, location: Steps, *, into_unions: bool) -> Steps:
+    """The steps of pydantic's location that are in the value. The others are its own labels for a union's branches."""
+    steps = []
+    for step in location:
+        if holds(value, step):
+            steps.append(step)
+            value = value[step]
+        elif not into_unions:
+            break
+    return tuple(steps)
+
+
+def _fault(value: Json, error: Json) -> Fault:
+    if error["type"] in ("value_error", "assertion_error"):
+        return Fault(_place(value, error["loc"], into_unions=True), reason_for(str(error["ctx"]["error"])))
+    return Fault(_place(value, error["loc"], into_unions=False), REFUSED_VALUE)
 
 
 def _build(model: Any, value: Json) -> Checked:
     try:
         return Checked(model.model_validate(value))
-    except pydantic.ValidationError as error:
-        first = error.errors(include_url=False, include_input=False)[0]
-        cause = first.get("ctx", {}).get("error")
-        return Checked(fault=Fault(first["loc"], (isinstance(cause, Exception) and rule_of(cause)) or first["type"]))
+    except pydantic.ValidationError as refusal:
+        errors = refusal.errors(include_url=False, include_input=False)
+        return Checked(faults=in_order(_fault(value, error) for error in errors))
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
-        return Checked(fault=Fault((), "value_error"))
+        return Checked(faults=(Fault((), BROKEN_RULE),))
 
 
 def check_model(contract: str, entry: Published, value: Json) -> Checked:
     """Validate with the contract's public model, or with RAES's conformance registry, which is slow to load."""
     model = public(entry.model_name)
-    if contract not in paths.ROLE_OF_CONTRACT or model is None:
-        found = _module("raes_conformance.conformance").validate_contract_payload(entry.contract_id, value)
-        codes = sorted({diagnostic.code for diagnostic in found} - {"conformance.semantic-context-required"})
-        if codes and codes != ["conformance.contract-unknown"]:
-            return Checked(fault=Fault((), codes[0]))
-        if model is None:
-            return Checked(not_run="This RAES release publishes no validator for the contract." if codes else None)
-    return _build(model, value)
+    checked = _build(model, value) if model else Checked()
+    if checked.faults or (model and contract in paths.ROLE_OF_CONTRACT):
+        return checked
+    found = _module("raes_conformance.conformance").validate_contract_payload(entry.contract_id, value)
+    codes = {diagnostic.code for diagnostic in found} - {"conformance.semantic-context-required"}
+    if codes - {"conformance.contract-unknown"}:
+        return Checked(faults=(Fault((), BROKEN_RULE),))
+    return (
+        Checked(not_run="This RAES release publishes no validator for the contract.")
+        if codes and not model
+        else checked
+    )
+
+
+def dumped(contract: str, value: Json) -> Json | None:
+    """The form of a document that RAES digests, with its model's defaults filled in. None if it has no model."""
+    for entry in published(contract):
+        if (model := public(entry.model_name)) and (built := _build(model, value).model) is not None:
+            return built.model_dump(mode="json")
+    return None
 
 
 def observability_faults(run: Model) -> list[str]:

@@ -1,76 +1,83 @@
-"""The `validate` stage. It changes no document: what does not conform is disclosed, and shipped as sealed."""
+"""The `validate` stage. It changes no document: what does not conform is disclosed, and shipped as sealed.
+
+It reads only what ships, so every edition of a run can be validated again from its own bundle.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-
-import msgspec
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
 
 from evibag.bundle import paths
 from evibag.cas.base import strict_json
-from evibag.cas.base.canonical import canonical_json
-from evibag.cas.base.strict_json import Json
-from evibag.stages.validate.conformance import Conformance
-from evibag.stages.validate.cross_checks import CrossChecks
+from evibag.stages.validate import raes_release as raes
+from evibag.stages.validate.conformance import check_document
+from evibag.stages.validate.cross_checks import RAES_ITEM_BOUND, CrossChecks
 from evibag.stages.validate.joins import Joins
-from evibag.stages.validate.raes_release import Published
+from evibag.stages.validate.models import Models
+from evibag.stages.validate.naming import Named, Naming
+from evibag.stages.validate.outputs import put_outputs
+from evibag.stages.validate.raes_release import Model
 from evibag.stages.validate.references import References
 from evibag.stages.validate.tally import Tally
+from evibag.stages.validate.targets import Target
+from evibag.stages.validate.values import with_values
 from evibag.stages.values import ports
-from evibag.stages.values.rows import Made, ShippedSchema, Verdict, made
+from evibag.stages.values.rows import Verdict
 from evibag.stages.values.sealed import Sealed, SealedDocument
-from evibag.stages.values.settings import Recorded
 from evibag.stages.values.task import Task
 
-
-def _values(sealed: Sealed) -> Iterator[tuple[SealedDocument, Json]]:
-    decode, flawed = msgspec.json.Decoder().decode, (None, None)
-    for document in sealed.documents():
-        if document.text is not None:
-            yield document, decode(document.text)
-            continue
-        if flawed[0] is not document.file:
-            flawed = (document.file, strict_json.parse_lenient(sealed.read(document.file)))  # type: ignore[assignment]
-        whole: Json = flawed[1]
-        yield document, whole if document.position is None else whole[document.position]
+_NUMEROUS = (paths.RECORD, paths.MEASURE)
 
 
-def _schemas(task: Task, used: Mapping[str, tuple[Published, ...]]) -> tuple[list[Made], list[ShippedSchema]]:
-    """The schemas that were used, with their publication records, and their entries in the dictionary."""
-    members, entries = [], []
-    for contract in sorted(used):
-        for published in used[contract]:
-            path = paths.schema_path("raes", published.contract_id)
-            members.append(schema := made(path, "schema", task.objects.add([published.schema])))
-            entries.append(
-                entry := ShippedSchema(contract, task.settings(Recorded).libraries["raes"], path, schema.digest)
-            )
-            if published.publication:
-                entry.publication = paths.schema_path("raes-publication", published.contract_id)
-                members.append(made(entry.publication, "schema", task.objects.add([published.publication])))
-    return members, entries
+@dataclass
+class _Read:
+    tally: Tally = field(default_factory=Tally)
+    joins: Joins = field(default_factory=Joins)
+    verdicts: list[Verdict] = field(default_factory=list)
+    named: list[tuple[Target, Named]] = field(default_factory=list)
+    models: list[tuple[Target, Model]] = field(default_factory=list)
+
+
+def _read(
+    sealed: Sealed, documents: Iterable[SealedDocument], visibilities: Callable[[], Mapping[str | None, str]]
+) -> _Read:
+    read, naming = _Read(), Naming()
+    for document, value in with_values(sealed, documents):
+        file, position, contract, _ = document
+        named = naming(contract, value, flawed=bool(file.flaw))
+        read.named.append((target := Target(file, position, contract, named.version), named))
+        read.joins.add(document, value, visibilities)
+        conforms, model = check_document(document, value, read.tally)
+        if not conforms:
+            read.verdicts.append(Verdict(file.digest, position, conforms))
+        if contract not in _NUMEROUS or len(read.models) < RAES_ITEM_BOUND:
+            read.models.append((target, model))
+    return read
 
 
 def run(task: Task) -> None:
-    objects, tally, verdicts = task.objects, Tally(), []
+    @cache
+    def visibilities() -> dict[str | None, str]:
+        files = task.rows(ports.FILES, containing=b'"visibility"')
+        return {key: file.visibility for file in files if file.visibility for key in (file.digest, *file.checksums)}
+
     with Sealed(task) as sealed:
-        conformance, cross_checks = Conformance(tally), CrossChecks(sealed, tally)
-        references = References(lambda file: strict_json.parse_lenient(sealed.read(file)), tally)
-        joins = Joins(sealed, references, tally)
-        for document, value in _values(sealed):
-            references.add(document, value)
-            joins.add(document, value)
-            conforms, model = conformance.check(document, value)
-            cross_checks.add(document, model)
-            if not conforms:
-                verdicts.append(Verdict(document.file.digest, document.position, conforms))
-        cross_checks.run()
+        read = _read(sealed, sealed.documents(), visibilities)
+        tally = read.tally
+        references = References(
+            lambda file: strict_json.parse_lenient(sealed.read(file)), tally, dump=raes.dumped, files=sealed.files
+        )
+        for target, named in read.named:
+            references.take(target, named)
+        refused = ((verdict.digest, verdict.position) for verdict in read.verdicts)
+        CrossChecks(sealed, Models(read.models, refused, references.targets)).run(tally)
         task.put_rows(ports.LINKS, references.links())
-        task.put_rows(ports.ANNOTATIONS, joins.annotations())
-    members, schemas = _schemas(task, conformance.used)
-    report = objects.add([canonical_json(tally.report(task.settings(Recorded).libraries["raes"]))])
-    task.give(ports.VALIDATION, report.digest)
-    task.put_rows(ports.SCHEMAS, schemas)
-    task.put_rows(ports.VERDICTS, verdicts)
-    task.put_rows(ports.FINDINGS, tally.findings)
-    task.put_rows(ports.MEMBERS, [*members, made(paths.VALIDATION, "packaging", report)])
+        clocks = read.joins.check(references.targets, tally)
+        backend = [f"{file.digest}#" for file in sealed.with_role("backend/provenance")]
+        task.put_rows(ports.ANNOTATIONS, read.joins.annotations(clocks, sealed.summary.run, backend))
+    task.put_rows(ports.VERDICTS, read.verdicts)
+    put_outputs(
+        task, tally, {contract: raes.published(contract) for contract in {each.contract for each, _ in read.named}}
+    )

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
+from collections.abc import Iterable
 
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.cas.base.digest import Digest
@@ -11,6 +11,7 @@ from evibag.cas.base.strict_json import Json
 from evibag.stages.values.rows import Finding, finding
 
 CHECKS = {
+    "conformance": "The document passes the json, schema, model, datetimes and observability checks that apply to it.",
     "json": "The file is JSON without duplicate keys, lone surrogates or numbers that are not finite.",
     "schema": "The document follows the JSON Schema that RAES publishes. This is structural only.",
     "model": "The document passes RAES's own validator for its contract, as far as that needs no outside context.",
@@ -24,9 +25,10 @@ CHECKS = {
     "apparatus-manifests": "The run's apparatus agrees with the sealed processor and backend manifests.",
     "study": "The study agrees in structure with its tasks and runs.",
     "artifact-manifest": "The associated-artifact manifest agrees with its parent and with each artifact's bytes.",
-    "references": "Each reference to a document finds one of that kind, ID, version and digest.",
+    "references": "Each reference to something sealed finds just one of that kind, ID, version, digest and path.",
     "capture-requirement": "Each record names a requirement and a window of its capture spec.",
     "run-join": "Each record names the task and the apparatus of its own run.",
+    "visibility": "Each record whose content a capture plan hides from the participants says that it is withheld.",
 }
 
 _SCOPE = (
@@ -35,9 +37,15 @@ _SCOPE = (
 )
 
 
-def as_reason(words: str) -> str:
-    """Code-owned words, in the form of a limitation's `reason`."""
-    return re.sub("[^a-z0-9_.]+", "-", words.lower()).lstrip("0123456789_.-")[:80].rstrip("-") or "invalid"
+class NotRun(Exception):
+    """A check lacks one of its inputs. The message is the reason that the report gives."""
+
+    @classmethod
+    def for_want_of(cls, what: str, status: str = "") -> NotRun:
+        """`status` is the fate of the reference to it."""
+        if status == "ambiguous":
+            return cls(f"{what} could be any of several documents.")
+        return cls(f"{what} is not in the bundle, or does not conform.")
 
 
 class Tally:
@@ -45,24 +53,29 @@ class Tally:
         self.findings: list[Finding] = []
         self._counts: Counter[tuple[str, str | None, str, str | None]] = Counter()
 
-    def count(self, check: str, passed: bool, contract: str | None = None) -> None:
-        self._counts[check, contract, "passed" if passed else "failed", None] += 1
+    def add(self, other: Tally) -> None:
+        self.findings += other.findings
+        self._counts.update(other._counts)
 
-    def not_run(self, check: str, reason: str, contract: str | None = None) -> None:
-        self._counts[check, contract, "not_run", reason] += 1
+    def count(self, check: str, passed: bool, contract: str | None = None, times: int = 1) -> None:
+        if times:
+            self._counts[check, contract, "passed" if passed else "failed", None] += times
 
-    def cross(self, check: str, passed: bool, source: Digest, at: str, reason: str | None = None) -> None:
-        """Count a cross-document check, and disclose its failure."""
-        self.count(check, passed)
-        if not passed:
-            self.findings.append(finding(Limitation.CHECK_FAILED, source, at, check, reason and as_reason(reason)))
+    def not_run(self, check: str, reason: str, contract: str | None = None, times: int = 1) -> None:
+        self._counts[check, contract, "not_run", reason] += times
 
-    def report(self, release: str) -> Json:
+    def fail(self, check: str, source: Digest, at: str, *reasons: str) -> None:
+        """Count one failure of a cross-document check, and disclose each of its reasons."""
+        self.count(check, False)
+        self.findings += (finding(Limitation.CHECK_FAILED, source, at, check, reason) for reason in reasons)
+
+    def report(self, release: str, expected: Iterable[str] = CHECKS) -> Json:
+        """An `expected` check is listed even if nothing was there for it."""
         entries: dict[tuple[int, str, str], Json] = {}
         order = list(CHECKS)
         counted = {check for check, *_ in self._counts}
-        for check in set(CHECKS) - counted:
-            self._counts[check, None, "not_run", "The closure holds nothing that it applies to."] = 0
+        for check in set(expected) - counted:
+            self._counts[check, None, "not_run", "The bundle holds nothing that it applies to."] = 0
         for (check, contract, outcome, reason), number in self._counts.items():
             entry = entries.setdefault((order.index(check), contract or "", reason or ""), {"check": check})
             entry |= {

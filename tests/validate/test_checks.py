@@ -37,7 +37,7 @@ def test_content_backed_evidence_fails_with_the_rule_that_was_broken(builder):
     export(builder.seal())
     (row,) = Contents().limitations("check.failed")
     assert row["check"] == "run-evidence"
-    assert "output_contract" in row["reason"]
+    assert row["reason"] == "output-contract"
 
 
 def test_raes_own_bounds_are_a_reason_not_to_run(builder):
@@ -64,8 +64,8 @@ def test_a_run_that_disagrees_with_its_task(builder):
 def test_without_its_inputs_a_check_says_why_it_did_not_run(builder):
     builder.record(b"captured")
     export(builder.seal())
-    assert outcome("run-task") == ("not-run", "The task is not in the closure, or does not conform.")
-    assert outcome("study") == ("not-run", "The closure holds nothing that it applies to.")
+    assert outcome("run-task") == ("not-run", "The task is not in the bundle, or does not conform.")
+    assert outcome("study") == ("not-run", "The bundle holds nothing that it applies to.")
 
 
 @pytest.mark.parametrize("clock", ["its own", "another"])

@@ -8,7 +8,7 @@ import pytest
 import evibag
 from evibag.bundle.evidence.documents import RAES_CONTRACTS
 from evibag.stages.project.parquet_tables import FIELDS
-from evibag.stages.validate.conformance import Conformance
+from evibag.stages.validate.conformance import check_document
 from evibag.stages.validate.tally import Tally
 from evibag.stages.values.rows import SealedFile
 from evibag.stages.values.sealed import SealedDocument
@@ -38,7 +38,7 @@ def test_each_fixture_is_reported_as_the_corpus_labels_it(builder):
 
 def verdict(contract, fixture):
     file = SealedFile(digest=sha256(b""), size=0, role="raes/document", media_type="application/json", bound_by=())
-    return Conformance(Tally()).check(SealedDocument(file, None, contract, fixture.data), fixture.value).conforms
+    return check_document(SealedDocument(file, None, contract, fixture.data), fixture.value, Tally()).conforms
 
 
 def test_fixtures_without_a_schema_version_are_judged_right_once_their_contract_is_given():

@@ -1,0 +1,146 @@
+"""What one document declares, and what it refers to. It need not conform."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator
+
+import msgspec
+
+from evibag.bundle import paths
+from evibag.bundle.evidence.documents import Steps
+from evibag.cas.base.strict_json import Json
+
+IDENTITIES = {
+    paths.RUN: ("run", "run_id", "run_version"),
+    paths.TASK: ("task", "task_id", "task_version"),
+    paths.RECORD: ("evidence-record", "evidence_record_id", "record_version"),
+    paths.MEASURE: ("derived-measure", "derived_measure_id", "measure_version"),
+    paths.CAPTURE_SPEC: ("capture-spec", "capture_spec_id", "spec_version"),
+    paths.AUTHORING_INPUT: ("authoring-input", "spec_id", "spec_version"),
+    paths.APPARATUS: ("apparatus-context", "apparatus_context_id", "context_version"),
+    paths.STUDY: ("study", "study_id", "study_version"),
+}
+DOCUMENT_KINDS = frozenset(kind for kind, _, _ in IDENTITIES.values())
+REQUIREMENT = "capture requirement"
+"""A kind of ours: a task names a capture requirement as `evidence`, as a run names an artifact."""
+
+
+class Reference(msgspec.Struct, frozen=True, gc=False):
+    kind: str
+    id: str
+    version: str | None = None
+    digest: str | None = None
+    path: str | None = None
+
+
+class Part(msgspec.Struct, frozen=True, gc=False):
+    """Something that a reference can name, other than a document that has an ID of its own."""
+
+    kind: str | None
+    id: str | None
+    version: str | None
+    steps: Steps
+
+
+Mentions = tuple[tuple[Steps, Reference], ...]
+
+
+class Named(msgspec.Struct, frozen=True, gc=False):
+    id: str | None
+    version: str | None
+    parts: tuple[Part, ...]
+    mentions: Mentions
+
+
+def text_at(value: Json, *steps: str) -> str | None:
+    for step in steps:
+        value = value.get(step) if type(value) is dict else None
+    return value if type(value) is str else None
+
+
+def parts_at(value: Json, *steps: str) -> list[tuple[str | int, Json]]:
+    """The items of the list or map at `steps`, with their keys."""
+    for step in steps:
+        value = value.get(step) if type(value) is dict else None
+    return list(value.items() if type(value) is dict else enumerate(value) if type(value) is list else ())
+
+
+def reference_in(value: Json) -> Reference | None:
+    if type(value) is not dict:
+        return None
+    get = value.get
+    kind, name, version = get("ref_kind"), get("ref_id"), get("ref_version")
+    if type(kind) is not str or type(name) is not str:
+        return None
+    digest, path = get("ref_digest"), get("ref_path")
+    return Reference(
+        kind,
+        name,
+        version if type(version) is str else None,
+        digest.lower() if type(digest) is str else None,
+        posixpath.normpath(path) if type(path) is str else None,
+    )
+
+
+def _apparatus_parts(value: Json, at: Steps) -> Iterator[Part]:
+    for key, part in parts_at(value, "components"):
+        name, version = text_at(part, "identity", "name"), text_at(part, "identity", "version")
+        yield Part(text_at(part, "component_kind"), name, version, (*at, "components", key))
+    for key, part in parts_at(value, "measurement_channels"):
+        name, version = text_at(part, "ref_id"), text_at(part, "ref_version")
+        yield Part("measurement-channel", name, version, (*at, "measurement_channels", key))
+
+
+def _parts(contract: str, value: Json) -> Iterator[Part]:
+    if contract == paths.RUN:
+        apparatus, (kind, id_field, version_field) = value.get("apparatus_context"), IDENTITIES[paths.APPARATUS]
+        yield Part(kind, text_at(apparatus, id_field), text_at(apparatus, version_field), ("apparatus_context",))
+        yield from _apparatus_parts(apparatus, ("apparatus_context",))
+        for key, artifact in parts_at(value, "evidence_artifacts"):
+            yield Part("evidence", text_at(artifact, "artifact_id"), None, ("evidence_artifacts", key))
+        for key, _ in parts_at(value, "result_summaries"):
+            yield Part("result", str(key), None, ("result_summaries", key))
+    elif contract == paths.APPARATUS:
+        yield from _apparatus_parts(value, ())
+    elif contract == paths.TASK:
+        at = "evaluation_protocol"
+        yield Part("protocol", text_at(value, at, "protocol_id"), text_at(value, at, "protocol_version"), (at,))
+        for key, part in parts_at(value, at, "metric_definitions"):
+            name, version = text_at(part, "metric_id"), text_at(part, "metric_version")
+            yield Part("metric-definition", name, version, (at, "metric_definitions", key))
+    elif contract == paths.CAPTURE_SPEC:
+        for key, _ in parts_at(value, "capture_requirements"):
+            yield Part(REQUIREMENT, str(key), None, ("capture_requirements", key))
+    elif "manifest/" in contract:
+        yield Part("manifest", text_at(value, "identity", "name"), contract, ())
+
+
+def _collect(value: Json, steps: Steps, found: list[tuple[Steps, Reference]]) -> None:
+    if type(value) is list:
+        children: Json = enumerate(value)
+    else:
+        children = value.items()
+        if "ref_id" in value and (reference := reference_in(value)):
+            found.append((steps, reference))
+    for key, child in children:
+        if type(child) is not str and child and (type(child) is dict or type(child) is list):
+            _collect(child, (*steps, key), found)
+
+
+class Naming:
+    """A hundred thousand records make the same few references from the same places, and here they share them."""
+
+    def __init__(self) -> None:
+        self._shared: dict[Mentions, Mentions] = {}
+
+    def __call__(self, contract: str, value: Json, *, flawed: bool) -> Named:
+        found: list[tuple[Steps, Reference]] = []
+        if not flawed:
+            _collect(value, (), found)
+        mentions = tuple(found)
+        parts = () if contract == paths.RECORD else tuple(_parts(contract, value))
+        name = version = None
+        if identity := IDENTITIES.get(contract):
+            name, version = text_at(value, identity[1]), text_at(value, identity[2])
+        return Named(name, version, parts, self._shared.setdefault(mentions, mentions))
