@@ -40,7 +40,10 @@ def read_bounded(path: Path, limit: int) -> bytes:
 
 
 def one_or_many(given: StrPath | Iterable[StrPath]) -> list[StrPath]:
-    return [given] if isinstance(given, str | os.PathLike) else list(given)
+    paths = [given] if isinstance(given, str | os.PathLike) else list(given)
+    for path in paths:
+        refuse_secret(path)
+    return paths
 
 
 def names_folder(output: StrPath) -> bool:

@@ -19,8 +19,9 @@ from evibag.cas.base.secret_text import secret_in
 from evibag.cli.main import evibag as root_command
 
 _KEY = Ed25519PrivateKey.from_private_bytes(random.Random(1).randbytes(32))
+# Without slashes the text is one name, too long for a file, whatever OpenSSH's random check number is.
 PEM, SSH = (
-    _KEY.private_bytes(forms.Encoding.PEM, form, forms.NoEncryption()).decode()
+    _KEY.private_bytes(forms.Encoding.PEM, form, forms.NoEncryption()).decode().replace("/", "+")
     for form in (forms.PrivateFormat.PKCS8, forms.PrivateFormat.OpenSSH)
 )
 SECRETS = {
@@ -98,6 +99,8 @@ def test_the_library_repeats_no_secret(bundle, run, secret):
         lambda: evibag.Trust.of(pin_file=secret),
         lambda: evibag.seal("run", key=secret),
         lambda: evibag.export(secret, "a.tar", pinned),
+        lambda: evibag.seal_many([secret], key="key"),
+        lambda: evibag.export_many([secret], "out", pinned),
         lambda: evibag.export("run", secret, pinned),
         lambda: evibag.export("run", "a.tar", pinned, key=secret),
         lambda: evibag.export("run", "a.tar", pinned, store=secret),
