@@ -29,7 +29,7 @@ NAME = NAMES[0]
 """A file of this name is a marker whatever it holds. The others are common names, which other programs use too."""
 
 LFS_POINTER = b"version https://git-lfs"
-_INVENTORY_OPENING = re.compile(rb'\W{0,64}\{\s*"artifacts"\s*:\s*\[')
+_LOOKS_LIKE_AN_INVENTORY = re.compile(rb'^\W{0,64}"artifacts"\s*:\s*\[|"artifacts"\s*:\s*\[.*"sha256"', re.DOTALL)
 
 
 def _form_of(value: Json) -> Form | None:
@@ -44,7 +44,7 @@ def is_marker(name: str, data: bytes) -> bool:
         form = _form_of(strict_json.parse_lenient(data))
     except strict_json.JsonError:
         head = data[:4096].replace(b"\0", b"")  # It may have been saved as UTF-16.
-        return head.startswith(LFS_POINTER) or bool(_INVENTORY_OPENING.match(head))
+        return head.startswith(LFS_POINTER) or bool(_LOOKS_LIKE_AN_INVENTORY.search(head))
     return form is not None and form.name == name
 
 

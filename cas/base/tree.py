@@ -84,7 +84,7 @@ class Tree:
             if error.errno in _ABSENT:
                 return None
             if error.errno == errno.ELOOP:
-                raise self._symbolic_link(path) from None
+                raise self.link_refusal(path) from None
             if error.errno == errno.ENXIO:
                 raise CasCode.NOT_REGULAR(f"{shown(path)} is a special file.") from None
             raise io_failure(error, f"open {shown(path)}") from None
@@ -101,7 +101,7 @@ class Tree:
     def _flags(self, parent: int, name: str) -> int:
         return _FILE & ~os.O_NOFOLLOW if self._links and _linked_file(parent, _encoded(name)) else _FILE
 
-    def _symbolic_link(self, path: str) -> EvibagError:
+    def link_refusal(self, path: str) -> EvibagError:
         if self._links:
             return CasCode.NOT_REGULAR(f"{shown(path)} is a symbolic link that leads to no regular file.")
         if self.is_annexed(path):

@@ -54,7 +54,7 @@ class Discovered:
     expected: list[Found] = field(default_factory=list)
     """Runs that a container lists and that are absent or contradict it, and a container whose own files do."""
     passed_over: list[Path] = field(default_factory=list)
-    """Folders and archives with no sign of a run, links that lead back, and attestations with no run beside them."""
+    """Folders and archives with no sign of a run, links that lead back or nowhere, and stray attestations."""
     containers: list[Digest] = field(default_factory=list)
     """The digest of each container's marker, so that a pin on one is not taken for a run that is absent."""
 
@@ -100,7 +100,7 @@ class _Search:
         except (OSError, EvibagError):
             return Discovered([self._found(path)])  # It is tried, so that it fails with its cause.
         here = self._found(path, marked and digest_of(marked[1]))
-        is_bag = (paths.BAGIT in entries or paths.BAG in entries) and is_bundle(path)
+        is_bag = not entries.keys().isdisjoint((paths.BAGIT, *paths.BAGS)) and is_bundle(path)
         if is_bag or NAME in entries or os.path.lexists(attestation_beside(path)):
             return Discovered([here])
         result = Discovered()
@@ -167,13 +167,14 @@ class _Search:
     def _leads_back(self, target: str, real: str) -> bool:
         """Whether a link leads above itself, or to a place that this search reaches anyway."""
         top = os.path.realpath(self._top)
-        return target in self._entered or Path(real).is_relative_to(target) or Path(target).is_relative_to(top)
+        is_above = Path(real).is_relative_to(target) or Path(top).is_relative_to(target)
+        return is_above or target in self._entered or Path(target).is_relative_to(top)
 
     def _file(self, path: Path, beside: dict[str, os.DirEntry[str]]) -> Discovered:
         if path.name.endswith(ATTESTATION_SUFFIX) and path.name.removesuffix(ATTESTATION_SUFFIX) not in beside:
             return Discovered(passed_over=[path])
         if not _ARCHIVE.search(path.name):
-            return Discovered()
+            return Discovered(passed_over=[] if os.path.exists(path) else [path])
         if path.name + ATTESTATION_SUFFIX not in beside and is_run_archive(path) and not may_hold_a_run(path):
             return Discovered(passed_over=[path])
         return Discovered([self._found(path)])

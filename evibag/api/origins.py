@@ -32,7 +32,7 @@ def is_bundle(path: Path) -> bool:
     """Whether `path` is to be read as a bundle. Any file is, unless it is a run's archive."""
     if not path.is_dir():
         return not is_run_archive(path)
-    bags = (path, path / paths.BAG)
+    bags = (path, *(path / name for name in paths.BAGS))
     return not is_sealed_run(path) and any(
         (bag / paths.ENVELOPE).exists() and (bag / paths.BAGIT).exists() for bag in bags
     )

@@ -1,24 +1,41 @@
-"""The operator's sealing step: attesting a run."""
+"""The operator's sealing step: attesting a run. Sealing the same files again with the same key changes nothing."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from evibag.api.discovery import Found, discover
 from evibag.api.exporting import Failed
-from evibag.api.origins import runs_in
-from evibag.bundle.seals import marker
+from evibag.api.origins import is_bundle
+from evibag.bundle.evidence.places import tool_of
+from evibag.bundle.profiles import limits
+from evibag.bundle.report.words import counted
 from evibag.bundle.trust import dsse
 from evibag.bundle.trust.ed25519 import Passphrase, SigningKey, load_signing_key
 from evibag.cas.base.create_once import check_destination, publish_bytes
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import CasCode, EvibagError, attempting, shown
-from evibag.cas.base.named_files import StrPath, one_or_many
+from evibag.cas.base.named_files import StrPath, one_or_many, read_bounded
 from evibag.cas.base.streams import Progress, silent
 from evibag.stages.verify_seal.authenticate import ATTESTATION_SUFFIX, attestation_beside
-from evibag.stages.verify_seal.subjects import select
+from evibag.stages.verify_seal.choosing import LINK, OUTSIDE, SECRET
+from evibag.stages.verify_seal.subjects import Missing, Selection, select
+
+_REASONS = {
+    LINK: "a link or special file",
+    SECRET: "a private key or .env file",
+    OUTSIDE: "in the archive, but not in the run",
+    "version-control": "version control's own",
+    "dvc": "DVC's own",
+    "file-browser": "a file browser's own",
+    "editor": "an editor's own",
+    "cache": "a cache",
+}
 
 
 @dataclass(frozen=True)
@@ -31,6 +48,52 @@ class SealedRun:
     added: list[str]
     """The files that only this attestation binds. A bundle discloses them as sealed after the run."""
     passed_over: Mapping[str, str]
+    """Each with its reason. Another tool's folder is one entry, whose path ends in `/`."""
+    missing: list[Missing]
+    """What was already gone. A bundle discloses it."""
+    unchecked: list[str]
+    """The producer's lists that checked nothing, being empty or in a form that is not known."""
+
+
+@dataclass(frozen=True)
+class Runs:
+    """What a batch is to seal."""
+
+    chosen: list[Found]
+    """One that has an error is refused with it."""
+    passed_over: list[Path]
+
+
+def _tools_folder(path: str) -> str | None:
+    steps = path.split("/")
+    return next((f"{'/'.join(steps[: n + 1])}/" for n, step in enumerate(steps[:-1]) if tool_of(step)), None)
+
+
+def _summarised(passed_over: Mapping[str, str]) -> dict[str, str]:
+    counts = Counter((_tools_folder(path) or path, _REASONS.get(why, why)) for path, why in passed_over.items())
+    return {path: f"{why} ({counted(n, 'file')})" if path.endswith("/") else why for (path, why), n in counts.items()}
+
+
+def _already_attests(path: Path, chosen: Selection, key: SigningKey) -> bool:
+    """What was passed over may differ: a commit, or a look at the folder, changes that and no evidence."""
+    with suppress(EvibagError):
+        earlier = dsse.parse_attestation(read_bounded(path, limits.SEAL_BYTES))
+        return bool(earlier.signers([key.public])) and earlier.subjects(dsse.RUN_PREDICATE) == chosen.subjects
+    return False
+
+
+def _attest(path: Path, chosen: Selection, key: SigningKey, tidy: bool) -> None:
+    statement = dsse.statement(dsse.RUN_PREDICATE, chosen.subjects, passed_over=chosen.passed_over.values())
+    try:
+        publish_bytes(path, statement.signed_with(key).encode(), 0o444, tidy=tidy)
+    except EvibagError as error:
+        if error.code != CasCode.OUTPUT_EXISTS.code:
+            raise
+        if not (path.is_file() and _already_attests(path, chosen, key)):
+            raise CasCode.OUTPUT_EXISTS(
+                f"{shown(path)} already exists, and attests other files or has another signer.",
+                "Move it away to seal the run anew, or write this one elsewhere with --attestation FILE.",
+            ) from None
 
 
 def _seal_with(
@@ -45,26 +108,15 @@ def _seal_with(
     path = attestation or attestation_beside(run)
     check_destination(path, [run])
     with attempting(f"seal {shown(run)}"):
+        if run.is_file() and is_bundle(run):
+            raise CasCode.USAGE(
+                f"{shown(run)} is not a run's folder, tar or tar.gz.", "To sign a bundle, use `evibag sign`."
+            )
         chosen = select(run, [os.fspath(path) for path in add], all_files, progress)
-    try:
-        publish_bytes(
-            path, dsse.statement(dsse.RUN_PREDICATE, chosen.subjects).signed_with(key).encode(), 0o444, tidy=tidy
-        )
-    except EvibagError as error:
-        if error.code == CasCode.OUTPUT_EXISTS.code:
-            raise CasCode.OUTPUT_EXISTS(
-                f"{shown(path)} already exists, and attests other files or has another signer.",
-                "Move it away to seal the run anew, or write this one elsewhere with --attestation FILE.",
-            ) from None
-        raise
+    _attest(path, chosen, key, tidy)
+    passed_over, signer = _summarised(chosen.passed_over), key.public.fingerprint
     return SealedRun(
-        run,
-        path,
-        key.public.fingerprint,
-        chosen.subjects.get(marker.NAME),
-        chosen.subjects,
-        chosen.added,
-        chosen.passed_over,
+        run, path, signer, chosen.marker, chosen.subjects, chosen.added, passed_over, chosen.missing, chosen.unchecked
     )
 
 
@@ -78,14 +130,47 @@ def seal(
     passphrase: Passphrase = None,
     progress: Progress = silent,
 ) -> SealedRun:
-    """Check a run's marker and its whole closure, and attest them in `RUN.dsse.json`, beside the run.
+    """Check a run's marker and its whole closure, and attest them in `RUN.dsse.json`, beside the folder or archive.
 
         evibag.seal("runs/trial-7", "lab", add=["mcp-side/ocsf.jsonl"])
 
-    `all_files` attests every regular file but private keys and `.env` files, and needs no marker.
+    `all_files` attests every regular file but private keys, `.env` files and other tools' files, and needs no marker.
     """
     given = None if attestation is None else Path(attestation)
     return _seal_with(Path(run), load_signing_key(Path(key), passphrase), one_or_many(add), all_files, given, progress)
+
+
+def runs_to_seal(sources: Sequence[Path], all_files: bool, as_given: bool) -> Runs:
+    """The runs in `sources`. With `all_files` those that have no marker yet count too."""
+    runs = Runs([], [])
+    for source in sources:
+        if source.name.endswith(ATTESTATION_SUFFIX):
+            continue  # `runs/*` also matches earlier attestations.
+        if not as_given:
+            inside = discover([source])
+            if found := [each for each in inside.found if not is_bundle(each.path)] + inside.expected:
+                runs.chosen.extend(sorted(found + inside.unsealed if all_files else found, key=lambda run: run.path))
+                runs.passed_over.extend(inside.passed_over + [run.path for run in inside.unsealed if not all_files])
+                continue
+        runs.chosen.append(Found(source, source.name))
+    return runs
+
+
+def seal_each(
+    runs: Runs, key: SigningKey, add: Sequence[StrPath], all_files: bool, progress: Progress
+) -> list[SealedRun | Failed]:
+    results: list[SealedRun | Failed] = []
+    tidied = set()
+    for run in runs.chosen:
+        try:
+            if run.error:
+                raise run.error
+            results.append(_seal_with(run.path, key, add, all_files, None, silent, run.path.parent not in tidied))
+            tidied.add(run.path.parent)
+        except EvibagError as error:
+            results.append(Failed(run.path, error))
+        progress("Sealing runs", len(results), len(runs.chosen))
+    return results
 
 
 def seal_many(
@@ -97,22 +182,10 @@ def seal_many(
     passphrase: Passphrase = None,
     progress: Progress = silent,
 ) -> list[SealedRun | Failed]:
-    """Seal runs, or the runs in folders of them. One bad run does not stop the rest.
+    """Seal runs, or the runs at any depth in folders of them. One bad run does not stop the rest.
 
     failed = [each for each in evibag.seal_many("runs", "lab") if isinstance(each, evibag.Failed)]
     """
-    signing_key, added, chosen = load_signing_key(Path(key), passphrase), one_or_many(add), []
-    # `runs/*` also matches earlier attestations.
-    for given in (Path(run) for run in one_or_many(runs) if not os.fspath(run).endswith(ATTESTATION_SUFFIX)):
-        sealed, others = (None if added else runs_in(given)) or ([given], [])
-        chosen += sorted(sealed + others) if all_files else sealed
-    results: list[SealedRun | Failed] = []
-    tidied = set()
-    for run in chosen:
-        try:
-            results.append(_seal_with(run, signing_key, added, all_files, None, silent, run.parent not in tidied))
-            tidied.add(run.parent)
-        except EvibagError as error:
-            results.append(Failed(run, error))
-        progress("Sealing runs", len(results), len(chosen))
-    return results
+    signing_key, added = load_signing_key(Path(key), passphrase), one_or_many(add)
+    chosen = runs_to_seal([Path(run) for run in one_or_many(runs)], all_files, as_given=bool(added))
+    return seal_each(chosen, signing_key, added, all_files, progress)

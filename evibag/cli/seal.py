@@ -10,12 +10,13 @@ import click
 from evibag.api import sealing
 from evibag.api.exporting import Failed
 from evibag.api.keygen import keygen as generate
-from evibag.api.origins import runs_in
 from evibag.api.sealing import SealedRun
 from evibag.bundle.report.words import counted
-from evibag.cas.base.errors import CasCode, exit_code_of, shown
+from evibag.bundle.trust.ed25519 import load_signing_key
+from evibag.cas.base.errors import CasCode, exit_code_of, first_few, shown
 from evibag.cli import options
 from evibag.cli.output import emit, progress, report_failure
+from evibag.stages.verify_seal.subjects import Missing
 
 
 @click.command()
@@ -48,23 +49,36 @@ def keygen(path: Path, ask_passphrase: bool, passphrase_file: Path | None, as_js
 def _json(result: SealedRun | Failed) -> dict[str, object]:
     if isinstance(result, Failed):
         return {"run": result.source, "error": result.error.as_json()}
-    return vars(result) | {"subjects": len(result.subjects)}
+    return vars(result) | {"subjects": len(result.subjects), "missing": list(map(vars, result.missing))}
+
+
+def _gap(missing: Missing) -> str:
+    what = f"{'the content' if missing.kind == 'content' else 'an artifact'} of {shown(missing.referrer)}"
+    return f"{shown(missing.path)}, {what}" if missing.path else what
 
 
 def _lines(sealed: SealedRun) -> Iterator[str]:
-
     yield f"Attested {counted(len(sealed.subjects), 'file')} of {shown(sealed.run)} in {shown(sealed.attestation)}"
     yield f"  signer       {sealed.signer}"
     yield f"  marker       {sealed.marker or 'none'}"
     yield from (f"  added        {shown(path)}" for path in sealed.added)
     yield from (f"  passed over  {shown(path)}: {why}" for path, why in sealed.passed_over.items())
+    yield from (
+        f"  unchecked    {shown(path)}: a list that is empty, or in an unknown form" for path in sealed.unchecked
+    )
+    yield from (f"  missing      {line}" for line in first_few([_gap(missing) for missing in sealed.missing]))
+    if sealed.missing:
+        yield (
+            f"  {shown(sealed.run)} was sealed with {counted(len(sealed.missing), 'file')} already missing, which a "
+            "bundle discloses. If you can restore any, remove the attestation and seal again."
+        )
 
 
 @click.command()
 @click.argument("runs", nargs=-1, required=True, type=options.PATH, metavar="RUN...")
 @click.option("--key", required=True, type=options.PATH, help="The private key to sign with.")
 @click.option("--add", multiple=True, metavar="PATH", help="Also attest this file or folder of the run. Repeatable.")
-@click.option("--all", "all_files", is_flag=True, help="Attest every regular file but private keys and .env files.")
+@click.option("--all", "all_files", is_flag=True, help="Attest every file but keys, .env files and other tools' files.")
 @click.option("--attestation", type=options.PATH, help="Write here, in place of RUN.dsse.json.")
 @options.passphrase_file
 @options.as_json
@@ -77,17 +91,19 @@ def seal(
     passphrase_file: Path | None,
     as_json: bool,
 ) -> int:
-    """Check a run's sealed files, and sign them in RUN.dsse.json, beside the run.
+    """Check a run's sealed files, and sign them in RUN.dsse.json, beside its folder or archive.
 
     \b
       evibag seal runs/trial-7 --key lab
       evibag seal runs/trial-7 --key lab --add mcp-side/ocsf.jsonl
-      evibag seal runs/*/ --key lab --all        # runs that have no seal.json
+      evibag seal runs --key lab                 # every run in it, at any depth
+      evibag seal runs/*/ --key lab --all        # runs that have no marker
     """
     passphrase = options.passphrase_for(key, passphrase_file)
     if attestation and len(runs) > 1:
         raise CasCode.USAGE("--attestation names the file for one run.")
-    if len(runs) == 1 and (add or attestation or not runs_in(runs[0])):
+    batch = sealing.runs_to_seal(runs, all_files, as_given=bool(add or attestation))
+    if len(runs) == 1 and all(run.path == runs[0] and not run.error for run in batch.chosen):
         with progress() as shows:
             sealed = sealing.seal(
                 runs[0],
@@ -101,12 +117,13 @@ def seal(
         emit(as_json, _json(sealed), _lines(sealed))
         return 0
     with progress() as shows:
-        results = sealing.seal_many(runs, key, add=add, all_files=all_files, passphrase=passphrase, progress=shows)
+        results = sealing.seal_each(batch, load_signing_key(key, passphrase), add, all_files, shows)
     failures = [result for result in results if isinstance(result, Failed)]
     for failed in failures:
         report_failure(failed.error, about=shown(failed.source))
-    lines = (line for result in results if not isinstance(result, Failed) for line in _lines(result))
-    emit(as_json, {"results": list(map(_json, results))}, lines)
+    lines = [line for result in results if not isinstance(result, Failed) for line in _lines(result)]
+    lines += (f"Passed over {shown(path)}, which has no marker or is no run" for path in batch.passed_over)
+    emit(as_json, {"results": list(map(_json, results)), "passed_over": batch.passed_over}, lines)
     return exit_code_of(failed.error for failed in failures)
 
 

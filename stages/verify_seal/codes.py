@@ -12,7 +12,7 @@ class SourceCode(Codes):
         "Archive the run's folder again, with each file once, as a plain file: `tar czf RUN.tar.gz RUN`.",
     )
     SEVERAL_RUNS = "archive.several-runs", Exit.USAGE, "Unpack it, and give the folder."
-    LFS_POINTER = "source.lfs-pointer", Exit.REFUSED, "Run `git lfs pull`, and seal the run then."
+    STAND_IN = "source.stand-in", Exit.REFUSED, "Run `git lfs pull`, and seal the run then."
     LABEL_TWICE = (
         "source.label-twice",
         Exit.USAGE,

@@ -71,7 +71,7 @@ def _entries(files: RunFiles, path: str, data: bytes) -> Iterator[Listing]:
 
 
 def check_lists(files: RunFiles, signed: Mapping[str, tuple[Digest, int]], exempt: Collection[str]) -> list[str]:
-    """Check every list, but those `exempt`, that lies above a file to be signed. Return any in a form that is unknown.
+    """Check every list, but those `exempt`, that lies above a file to be signed. Return any that is empty or unknown.
 
     `signed` has the digest and size of those files, so only the others that a list names are read.
     """
@@ -87,6 +87,8 @@ def check_lists(files: RunFiles, signed: Mapping[str, tuple[Digest, int]], exemp
                 raise
             unknown.append(path)
             continue
+        if not data.strip() and path.endswith(checksums.NAME):
+            unknown.append(path)
         if outside := [item.path for item in entries if not is_relative_path(item.path)]:
             raise Code.SOURCE_NAME(f"{shown(path)} lists {shown(outside[0])}, which is no plain path inside the run.")
         check_listed(files, (item for item in entries if not _agrees(item, signed.get(item.path))), path)

@@ -44,7 +44,7 @@ def _shared_folder(names: Collection[str]) -> str:
 
 def _run_folder(names: Collection[str], shared: str) -> str:
     """The shared folder, unless that is no run and has one marked run somewhere inside it."""
-    if any(shared + name in names for name in _RUN_FILES):
+    if any(shared + name in names for name in _RUN_FILES) or any(n.startswith(f"{shared}evidence/") for n in names):
         return shared
     markers = (name.rpartition("/") for name in names if not tool_of(name.removeprefix(shared)))
     marked = sorted(f"{folder}/" for folder, _, last in markers if last == NAMES[0])

@@ -1,94 +1,106 @@
-"""Choosing what `evibag seal` attests: the marker, its whole closure, and the files that the operator adds.
+"""What `evibag seal` attests: the marker, its whole closure, and the files that the operator chooses.
 
-Everything is read and checked first, so a blob that is lost later makes the export fail. This is
-the only place where a run's folder is ever scanned.
+Everything is read and checked first, against the producer's own lists too, so a blob that is lost later makes the
+export fail. What is lost already is reported.
 """
 
 from __future__ import annotations
 
-import os
-import stat
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from evibag.bundle.codes import Code
-from evibag.bundle.seals import marker as markers
-from evibag.bundle.seals.marker import Listing
+from evibag.bundle.evidence.places import paths_of
+from evibag.bundle.seals.marker import NAMES, Listing, parse_marker
 from evibag.cas.base.digest import Digest, digest_of
-from evibag.cas.base.errors import CasCode, shown
+from evibag.cas.base.errors import shown
 from evibag.cas.base.streams import Progress
-from evibag.cas.base.tree import Tree, is_relative_path
-from evibag.stages.verify_seal.authenticate import read_marker
+from evibag.stages.verify_seal.choosing import SECRET, choose, refuse_stand_in
 from evibag.stages.verify_seal.closure import Closure
 from evibag.stages.verify_seal.gather import run_record_of
 from evibag.stages.verify_seal.intake import Intake
-from evibag.stages.verify_seal.run_source import RunSource
+from evibag.stages.verify_seal.producer_lists import check_lists
+from evibag.stages.verify_seal.run_files import find_marker, open_run, source_of
 
-# A file browser rewrites these whenever the folder is looked at, which would break the seal.
-_BROWSER_FILES = (".DS_Store", "Thumbs.db", "desktop.ini")
+
+@dataclass(frozen=True)
+class Missing:
+    """Bytes that a sealed file points to, and that are not in the run."""
+
+    referrer: str
+    kind: str
+    """`content` for a record's own, else `artifact`."""
+    path: str | None
+    """Where they should be. A pointer to anywhere but the run is not repeated, since a URL may hold a token."""
+    checksum: str | None
 
 
 @dataclass(frozen=True)
 class Selection:
     subjects: dict[str, Digest]
+    marker: Digest | None
     added: list[str]
     """The subjects that neither the marker nor its documents bind."""
     passed_over: dict[str, str]
-    """Each with its reason."""
+    """Each with a word for its reason."""
+    missing: list[Missing]
+    unchecked: list[str]
+    """The producer's lists that are empty, or in a form that is not known."""
 
 
-def _inside(run: Path, tree: Tree, given: str) -> str:
-    """A path inside the run, typed relative to the run or, as a shell completes it, to the working folder."""
-    name = os.path.normpath(given)
-    if not (is_relative_path(name) and tree.status(name)):
-        folder, last = os.path.split(name)
-        name = os.path.relpath(os.path.join(os.path.realpath(folder), last), os.path.realpath(run))
-    if not (is_relative_path(name) and tree.status(name)):
-        raise CasCode.NOT_FOUND(f"There is no file {shown(given)} in the run.", "Give --add a path inside the run.")
-    return name
-
-
-def _scan(tree: Tree, start: str, passed_over: dict[str, str]) -> Iterable[str]:
-    """The file `start`, or the files in it if it is a folder."""
-    if start and (status := tree.status(start)) and not stat.S_ISDIR(status.st_mode):
-        yield start
-        return
-    for path, regular in tree.walk(start):
-        if not regular:
-            passed_over[path] = "a link or special file"
-        elif path.rpartition("/")[2] in _BROWSER_FILES:
-            passed_over[path] = "a file browser's own file"
-        elif is_relative_path(path):
-            yield path
-        else:
-            raise Code.SOURCE_NAME(f"{shown(path)} has a name that a seal cannot hold.")
+def _missing(closure: Closure) -> list[Missing]:
+    found = (
+        Missing(
+            file.name,
+            "content" if claim.content else "artifact",
+            min(paths_of(claim.uri), default=None),
+            claim.checksum,
+        )
+        for file, claim in closure.dangling
+    )
+    return sorted(dict.fromkeys(found), key=lambda gap: (gap.kind != "content", gap.referrer))
 
 
 def select(run: Path, add: Iterable[str], everything: bool, progress: Progress) -> Selection:
-    passed_over: dict[str, str] = {}
-    with Tree(run) as tree, Intake(RunSource(tree), None, progress) as intake:
-        data = read_marker(tree)
-        marker = None if data is None else markers.parse_marker(data)
-        starts = [_inside(run, tree, given) for given in add] + [""] * everything
-        chosen = {path for start in starts for path in _scan(tree, start, passed_over)}
+    with open_run(run) as files, Intake(source_of(files), None, progress) as intake:
+        name, data = find_marker(files) or ("", b"")
+        marker = parse_marker(data, name) if name else None
+        chosen = choose(run, files, add, everything)
         listings = {
             "marker": marker.inventory if marker else [],
-            "attestation": [Listing(path, None) for path in sorted(chosen - {markers.NAME})],
+            "attestation": [Listing(path, None) for path in sorted(chosen.paths - {name})],
         }
         closure = Closure(intake, listings)
         if marker:
             run_record_of(marker, closure)
-        secrets = set(filter(closure.is_secret, closure.uses))
-    subjects, added = {} if data is None else {markers.NAME: digest_of(data)}, []
-    pointed_to = {file.name: file for file, use in closure.uses.items() if not use.listed_by}
-    for path, file in sorted((pointed_to | closure.listed).items()):
-        if file in secrets:
-            passed_over[path] = "a private key or .env file"
-            continue
-        subjects[path] = file.digest
-        added += [path] * (not closure.uses[file].producer)
-    if not subjects:
-        cause = "holds nothing to seal" if everything or add else f"has no {markers.NAME}, and no files were chosen"
-        raise Code.SEAL_EMPTY(f"{shown(run)} {cause}.")
-    return Selection(subjects, added, {path: why for path, why in sorted(passed_over.items()) if path not in subjects})
+        pointed_to = {file.name: file for file, use in closure.uses.items() if not use.listed_by}
+        reached = dict(sorted((pointed_to | closure.listed).items()))
+        added = []
+        for path, file in reached.items():
+            # A secret that the producer binds stays a subject: the bundle then leaves it out, and discloses that.
+            if closure.uses[file].producer:
+                continue
+            if closure.is_secret(file):
+                chosen.passed_over[path] = SECRET
+            else:
+                refuse_stand_in(files, path, file.size)
+                added.append(path)
+        signed = {
+            path: (file.digest, file.size) for path, file in reached.items() if chosen.passed_over.get(path) != SECRET
+        }
+        if marker:
+            signed[name] = digest_of(data), len(data)
+        if not signed:
+            cause = (
+                "holds nothing to seal"
+                if everything or add
+                else f"has no {' or '.join(NAMES)}, and no files were chosen"
+            )
+            raise Code.SEAL_EMPTY(f"{shown(run)} {cause}.")
+        # A list that a record captured describes some other place.
+        captured = {path for path, file in reached.items() if closure.uses[file].disclosures}
+        unchecked = check_lists(files, signed, captured | {name})
+    subjects = {path: digest for path, (digest, _) in signed.items()}
+    passed_over = {path: why for path, why in sorted(chosen.passed_over.items()) if path not in subjects}
+    return Selection(subjects, subjects.get(name), added, passed_over, _missing(closure), unchecked)

@@ -84,6 +84,7 @@ def test_links_are_followed_but_never_in_circles_or_to_the_same_run(run):
         os.symlink(target, link)
     result = search("all")
     assert (labels(result.found), result.unsealed) == (["far/away/run", "z"], [])
+    assert {Path("all/latest"), Path("all/loop")} <= set(result.passed_over)
 
 
 def test_the_same_label_twice_matters_only_to_those_who_ask():

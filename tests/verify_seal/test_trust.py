@@ -134,7 +134,8 @@ def test_sealing_checks_the_run_first(run, key):
 
 def test_sealing_everything_lists_what_it_adds_and_what_it_passes_over(run, key, cli):
     shutil.copyfile("key", "run/signing-key")
-    for name in (".env", ".DS_Store", "notes\u202e.txt"):
+    (run.path / ".env").write_text("TOKEN=planted\n")
+    for name in (".DS_Store", "notes\u202e.txt"):
         (run.path / name).write_text(f"planted {name}")
     os.symlink("/", "run/root")
     said = cli("seal", "run", "--key", "key", "--all").out
