@@ -8,7 +8,7 @@ import pytest
 
 import evibag
 from evibag import Trust
-from tests.bundles import ANYONE, Contents, counts, export, refused, snapshot
+from tests.bundles import ANYONE, Contents, counts, export, refused, sha256, snapshot
 
 
 @pytest.fixture
@@ -98,7 +98,9 @@ def test_run_and_bundle_statements_do_not_pass_for_each_other(bundle):
         evibag.export("run", "out.tar", Trust.of(keys="key.pub"), attestation="theirs.json")
     evibag.seal("run", "key")
     evibag.unpack("bundle.tar", "bag", ANYONE)
+    old, new = (sha256(Path(name).read_bytes())[7:] for name in ("theirs.json", "run.dsse.json"))
     shutil.copyfile("run.dsse.json", "bag/attestation.dsse.json")
+    (tags := Path("bag/tagmanifest-sha256.txt")).write_text(tags.read_text().replace(old, new))
     with refused("trust.statement", "about a run"):
         evibag.verify("bag", Trust.of(keys="key.pub"))
 
