@@ -5,14 +5,14 @@ The joins are checks, and they also give inventory rows their clock and provenan
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import msgspec
 
 from evibag.bundle import paths
-from evibag.bundle.evidence.documents import content_checksums, state_in
-from evibag.bundle.metadata.classes import HIDDEN, VISIBILITIES, WITHHELD
+from evibag.bundle.evidence.documents import state_in
+from evibag.bundle.metadata.classes import HIDDEN, WITHHELD
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.strict_json import Json
 from evibag.stages.validate.naming import Reference, parts_at, reference_in, text_at
@@ -31,7 +31,6 @@ class _Ties(msgspec.Struct, frozen=True, gc=False):
     spec: Reference | None
     requirement: str | None
     window: str | None
-    visibility: str | None
     withheld: bool
 
 
@@ -73,16 +72,11 @@ class Joins:
         self._runs |= other._runs
         self._specs |= other._specs
 
-    def add(self, document: SealedDocument, value: Json, visibilities: Callable[[], Mapping[str | None, str]]) -> None:
-        """`visibilities` gives that of each piece of planned content, by checksum."""
+    def add(self, document: SealedDocument, value: Json) -> None:
         place, get = (document.file.digest, document.position), value.get
         if get("provenance_refs"):
             self._with_provenance.append(place)
         if document.contract == paths.RECORD:
-            visibility = document.file.visibility
-            if document.position is not None:
-                planned = filter(None, map(visibilities().get, content_checksums(value)))
-                visibility = max(planned, key=VISIBILITIES.index, default=None)
             ties = _Ties(
                 reference_in(get("run_ref")),
                 reference_in(get("task_ref")),
@@ -90,7 +84,6 @@ class Joins:
                 reference_in(get("capture_spec_ref")),
                 text_at(value, "capture_requirement_ref"),
                 text_at(value, "capture_window_ref"),
-                visibility,
                 state_in(get("redaction_state")) == WITHHELD,
             )
             self._records.setdefault(ties, []).append(place)
@@ -107,7 +100,7 @@ class Joins:
                 for name, requirement in parts_at(value, "capture_requirements")
             }
 
-    def _join(self, ties: _Ties, targets: Targets) -> _Joined:
+    def _join(self, ties: _Ties, targets: Targets, hidden: Mapping[str | None, bool]) -> _Joined:
         def follow(reference: Reference | None) -> tuple[str, Place]:
             found: tuple[str, Target | None] = targets.resolve(reference) if reference else ("", None)
             return found[0], found[1].place if found[1] else (Digest(""), None)
@@ -128,28 +121,36 @@ class Joins:
         else:
             pairs = {"other-task": (ties.task, run.task), "other-apparatus": (ties.apparatus, run.apparatus)}
             outcomes["run-join"] = [reason for reason, pair in pairs.items() if not _agree(*pair)]
-        if ties.visibility is None:
+        if ties.requirement not in hidden:
             outcomes["visibility"] = NotRun("No sealed capture plan gives the record a visibility.")
         else:
-            outcomes["visibility"] = ["not-withheld"] if ties.visibility in HIDDEN and not ties.withheld else []
+            outcomes["visibility"] = ["not-withheld"] if hidden[ties.requirement] and not ties.withheld else []
         return _Joined(outcomes, run and run.clock)
 
-    def check(self, targets: Targets, tally: Tally) -> dict[Digest, str]:
-        """Make the joins and tally them. Returns the clock of each file of records that have just one."""
+    def check(self, targets: Targets, plans: list[dict[str, str]], tally: Tally) -> dict[Digest, str]:
+        """Make the joins and tally them. Returns the clock of each file of records that have just one.
+
+        Each capture plan gives requirements their visibility. A file's own is no guide, as records may share one.
+        """
+        hidden: dict[str | None, bool] = {}
+        for requirement, visibility in (pair for plan in plans for pair in plan.items()):
+            hidden[requirement] = hidden.get(requirement) or visibility in HIDDEN
         clocks: dict[Digest, str] = {}
         mixed: set[Digest] = set()
+        failures: list[tuple[Place, str, list[str]]] = []
         for ties, places in self._records.items():
-            outcomes, clock = self._join(ties, targets)
+            outcomes, clock = self._join(ties, targets, hidden)
             for check, outcome in outcomes.items():
                 if isinstance(outcome, NotRun):
                     tally.not_run(check, str(outcome), times=len(places))
                 elif not outcome:
                     tally.count(check, True, times=len(places))
                 else:
-                    for digest, position in places:
-                        tally.fail(check, digest, _at(position), *outcome)
+                    failures += ((place, check, outcome) for place in places)
             if clock:
                 mixed.update(digest for digest, _ in places if clocks.setdefault(digest, clock) != clock)
+        for (digest, position), check, reasons in sorted(failures):
+            tally.fail(check, digest, _at(position), *reasons)
         for digest in mixed:
             del clocks[digest]
         return clocks
@@ -157,7 +158,7 @@ class Joins:
     def annotations(self, clocks: dict[Digest, str], run: Digest | None, backend: list[str]) -> Iterator[Annotation]:
         """What the inventory's rows gain, by digest. `backend` is the provenance of the run itself."""
         provenance: dict[Digest, list[str]] = {}
-        for digest, position in self._with_provenance:
+        for digest, position in sorted(self._with_provenance):
             provenance.setdefault(digest, []).append(f"{digest}#{_at(position)}/provenance_refs")
         if run:
             provenance.setdefault(run, []).extend(backend)

@@ -38,20 +38,23 @@ def _pointer(steps: Steps) -> str:
 
 
 class References:
-    def __init__(self, load: Callable[[SealedFile], Json], tally: Tally, **further: Any) -> None:
-        """`further` are the other fields of a `Closure`."""
+    def __init__(
+        self,
+        load: Callable[[SealedFile], Json],
+        tally: Tally,
+        read: Iterable[tuple[Target, Named]] = (),
+        **further: Any,
+    ) -> None:
+        """`read` are documents that need no `add`, and `further` the other fields of a `Closure`."""
         self._tally = tally
         self._targets = Targets(Closure(load, **further))
-        self._documents: list[tuple[Target, Named]] = []
+        self._documents = list(read)
         self._naming = Naming()
         self._gaps = Gaps()
 
     def add(self, document: SealedDocument, value: Json) -> None:
         named = self._naming(document.contract, value, flawed=bool(document.file.flaw))
-        self.take(Target(document.file, document.position, document.contract, named.version), named)
-
-    def take(self, document: Target, named: Named) -> None:
-        self._documents.append((document, named))
+        self._documents.append((Target(document.file, document.position, document.contract, named.version), named))
 
     def _exact(self) -> Iterable[Reference]:
         distinct = {id(named.mentions): named.mentions for _, named in self._documents}
@@ -60,7 +63,7 @@ class References:
     @cached_property
     def targets(self) -> Targets:
         """Use it after the last document is in."""
-        self._documents.sort(key=lambda pair: pair[0].file.digest)
+        self._documents.sort(key=lambda pair: (pair[0].file.digest, pair[0].position or 0))
         for document, named in self._documents:
             self._targets.add(document, named)
         self._targets.prepare(self._exact())

@@ -72,7 +72,7 @@ def study_faults(study: Model, tasks: Mapping[str, Model], runs: Sequence[Member
         part = {"membership": {key: study.membership[key] for key in keys}, "run_allocation": uncounted}
         return _reason(study.model_copy(update=part), distinct, batch)
 
-    reasons = set(filter(None, map(check_batch, list(_batches(study, runs)))))
+    reasons = set(filter(None, map(check_batch, _batches(study, runs))))
     if allocation and not reasons:
         grouped = Counter(each.grouping for each in study.membership.values() if each.role == "evaluation-run")
         if any(grouped[name] < allocation.target_runs_per_condition for name in allocation.compared_conditions):

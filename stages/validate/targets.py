@@ -57,7 +57,8 @@ class Closure(NamedTuple):
     load: Callable[[SealedFile], Json]
     dump: Callable[[str, Json], Json | None] = lambda contract, value: None
     """The form of a document that RAES digests."""
-    files: Callable[[], Iterable[SealedFile]] = tuple
+    files: Callable[[Collection[str]], Iterable[SealedFile]] = lambda keys: ()
+    """At least those that have one of these checksums or paths."""
 
 
 class Targets:
@@ -97,12 +98,12 @@ class Targets:
     def prepare(self, exact: Iterable[Reference]) -> None:
         """Call it after the last `add`, with the references that give a digest or a path. Each file is read once."""
         asked: dict[_Name, list[Reference]] = {name: [] for name in self._further}
-        undeclared: set[str | None] = set()
+        undeclared: set[str] = set()
         for reference in exact:
             if reference.id in self._first[reference.kind]:
                 asked.setdefault((reference.kind, reference.id), []).append(reference)
             elif reference.kind not in DOCUMENT_KINDS:
-                undeclared.add(reference.digest or reference.path)
+                undeclared.add(reference.digest or reference.path or "")
         algorithms = {name: algorithms_in(references) for name, references in asked.items()}
         work = [
             (name, each) for name in asked for each in (self._first[name[0]][name[1]], *self._further.get(name, ()))
@@ -119,7 +120,7 @@ class Targets:
                 candidates = [each._replace(content=None) for each in candidates]
             self._candidates[kind, name, place] = Candidates(candidates)
         if undeclared:
-            for file in self._closure.files():
+            for file in self._closure.files(undeclared):
                 for key in (file.digest, *file.checksums, *file.names):
                     if key in undeclared and not file.omitted:
                         self._files[key] = file
