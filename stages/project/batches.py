@@ -11,9 +11,7 @@ from typing import BinaryIO, NamedTuple
 import msgspec
 
 from evibag.cas.base.strict_json import Json
-
-ROWS = 1024
-WEIGHT = 1 << 20
+from evibag.stages.project import grouping
 
 _encode_lines = msgspec.json.Encoder().encode_lines
 
@@ -31,15 +29,7 @@ def batch_of(table: str, rows: list[Json], weight: int) -> Batch:
 
 
 def batched(table: str, weighed: Iterable[tuple[Json, int]]) -> Iterator[Batch]:
-    rows, total = [], 0
-    for row, weight in weighed:
-        rows.append(row)
-        total += weight
-        if len(rows) == ROWS or total >= WEIGHT:
-            yield batch_of(table, rows, total)
-            rows, total = [], 0
-    if rows:
-        yield batch_of(table, rows, total)
+    return (batch_of(table, rows, weight) for rows, weight in grouping.grouped(weighed, grouping.WEIGHT))
 
 
 def packed(batches: Iterable[Batch]) -> Iterator[bytes]:

@@ -8,15 +8,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import count
+from operator import itemgetter
 from typing import NamedTuple
 
 from evibag.bundle.profiles import limits
-from evibag.cas.base import strict_json
 from evibag.cas.base.canonical import canonical_json
 from evibag.cas.base.strict_json import Json
+from evibag.stages.project.log_values import NoValue, values_of
 
 CLASSIFIED_BY = ("time", "category_uid", "class_uid", "activity_id", "type_uid", "severity_id")
-TOOL_CALL = ("tool_name", "agent_name", "session_id")
+_classifiers = itemgetter(*CLASSIFIED_BY)
 
 
 class Block(NamedTuple):
@@ -52,40 +54,40 @@ def blocks(chunks: Iterable[bytes]) -> Iterator[Block]:
         yield Block(line, offset, pending if length <= limits.OCSF_ROW_BYTES else None)
 
 
-def _event(line: bytes) -> tuple[Json, str | None]:
-    """The row's value, and why it cannot be indexed if it cannot."""
-    if len(line) > limits.OCSF_ROW_BYTES:
-        return None, "row-too-long"
-    if not line.strip():
-        return None, None
-    try:
-        event = strict_json.parse(line)
-    except strict_json.JsonError:
-        return None, "not-json"
-    classified = type(event) is dict and all(type(event.get(name)) is int for name in CLASSIFIED_BY)
-    return (event, None) if classified else (None, "not-classified")
-
-
 @lru_cache(maxsize=256)
-def _call_cells(*names: str | None) -> bytes:
-    return b",".join(
-        b'"%b":%b' % (key.encode(), canonical_json(name)) for key, name in zip(TOOL_CALL, names, strict=True)
+def _call_cells(tool: str | None, agent: str | None, session: str | None) -> bytes:
+    return b'"tool_name":%b,"agent_name":%b,"session_id":%b' % tuple(map(canonical_json, (tool, agent, session)))
+
+
+def _call_of(event: Json) -> bytes:
+    call = event.get("aptl")
+    if type(call) is not dict:
+        return _call_cells(None, None, None)
+    tool, agent, session = call.get("tool_name"), call.get("agent_name"), call.get("session_id")
+    return _call_cells(
+        tool if type(tool) is str else None,
+        agent if type(agent) is str else None,
+        session if type(session) is str else None,
     )
 
 
 def index(opening: bytes, block: Block) -> Index:
-    if block.text is None:
-        return Index(b"", 0, Counter(["row-too-long"]), {"row-too-long": block.line})
+    lines = [b""] if block.text is None else block.text.split(b"\n")
+    values = [NoValue.TOO_LONG] if block.text is None else values_of(lines)
     rows, faults, offset = [], Counter[str](), block.offset
     first: dict[str, int] = {}
-    for number, line in enumerate(block.text.split(b"\n"), block.line):
-        event, fault = _event(line)
-        if fault:
+    for number, line, event in zip(count(block.line), lines, values):
+        try:
+            time, category, kind, activity, type_uid, severity = _classifiers(event)
+            classified = type(time) is type(category) is type(kind) is type(activity) is int
+            classified = classified and type(type_uid) is type(severity) is int
+        except (KeyError, TypeError):
+            classified = False
+        if classified:
+            rows.append(b'%b"line":%d,"offset":%d,"time":%d,%b}\n' % (opening, number, offset, time, _call_of(event)))
+        elif event is not NoValue.BLANK:
+            fault = event.value if type(event) is NoValue else "not-classified"
             faults[fault] += 1
             first.setdefault(fault, number)
-        elif event:
-            call = event["aptl"] if type(event.get("aptl")) is dict else {}
-            cells = _call_cells(*[call[name] if type(call.get(name)) is str else None for name in TOOL_CALL])
-            rows.append(b'%b"line":%d,"offset":%d,"time":%d,%b}\n' % (opening, number, offset, event["time"], cells))
         offset += len(line) + 1
     return Index(b"".join(rows), len(rows), faults, first)

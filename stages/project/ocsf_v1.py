@@ -15,6 +15,7 @@ from evibag.bundle import paths
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.profiles import limits
 from evibag.stages.project.declaration import Column, Declaration, Written
+from evibag.stages.project.grouping import on_every_core
 from evibag.stages.project.ocsf_rows import CLASSIFIED_BY, blocks, index
 from evibag.stages.project.runs import Runs
 from evibag.stages.values.rows import Finding, finding, in_places
@@ -75,7 +76,8 @@ class _Lines:
         yield b""
         places = Counter[str]()
         first: dict[str, int] = {}
-        for part in map(partial(index, opening), blocks(sealed.stream(logs[0]))):
+        weighed = ((block, len(block.text or b"")) for block in blocks(sealed.stream(logs[0])))
+        for part in on_every_core(partial(index, opening), weighed):
             self.count += part.rows
             places += part.faults
             first |= {fault: line for fault, line in part.first.items() if fault not in first}

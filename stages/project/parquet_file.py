@@ -107,6 +107,7 @@ class TableFile:
         self._opened().write_table(self._group.table(), row_group_size=self._group.rows)
         self._written.append(self._group.rows)
         self._group = RowGroup(self.table.schema)
+        pa.default_memory_pool().release_unused()
 
     def _finished(self) -> pa.Buffer:
         with self._refusing():

@@ -142,8 +142,8 @@ TABLES = (
     _details(paths.RUN),
     _main(paths.MEASURE, _DOCUMENT),
     CONTENT,
-    REFERENCES,
 )
+"""Those whose rows `parquet_v2_rows` makes."""
 STUDY_RUNS = Table(
     "study_runs",
     {

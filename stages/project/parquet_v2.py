@@ -1,16 +1,16 @@
-"""`parquet@2`: the tables of a run, or of all the runs of a study, in one pass and in bounded row groups."""
+"""`parquet@2`: the tables of a run, or of all the runs of a study, in bounded row groups."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
-from itertools import chain, islice
+from itertools import islice
 
 import msgspec
 import pyarrow
 
 from evibag.cas.base.strict_json import Json
-from evibag.stages.project import batches
+from evibag.stages.project import grouping
 from evibag.stages.project.batches import Batch, batched
 from evibag.stages.project.declaration import Written
 from evibag.stages.project.parquet_file import TableFile
@@ -25,16 +25,20 @@ from evibag.stages.values.task import Task
 _MEDIA_TYPE = "application/vnd.apache.parquet"
 
 
-def _references(task: Task) -> Iterator[Batch]:
+def _references(runs: Runs, release: str) -> TableFile:
     """`validate` wrote these rows as Arrow reads them."""
-    with task.objects.open(task.digest(ports.LINKS)) as file:
-        while lines := list(islice(file, batches.ROWS)):
-            yield Batch(REFERENCES.name, len(lines), 0, b"".join(lines))
+    file = TableFile(REFERENCES.over(runs), release)
+    for each in runs:
+        opening = each.opening(file.table.leading)
+        with each.task.objects.open(each.task.digest(ports.LINKS)) as links:
+            while lines := list(islice(links, grouping.ITEMS)):
+                file.add(opening, Batch(REFERENCES.name, len(lines), 0, b"".join(lines)))
+    return file
 
 
 def _add(run: Run, files: Mapping[str, TableFile]) -> list[Finding]:
     left_out = []
-    for batch in chain(batches_of(run.task), _references(run.task)):
+    for batch in batches_of(run.task):
         if batch.table == LEFT_OUT:
             left_out += [DECLARATION.left_out(*row) for row in msgspec.json.Decoder().decode_lines(batch.lines)]
         else:
@@ -62,10 +66,12 @@ def run(task: Task) -> None:
     runs, release = Runs(task), task.settings(Recorded).libraries["pyarrow"]
     files = {table.name: TableFile(table.over(runs), release) for table in TABLES}
     findings = [found for each in runs for found in each.disclosed(_add(each, files))]
+    written = [_stored(task, files.pop(table.name)) for table in TABLES]
+    written.append(_stored(task, _references(runs, release)))
     if runs.in_study:
-        roster = files[STUDY_RUNS.name] = TableFile(STUDY_RUNS, release)
+        roster = TableFile(STUDY_RUNS, release)
         for batch in batched(STUDY_RUNS.name, _roster(task)):
             roster.add(b"{", batch)
-    written = [_stored(task, files.pop(name)) for name in list(files)]
+        written.append(_stored(task, roster))
     pyarrow.default_memory_pool().release_unused()
     DECLARATION.deliver(task, written, findings)

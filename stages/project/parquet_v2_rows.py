@@ -6,13 +6,13 @@ For a study it is also a stage of each run's graph, so that adding a run makes n
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 from evibag.bundle import paths
 from evibag.bundle.evidence.documents import content_checksums
 from evibag.cas.base.strict_json import Json
-from evibag.stages.project import batches
+from evibag.stages.project import batches, grouping
 from evibag.stages.project.batches import Batch, batch_of, batched
 from evibag.stages.project.cells import Misfit, decode_exact, encoder
 from evibag.stages.project.content_rows import ContentRows
@@ -66,24 +66,13 @@ def _of_block(content: ContentRows, verdicts: Verdicts, block: list[SealedDocume
     return [batch_of(table, rows, weights[table]) for table, rows in tables.items()]
 
 
-def _blocks(documents: Iterable[SealedDocument]) -> Iterator[list[SealedDocument]]:
-    block, weight = [], 0
-    for document in documents:
-        if document.contract in MAIN_TABLES:
-            block.append(document)
-            weight += len(document.text or b"")
-            if len(block) == batches.ROWS or weight >= batches.WEIGHT:
-                yield block
-                block, weight = [], 0
-    if block:
-        yield block
-
-
 def _made(task: Task) -> Iterator[Batch]:
     with Sealed(task) as sealed:
         content = ContentRows(sealed)
         yield from batched(CONTENT, content)
-        for made in map(partial(_of_block, content, Verdicts(task)), _blocks(sealed.documents())):
+        tabled = ((each, len(each.text or b"")) for each in sealed.documents() if each.contract in MAIN_TABLES)
+        blocks = grouping.grouped(tabled, grouping.WEIGHT)
+        for made in grouping.on_every_core(partial(_of_block, content, Verdicts(task)), blocks):
             yield from made
 
 

@@ -14,12 +14,12 @@ import pyarrow.json
 
 from evibag.stages.project.batches import Batch
 
-_WEIGHT = 16 << 20
+_WEIGHT = 12 << 20
 # With one batch more this is under 20,000 rows, where pyarrow 22 and later end a page and earlier releases do not.
 _ROWS = 16_384
 # The JSON reader of pyarrow 27 refuses a line of 1,000,000 bytes.
 _LONGEST_LINE = 900_000
-_PARSED_AT = 4 << 20
+_PARSED_AT = 2 << 20
 
 
 def _as_parsed(kind: pa.DataType) -> pa.DataType:

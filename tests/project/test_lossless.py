@@ -254,7 +254,7 @@ def test_a_document_that_does_not_fit_is_left_out_and_named(builder):
 
 
 def test_large_rows_and_many_row_groups(builder, monkeypatch):
-    monkeypatch.setattr("evibag.stages.project.batches.WEIGHT", 5_000)
+    monkeypatch.setattr("evibag.stages.project.grouping.WEIGHT", 5_000)
     monkeypatch.setattr("evibag.stages.project.row_group._WEIGHT", 20_000)
     builder.write(
         "records.json", [builder.record_document({"payload_summary": "x" * size}) for size in (*range(99), 3 << 20)]

@@ -1,0 +1,36 @@
+"""Cutting a stream into bounded groups, whose bounds follow from the data and never from the number of cores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from evibag.cas.base.forking import in_parallel
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+ITEMS = 1024
+WEIGHT = 1 << 20
+_IN_HAND = 24 << 20
+
+
+def grouped(weighed: Iterable[tuple[Item, int]], limit: int) -> Iterator[tuple[list[Item], int]]:
+    """Each group, and its weight. An item that is over the limit is a group of its own."""
+    group: list[Item] = []
+    total = 0
+    for item, weight in weighed:
+        if group and (len(group) == ITEMS or total + weight > limit):
+            yield group, total
+            group, total = [], 0
+        group.append(item)
+        total += weight
+    if group:
+        yield group, total
+
+
+def on_every_core(function: Callable[[Item], Value], weighed: Iterable[tuple[Item, int]]) -> Iterator[Value]:
+    """An ordered map that holds only so many bytes of the items at a time."""
+    for group, _ in grouped(weighed, _IN_HAND):
+        yield from in_parallel(function, group)
+        group.clear()
