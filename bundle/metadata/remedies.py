@@ -1,4 +1,4 @@
-"""What whoever exports can do about each limitation, and each ground in words. None of this enters a bundle."""
+"""What an exporter and a recipient can do about each limitation, and other words. None of this enters a bundle."""
 
 REMEDIES = {
     "content.missing": "If the file still exists, put it back in the run and export again.",
@@ -47,3 +47,55 @@ GROUND_WORDS = {
     "undescribed": "no document describes it",
     "inline": "the record holds withheld content in itself",
 }
+
+_ASK = "Ask the sender for it, and check what you get against the digest."
+_ORIGINAL = "It is shipped as it was sealed. Read it with `evibag cat`, and judge whether the fault matters to you."
+_NOT_SEALED = "Ask the sender for it. Nothing here could show that what you get is the one that the run used."
+_NO_EVIDENCE = "Count it among the runs that were expected, and ask the sender what became of it."
+ADVICE = {
+    "content.missing": "You cannot check what these records describe. " + _ASK,
+    "run.refused": _NO_EVIDENCE,
+    "run.unsealed": _NO_EVIDENCE,
+    "run.absent": _NO_EVIDENCE,
+    "run.repeated": "Count the run once.",
+    "content.withheld-omitted": "If you are entitled to it, ask the sender for an edition that has it.",
+    "content.omitted": "If you need it, ask the sender for an edition that has it.",
+    "file.secret-omitted": "It is not evidence, so there is nothing to do.",
+    "source.unauthenticated": "Ask whoever made the run for its seal's digest, and compare it with the bundle's.",
+    "document.nonconforming": _ORIGINAL,
+    "document.unreadable": "Read it with `evibag cat`. Files that it names may not be in the bundle.",
+    "document.other-run": "Do not count it as evidence of this run.",
+    "check.failed": "Read the documents with `evibag cat` before you rely on how they fit together.",
+    "document.not-validated": "Do not take it that the document is valid. Read it with `evibag cat`.",
+    "seal.limitation": "These are the producer's own words. Allow for them when you use the evidence.",
+    "seal.passed-over": "They are not in the bundle. Ask the sender if you think that any was evidence.",
+    "source.missing-run": "Nothing here gives the run's status or outcome in RAES's terms. Ask the sender.",
+    "source.missing-task": _NOT_SEALED,
+    "source.missing-authoring-input": _NOT_SEALED,
+    "source.missing-capture-spec": _NOT_SEALED,
+    "source.missing-provenance": _NOT_SEALED,
+    "artifact.missing": _ASK,
+    "reference.mismatch": "Do not take it that the document here is the one that was meant. Ask the sender.",
+    "reference.ambiguous": "Do not join these by ID alone. Ask the sender which was meant.",
+    "reference.unresolved": "If you need it, ask the sender for it by its ID and version.",
+    "reference.external": "Most runs have some. If you need one, ask the sender for it by its ID and version.",
+    "projection.left-out": "Read it from its original, which is in the bundle.",
+    "projection.no-ocsf": "If you need the OCSF log, ask the sender whether the run had one.",
+}
+"""What whoever receives a bundle can do."""
+
+UNITS = {
+    code: noun
+    for noun, codes in {
+        "pointer": "content.missing artifact.missing",
+        "run": "run.refused run.unsealed run.absent run.repeated source.unauthenticated",
+        "file": "content.withheld-omitted content.omitted file.secret-omitted document.unreadable",
+        "fault": "document.nonconforming check.failed",
+        "document": "document.other-run document.not-validated",
+        "statement": "seal.limitation",
+        "kind": "seal.passed-over",
+        "target": "reference.mismatch reference.ambiguous reference.unresolved reference.external",
+    }.items()
+    for code in codes.split()
+}
+"""What each row of a code stands for, and so what its count counts. Any other is a `case`."""

@@ -19,6 +19,7 @@ from evibag.bundle.evidence import documents
 from evibag.bundle.metadata.limitations import OMISSIONS
 from evibag.bundle.metadata.rows import LimitationRow, Member, RunRow, parse_limitations, parse_members
 from evibag.bundle.profiles import limits
+from evibag.bundle.reader.names import Names
 from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verifier.one_pass import Verified, verify_container
 from evibag.cas.base import strict_json
@@ -98,9 +99,14 @@ class Bundle:
         """The path and size of every file in the bag, tag files included, in the archive's order."""
         return ((path, extent.size) for path, extent in self._extents.items())
 
-    def members(self) -> Iterator[Member]:
-        """The inventory: every file in `data/`, by path."""
-        return iter(self._members.values())
+    def members(self, *roles: str) -> Iterator[Member]:
+        """The inventory: every file in `data/`, or those with one of these roles, by path."""
+        return (member for member in self._members.values() if not roles or member.role in roles)
+
+    @cached_property
+    def names(self) -> Names:
+        """What the run called its files and documents."""
+        return Names(self)
 
     def member(self, path: str) -> Member:
         if path not in self._members:

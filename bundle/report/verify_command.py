@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from evibag.bundle.reader.opening import verify
-from evibag.bundle.report.words import counted, verified_json, verified_lines
+from evibag.bundle.report.words import counted, verified_json, verified_line, verified_lines
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.errors import EvibagError, error_lines, exit_code_of, shown
 from evibag.cas.base.streams import Progress, silent
@@ -33,11 +33,11 @@ def verify_each(
         except EvibagError as error:
             errors.append(error)
             print(*error_lines(error, shown(path) if many else None), sep="\n", file=sys.stderr)
-            results.append({"path": str(path), "error": error.as_json()})
+            results.append({"path": str(path), "run_id": None, "error": error.as_json()})
             lines = [f"Failed {shown(path)} [{error.code}]"] if many else []
         else:
             results.append(verified_json(str(path), verified))
-            lines = verified_lines(shown(path), verified)
+            lines = [verified_line(shown(path), verified)] if many else verified_lines(shown(path), verified)
         if lines and not as_json:
             print(*lines, sep="\n", flush=True)
     if as_json:

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
 from evibag.bundle.evidence.run_records import RunStatus
 from evibag.bundle.metadata.classes import WITHHELD
 from evibag.bundle.metadata.envelope import Account, Envelope
-from evibag.bundle.metadata.limitations import LimitationCount
+from evibag.bundle.metadata.limitations import BY_CODE, GRAVE, LimitationCount
+from evibag.bundle.metadata.remedies import UNITS
+from evibag.bundle.metadata.rows import INCLUDED, LIMITATION_OF_STATE, RunRow
 from evibag.bundle.verifier.one_pass import Verified
+from evibag.cas.base.errors import printable, shown
 from evibag.cas.base.strict_json import Json
 
 Facts = list[tuple[str, str]]
 
 _WITHHELD = {"include": "shipped and labelled; it may reveal ground truth", "omit": "left out, by digest and size"}
+
+_EXPECTED_BY = {"study": "the RAES study names it", "pin": "it is pinned"}
 
 
 def counted(number: int, noun: str) -> str:
@@ -55,23 +61,81 @@ def class_facts(envelope: Envelope) -> Facts:
 
 
 def run_facts(envelope: Envelope, status: RunStatus | None) -> Facts:
-    said = f"status {status.run_status}, outcome {status.outcome_status} (the run's own words)" if status else None
-    facts = [("run", said or "no single RAES run record, so no status")]
+    """For a run's envelope or a study's."""
+    if envelope.runs:
+        facts = [("runs", f"{envelope.runs.included:,} included of {envelope.runs.expected:,} expected")]
+    elif status:
+        facts = [("run", f"status {status.run_status}, outcome {status.outcome_status} (the run's own words)")]
+    else:
+        facts = [("run", "no single RAES run record, so no status")]
     if envelope.sealed_after_run:
         facts.append(("", f"{counted(envelope.sealed_after_run, 'file')} attested by an operator after the run"))
     return [*facts, *class_facts(envelope), ("projections", ", ".join(envelope.projections) or "none")]
 
 
+def count_in_words(code: str, count: int) -> str:
+    """A number of limitation rows, with what each of them stands for."""
+    return counted(count, UNITS.get(code, "case"))
+
+
+def limitation_line(limitation: LimitationCount) -> str:
+    number, unit = count_in_words(limitation.code, limitation.count).split()
+    return f"  {number:>5} {unit:<11}{printable(limitation.meaning)} [{limitation.code}]"
+
+
 def limitation_lines(limitations: Iterable[LimitationCount], *, remedies: bool = False) -> list[str]:
+    """`remedies` are for whoever exports."""
     lines = []
     for limitation in limitations:
-        lines.append(f"  {limitation.count:>5,}  {limitation.meaning} [{limitation.code}]")
+        lines.append(limitation_line(limitation))
         if remedies and limitation.code.startswith(("document.", "projection.", "content.missing")):
-            lines.append(f"         {limitation.remedy}")
+            lines.append(f"{'':19}{limitation.remedy}")
     return ["Limitations", *lines] if lines else ["No limitations."]
 
 
-def verified_facts(verified: Verified) -> Facts:
+def status_in_words(run: RunRow) -> str:
+    return f"status {run.status}, outcome {run.outcome}" if run.status else "no status"
+
+
+def why_not_included(run: RunRow) -> str:
+    """A clause about a run that a study lacks."""
+    if run.state == "absent":
+        return f"{_EXPECTED_BY.get(run.reason or '', 'it was expected')}, but it was not found"
+    if run.state == "refused":
+        return "it could not be exported" + (f" [{run.reason}]" if run.reason else "")
+    return "it has no seal" if run.state == "unsealed" else "it repeats a run that is here under another label"
+
+
+def _some(labels: Sequence[str], most: int = 5) -> str:
+    return ", ".join(map(shown, labels[:most])) + (f" and {len(labels) - most:,} more" if len(labels) > most else "")
+
+
+def study_lines(
+    envelope: Envelope, runs: Sequence[RunRow], run_limitations: Mapping[str, Sequence[LimitationCount]]
+) -> list[str]:
+    """`run_facts`, with the runs by status and state, and which have each grave limitation. Not the study's own."""
+    total, *others = run_facts(envelope, None)
+    statuses = Counter(status_in_words(run) for run in runs if run.state == INCLUDED)
+    facts = [("", f"{number:,} with {status}") for status, number in statuses.most_common()]
+    for state in LIMITATION_OF_STATE:
+        if labels := [run.label for run in runs if run.state == state]:
+            facts.append(("", f"{len(labels):,} {state}: {_some(labels)}"))
+    having = defaultdict(list)
+    for label, limitations in run_limitations.items():
+        for limitation in limitations:
+            if limitation.code in GRAVE:
+                having[limitation.code].append(label)
+    lines = aligned([total, *facts, *others])
+    if having:
+        lines.append("Grave limitations within runs")
+    for code, known in BY_CODE.items():
+        if labels := sorted(having[code]):
+            number, unit = counted(len(labels), "run").split()
+            lines += [f"  {number:>5} {unit:<11}{known.meaning} [{code}]", f"{'':19}{_some(labels)}"]
+    return lines
+
+
+def trust_facts(verified: Verified) -> Facts:
     if verified.signers:
         signed = f"by {', '.join(verified.signers)}"
     elif verified.signatures:
@@ -81,6 +145,8 @@ def verified_facts(verified: Verified) -> Facts:
     account = verified.envelope.account
     if verified.source_signers:
         source = f"attested by {', '.join(verified.source_signers)} (checked here)"
+    elif verified.is_study:
+        source = "each run's bundle has the exporter's claim for its seal"
     elif account.authenticated_by:
         source = f"the exporter's claim: {account_in_words(account)}"
     else:
@@ -89,17 +155,52 @@ def verified_facts(verified: Verified) -> Facts:
     facts = [("root", root), ("signed", signed), ("source", source)]
     if verified.deep is not None:
         facts.append(("schemas", f"{counted(verified.deep, 'document')} checked; no undisclosed failure"))
-    return facts + run_facts(verified.envelope, verified.status)
+    return facts
+
+
+def fact_lines(verified: Verified, *further: tuple[str, str]) -> list[str]:
+    facts = [*trust_facts(verified), *further]
+    if verified.is_study:
+        return aligned(facts) + study_lines(verified.envelope, verified.runs, verified.run_limitations)
+    if verified.run_id is not None:
+        facts.append(("run ID", shown(verified.run_id)))
+    return aligned(facts + run_facts(verified.envelope, verified.status))
+
+
+def _holds(verified: Verified) -> str:
+    runs = verified.envelope.runs
+    return f"a study of {counted(runs.included, 'run')}" if runs else counted(verified.envelope.members, "member")
 
 
 def verified_lines(name: str, verified: Verified) -> list[str]:
-    members = counted(verified.envelope.members, "member")
+    members = _holds(verified)
     headline = (
         f"Verified {name}: {members}"
         if verified.authenticated
         else f"Intact {name}: {members}. Integrity only: nothing shows who made it."
     )
-    return [headline, *aligned(verified_facts(verified)), *limitation_lines(verified.envelope.limitations)]
+    return [headline, *fact_lines(verified), *limitation_lines(verified.envelope.limitations)]
+
+
+def verified_line(name: str, verified: Verified) -> str:
+    """For one bundle of many."""
+    envelope = verified.envelope
+    if envelope.runs:
+        said = f"{_holds(verified)}, of {envelope.runs.expected:,} expected"
+    else:
+        run = "no run ID" if verified.run_id is None else f"run {shown(verified.run_id)}"
+        said = f"{run}, {status_in_words(verified.as_row(name))}"
+    within = (each for limitations in verified.run_limitations.values() for each in limitations)
+    codes = {each.code for each in (*envelope.limitations, *within)}
+    notes = [code for code in BY_CODE if code in codes and code in GRAVE]
+    if envelope.withheld == "include":
+        notes.append("ships withheld files")
+    line = f"{name}: {said}" + (f" ({', '.join(notes)})" if notes else "")
+    return f"Verified {line}" if verified.authenticated else f"Intact {line}. Integrity only."
+
+
+def runs_json(runs: Iterable[RunRow]) -> list[dict[str, Json]]:
+    return [dict(vars(run)) for run in runs]
 
 
 def verified_json(path: str, verified: Verified) -> dict[str, Json]:
@@ -113,6 +214,8 @@ def verified_json(path: str, verified: Verified) -> dict[str, Json]:
         "signatures": verified.signatures,
         "source": {"claim": envelope.account.as_json(), "signers": verified.source_signers},
         "run": verified.status._asdict() if verified.status else None,
+        "run_id": verified.run_id,
+        **({"runs": runs_json(verified.runs)} if verified.is_study else {}),
         "members": envelope.members,
         "sealed_after_run": envelope.sealed_after_run,
         "withheld": envelope.withheld,

@@ -42,7 +42,7 @@ def _inspection_lines(name: str, found: Inspection) -> Iterator[str]:
     yield f"{name}: an intact evidence bundle of {report.counted(envelope.members, 'member')}"
     yield _NOT_AUTHENTICATED
     libraries = ", ".join(f"{library} {release}" for library, release in envelope.libraries.items())
-    yield from report.aligned([*report.verified_facts(found.verified), ("made with", libraries)])
+    yield from report.fact_lines(found.verified, ("made with", libraries))
     yield "Contents"
     yield from (f"  {held.files:>7,}  {held.role:<24}{report.size_in_words(held.size):>11}" for held in found.holdings)
     yield "Validation, as the exporter reports it"

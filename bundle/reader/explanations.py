@@ -1,0 +1,235 @@
+"""Each limitation in a plain sentence, for `inspect` and the page alike.
+
+A row quotes nothing, so names come from the sealed documents as they are read. No document is assumed to conform.
+All source text in a sentence is bounded, quoted and escaped.
+"""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from evibag.bundle.evidence import documents
+from evibag.bundle.metadata.limitations import BY_CODE, OMISSIONS, Limitation
+from evibag.bundle.metadata.remedies import GROUND_WORDS
+from evibag.bundle.metadata.rows import LIMITATION_OF_STATE, LimitationRow, RunRow
+from evibag.bundle.reader.members import Bundle
+from evibag.bundle.reader.names import identity_of
+from evibag.bundle.report.reasons import reason_in_words
+from evibag.bundle.report.words import counted, size_in_words, why_not_included
+from evibag.cas.base.digest import Digest
+from evibag.cas.base.errors import printable, shown
+from evibag.cas.base.strict_json import Json
+
+_FATES = {
+    Limitation.REFERENCE_MISMATCH.code: "is here only with another version, digest or path",
+    Limitation.REFERENCE_AMBIGUOUS.code: "could be any of several documents",
+    Limitation.REFERENCE_UNRESOLVED.code: "is not in the bundle",
+    Limitation.REFERENCE_EXTERNAL.code: "is outside the bundle",
+}
+_STATES = {limitation.code: state for state, limitation in LIMITATION_OF_STATE.items()}
+_PASSED_OVER = {
+    "version-control": "version control's own",
+    "dvc": "DVC's own",
+    "file-browser": "a file browser's own",
+    "editor": "an editor's own",
+    "cache": "part of a cache",
+    "link": "a link",
+    "secret": "a private key or a .env file",
+}
+_Target = tuple[str, str, str | None, str | None]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    row: LimitationRow
+    sentence: str
+    """Whole, with the name of what it is about."""
+    detail: str
+    """The same without the file's name, as a clause to put beside a link to the file."""
+    file: Digest | None = None
+    """The file that it is about, which may be an omitted one."""
+    referrers: Sequence[Digest] = ()
+    """Every file that names what is absent, or points to what was omitted."""
+    label: str | None = None
+    """The run of a study that it is about."""
+
+
+class _Place(NamedTuple):
+    document: Json
+    value: Json
+    """None if the place is a field that is missing."""
+    steps: list[str]
+    """From the document, with its own keys."""
+
+
+def _text(value: Json, *fields: str) -> str | None:
+    texts = (value.get(field) for field in fields) if type(value) is dict else ()
+    return next((text for text in texts if type(text) is str), None)
+
+
+def _target(value: Json) -> _Target | None:
+    kind, name = _text(value, "ref_kind"), _text(value, "ref_id")
+    if kind is None or name is None:
+        return None
+    return kind, name, _text(value, "ref_version"), _text(value, "ref_digest")
+
+
+def _targets(value: Json) -> Iterator[_Target]:
+    pending = [value]
+    for part in pending:
+        if target := _target(part):
+            yield target
+        pending += (child for child in (part.values() if type(part) is dict else part) if type(child) in (dict, list))
+
+
+def _own_words(value: Json) -> str:
+    if value is False:
+        return "it says that it is not complete"
+    if type(value) is dict and value and all(type(part) is str for part in value.values()):
+        value = ": ".join(value.values())
+    return f"it says {shown(value if type(value) is str else json.dumps(value, ensure_ascii=False))}"
+
+
+def _missing(row: LimitationRow, holder: Json) -> str:
+    pointer = documents.pointer_in(holder) if type(holder) is dict else documents.Pointer(None, None, None)
+    name = _text(holder, "artifact_id")
+    parts = ["its content" if row.code == Limitation.CONTENT_MISSING.code else "the artifact"]
+    if name:
+        parts.append(shown(name))
+    if pointer.uri:
+        parts.append(f"at {shown(pointer.uri)}" if name else shown(pointer.uri))
+    why = ", as no usable checksum is given for it" if row.reason == "no-usable-checksum" else ""
+    return f"{' '.join(parts)} is not in the bundle{why}"
+
+
+def omission_in_words(row: LimitationRow) -> str:
+    """Why a file is not here, as a clause."""
+    size = size_in_words(row.size or 0)
+    if row.code == Limitation.SECRET_OMITTED.code:
+        return f"left out ({size}), as it is a private key or a .env file"
+    # Format 1 had no classes, and left out only what a record withholds.
+    ground = row.ground or "record"
+    return f"left out ({size}); its class is {row.file_class or 'withheld'}, as {GROUND_WORDS.get(ground, ground)}"
+
+
+class Explainer:
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle = bundle
+        self._names = bundle.names
+        self._keys: tuple[Json, list[str]] = (None, [])
+
+    def __iter__(self) -> Iterator[Explanation]:
+        """One for each row of `data/limitations.jsonl`, in its order."""
+        return map(self.explain, self._bundle.limitations())
+
+    def _lacking(self, row: LimitationRow) -> RunRow | None:
+        """The run that a study lacks, if the row stands for one. Its place is a line of `data/runs.jsonl`."""
+        runs, line = self._bundle.runs(), (row.at or "")[1:]
+        run = runs[int(line)] if line.isdecimal() and int(line) < len(runs) else None
+        return run if run and run.state == _STATES.get(row.code) else None
+
+    def explain(self, row: LimitationRow) -> Explanation:
+        if run := self._lacking(row):
+            detail = why_not_included(run)
+            return Explanation(row, f"The run {shown(run.label)}: {detail}.", detail, label=run.label)
+        if row.code in OMISSIONS and row.digest:
+            detail = omission_in_words(row)
+            sentence = f"{shown(self._names.title(row.digest))}: {detail}."
+            return Explanation(row, sentence, detail, row.digest, row.referrers)
+        if row.code == Limitation.PASSED_OVER.code:
+            why = _PASSED_OVER.get(row.reason or "", reason_in_words(row))
+            detail = f"{counted(row.places, 'file')} passed over when the run was sealed, each being {why}"
+            return Explanation(row, f"{detail}.", detail, row.source)
+        if row.source is None:
+            detail = reason_in_words(row)
+            return Explanation(row, self._meaning(row)[:-1] + (f" ({detail})." if detail else "."), detail)
+        return self._of_a_file(row, row.source)
+
+    def _meaning(self, row: LimitationRow) -> str:
+        stated = (each.meaning for each in self._bundle.verified.envelope.limitations if each.code == row.code)
+        return BY_CODE[row.code].meaning if row.code in BY_CODE else printable(next(stated, f"{row.code}."))
+
+    def _of_a_file(self, row: LimitationRow, source: Digest) -> Explanation:
+        place, title, referrers = self._follow(source, row.at or ""), self._names.title(source), row.referrers
+        if row.code in _FATES and (target := _target(place.value)):
+            detail, referrers = self._reference(row, source, target)
+        else:
+            detail = self._detail(row, place) + (f" ({row.places:,} places in all)" if row.places > 1 else "")
+        if getattr(self._names.file(source), "role", None) == "run":
+            return Explanation(row, f"The run {shown(title)}: {detail}.", detail, source, label=title)
+        identity = identity_of(place.document)
+        subject = shown(title) + (f" ({identity.kind} {shown(identity.id)})" if identity else "")
+        return Explanation(row, f"{subject}: {detail}.", detail, source, referrers)
+
+    def _detail(self, row: LimitationRow, place: _Place) -> str:
+        if row.code in (Limitation.CONTENT_MISSING.code, Limitation.ARTIFACT_MISSING.code):
+            return _missing(row, place.value)
+        if row.code == Limitation.SEAL_LIMITATION.code:
+            return _own_words(place.value)
+        if row.code == Limitation.OTHER_RUN.code:
+            refers = place.document.get("run_ref") if type(place.document) is dict else None
+            other = _text(refers, "ref_id") or _text(place.document, "run_id")
+            return f"it belongs to the run {shown(other)}" if other else "it belongs to another run"
+        reason = reason_in_words(row)
+        if row.code == Limitation.LEFT_OUT.code:
+            what = f"line {row.at[1:]}" if row.check == "ocsf" and row.at else "a document or row"
+            return f"{what} is not in the {row.check} projection ({reason})"
+        if not reason:
+            meaning = self._meaning(row)
+            reason = meaning[:1].lower() + meaning[1:-1]
+        told = len(place.steps) == 1 and place.steps[0] in reason.split()
+        return reason if told or not place.steps else f"{reason}, at {shown('/'.join(place.steps))}"
+
+    def _reference(self, row: LimitationRow, source: Digest, target: _Target) -> tuple[str, Sequence[Digest]]:
+        kind, name = target[:2]
+        referrers, versions = row.referrers or (source,), [target[2]]
+        if not self._bundle.verified.envelope.profile.classed and row.places > 1:
+            # Format 1 names only the first referrer, and has one row for all the versions of an ID.
+            named = self._references.get((kind, name), {target: [source]})
+            if row.code == Limitation.REFERENCE_MISMATCH.code:
+                named = {target: named.get(target, [source])}
+            referrers = tuple(sorted({digest for files in named.values() for digest in files}))
+            versions = [each[2] for each in named]
+        distinct = sorted(set(filter(None, versions)))
+        noun = (row.reason or "").replace("-", " ") if row.reason not in (None, "other") else shown(kind)
+        detail = f"the {noun} {shown(name)}"
+        if distinct:
+            listed = ", ".join(map(shown, distinct[:5])) + (", ..." if len(distinct) > 5 else "")
+            detail += f" (version{'s' if len(distinct) > 1 else ''} {listed})"
+        detail += f" {_FATES[row.code]}"
+        if row.places > 1:
+            detail += f"; it is named by {counted(row.places, 'reference')} in {counted(len(referrers), 'file')}"
+        return detail, referrers
+
+    @cached_property
+    def _references(self) -> dict[tuple[str, str], dict[_Target, list[Digest]]]:
+        found: dict[tuple[str, str], dict[_Target, list[Digest]]] = defaultdict(lambda: defaultdict(list))
+        for document in self._bundle.documents():
+            for target in _targets(document.value):
+                found[target[:2]][target].append(document.member.digest)
+        return found
+
+    def _follow(self, source: Digest, at: str) -> _Place:
+        document = value = self._names.value(source)
+        steps: list[str] = []
+        for depth, step in enumerate(at.split("/")[1:]):
+            if type(value) is list and step.isdecimal() and int(step) < len(value):
+                value = value[int(step)]
+                if depth == 0:
+                    document = value
+                    continue
+            elif type(value) is dict:
+                if step.startswith("*") and step[1:].isdecimal() and int(step[1:]) < len(value):
+                    if self._keys[0] is not value:
+                        self._keys = (value, list(value))
+                    step = self._keys[1][int(step[1:])]
+                value = value.get(step)
+            else:
+                value = None
+            steps.append(step)
+        return _Place(document, value, steps)
