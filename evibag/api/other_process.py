@@ -54,8 +54,9 @@ def _outcome(folder: Path) -> object:
 
 
 def _serve(folder: Path) -> int:
-    # Ctrl-C reaches both processes. This one waits to be told, so that it is not interrupted again as it tidies up.
+    # A terminal signals both processes. This one waits to be told, so that it is not stopped again as it tidies up.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         (folder / _OUTCOME).write_bytes(pickle.dumps(_outcome(folder)))

@@ -24,7 +24,7 @@ from evibag.pipeline.stage_keys import release_of
 
 Releases = Mapping[str, str]
 
-SUPPORTED: dict[str, tuple[int, int | None]] = {"raes": (2, 9), "pyarrow": (21, None)}
+SUPPORTED: dict[str, tuple[int, int | None]] = {"raes": (2, 9), "pyarrow": (22, None)}
 """The libraries that may shape a bundle: the lowest major release of each, and the first that is too new."""
 
 _PLAIN = re.compile(r"(0|[1-9][0-9]{0,3})(\.(0|[1-9][0-9]{0,3})){2}")
