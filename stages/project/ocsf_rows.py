@@ -73,7 +73,7 @@ def _call_of(event: Json) -> bytes:
 
 def index(opening: bytes, block: Block) -> Index:
     lines = [b""] if block.text is None else block.text.split(b"\n")
-    values = [NoValue.TOO_LONG] if block.text is None else values_of(lines)
+    values: Iterable[Json] = [NoValue.TOO_LONG] if block.text is None else values_of(lines)
     rows, faults, offset = [], Counter[str](), block.offset
     first: dict[str, int] = {}
     for number, line, event in zip(count(block.line), lines, values):

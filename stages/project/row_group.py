@@ -15,7 +15,6 @@ import pyarrow.json
 from evibag.stages.project.batches import Batch
 
 _WEIGHT = 12 << 20
-# With one batch more this is under 20,000 rows, where pyarrow 22 and later end a page and earlier releases do not.
 _ROWS = 16_384
 # The JSON reader of pyarrow 27 refuses a line of 1,000,000 bytes.
 _LONGEST_LINE = 900_000
