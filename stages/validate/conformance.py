@@ -82,15 +82,18 @@ def _semantic_faults(contract: str, model: Model) -> _Faults:
 
 
 def _distinct(faults: _Faults) -> Iterable[tuple[str, Fault]]:
-    """The model mostly refuses what the schema does, and that is one fault."""
+    """The model mostly refuses what the schema does, and that is one fault.
+
+    Whether it applies its rules to an object that has a faulty field depends on the release of pydantic.
+    """
     places = {fault.steps for fault in faults["schema"]}
     around = {steps[:length] for steps in places for length in range(len(steps))}
     for check, found in faults.items():
         for fault in found:
             steps = fault.steps
-            if fault.reason != REFUSED_VALUE or not (
-                steps in around or any(steps[:length] in places for length in range(len(steps) + 1))
-            ):
+            if check == "model" and steps in around:
+                continue
+            if fault.reason != REFUSED_VALUE or places.isdisjoint(steps[:length] for length in range(len(steps) + 1)):
                 yield check, fault
 
 

@@ -47,7 +47,8 @@ RULES = {
     "manifest-identity": _COMPONENT + "(?:identity|manifest_ref|must include manifest_ref)",
     "manifests-incompatible": "processor and backend manifests are not mutually compatible",
     # A run and its task
-    "other-task": "run task_ref must match|evidence record task_ref does not match|study run members must reference",
+    "other-task": "(?:run task_ref|difficulty run task reference) must match|"
+    "evidence record task_ref does not match|study run members must reference",
     "other-scenario": "run scenario_snapshot_ref|archival run scenario snapshot",
     "apparatus-not-allowed": r"run apparatus [\w ]+ must satisfy task",
     "undeclared-metric": "run result metric_id values must be declared|study analysis_plan metrics (?:must be|require)",
@@ -74,7 +75,7 @@ RULES = {
     "other-outcome": "archival run status does not match|successful terminal attempt cannot",
     "cleanup-receipt": "execution attempt reference does not resolve|cleanup receipt",
     "other-design": "difficulty authoring design reference must match",
-    "other-difficulty": "run difficulty (?:condition|policy)|difficulty (?:condition|run admission)",
+    "other-difficulty": "run difficulty (?:condition|provenance)|difficulty (?:condition|run admission|run provenance)",
     # A study
     "ineligible-run": "study evaluation-run members used for analysis must not be",
     "no-evaluation-run": r"study \w+ requires at least one included evaluation-run",

@@ -131,6 +131,8 @@ def _build(model: Any, value: Json) -> Checked:
     except pydantic.ValidationError as refusal:
         errors = refusal.errors(include_url=False, include_input=False)
         return Checked(faults=in_order(_fault(value, error) for error in errors))
+    except pydantic.PydanticUserError:
+        raise  # The installation is at fault, and not the document.
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
         return Checked(faults=(Fault((), BROKEN_RULE),))
 

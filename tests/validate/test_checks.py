@@ -194,7 +194,7 @@ def test_a_document_nested_too_deeply_is_shipped_as_unreadable(builder):
     data = builder.write(
         "record.json", compact(builder.record_document({}))[:-1] + b',"a":' + b"[" * 5000 + b"]" * 5000 + b"}"
     )
-    assert counts(export(builder.seal()))["document.unreadable"] == 1
+    assert counts(export(builder.seal(), withheld="include"))["document.unreadable"] == 1
     assert Contents().row(data)["role"] == "backend/file"
 
 
