@@ -46,6 +46,7 @@ def test_a_released_bundle_verifies_and_opens(folder, name, expected):
     assert evibag.unpack(path, "bag", trust).root == evibag.verify("bag", trust).root
     again = evibag.export(path, "again.tar", trust, withheld="omit").envelope
     assert (again.account, again.profile) == (verified.envelope.account, WRITTEN)
+    assert evibag.reproduce("again.tar", Trust.of(unauthenticated=True), run=path).compared == "file"
 
 
 @pytest.mark.parametrize(("folder", "name", "expected"), BUNDLES)

@@ -72,7 +72,7 @@ def test_a_piped_forgery_is_accused_under_the_fetched_release(bundle, command):
 
 
 def test_json_and_exit_codes_pass_through(run, command):
-    said = command("plan", "run", "--pin", "0" * 64, "--raes", OLD, "--json", code=3)
+    said = command("plan", "run", "--pin", "0" * 64, "--raes", OLD, "--json", code=3, env={"UV_NO_CACHE": "1"})
     assert said.json["error"]["code"] == "trust.pin"
 
 

@@ -151,6 +151,20 @@ def test_an_edition_is_proved_from_a_larger_one_or_from_the_run(tmp_path, cli):
         evibag.reproduce("public.tar", ANYONE, run="absent")
 
 
+def test_only_the_omitted_bytes_show_a_false_ground(builder, key):
+    builder.write("session.log", b"cat key\n" + Path("key").read_bytes() + b"exit\n")
+    export(run := builder.seal(), "all.tar", withheld="include")
+    export(run, withheld="omit")
+    forged, path = Contents(), "data/limitations.jsonl"
+    assert forged.files[path].count(b'"ground":"secret"') == 1
+    forged.replace(path, forged.files[path].replace(b'"ground":"secret"', b'"ground":"archive"'))
+    assert evibag.reproduce(forged.forge(), ANYONE).unseen == 1
+    for source in ("all.tar", "run"):
+        evibag.reproduce("out.tar", ANYONE, run=source)
+        with refused("reproduce.mismatch", f"{path} differs"):
+            evibag.reproduce("forged.tar", ANYONE, run=source)
+
+
 @pytest.mark.parametrize("line", [("sign", "--key", "key"), ("reproduce",)], ids=lambda line: line[0])
 def test_many_bundles_and_the_meaning_of_the_output(bundle, run, cli, line):
     small = export(run, "small.tar.zst", key="key", compress="zstd")
