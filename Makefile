@@ -25,6 +25,13 @@ example: $(VENV)/product-ready
 	$(BIN)/evibag export docs/example-run -o build/example/run.tar --pin $$(cat docs/example-run.pin) \
 		-p jsonl -p parquet --key build/example/key --store build/example/store
 	$(BIN)/evibag verify build/example/run.tar --trust build/example/key.pub
+	$(BIN)/python -m tools.study_builder build/example
+	$(BIN)/evibag seal build/example/runs --key build/example/key >/dev/null
+	$(BIN)/evibag study build/example/runs -o build/example/study.tar --trust build/example/key.pub \
+		--key build/example/key --add docs/example-study/CITATION.cff --add docs/example-study/rai.json \
+		--add build/example/study.json --store build/example/store
+	$(BIN)/evibag deposit build/example/study.tar build/example/public --trust build/example/key.pub --publish internal
+	$(BIN)/evibag verify build/example/public --trust build/example/key.pub
 
 test: env
 	$(BIN)/pytest -n auto --dist worksteal $(ARGS)

@@ -19,8 +19,8 @@ class Code(Codes):
         "trust.pin",
         Exit.UNTRUSTED,
         (
-            "Check the pin: it is the SHA-256 of a run's seal.json, or the root that export printed, and not the "
-            "checksum of a tar file. If it is right, this is not what was pinned."
+            "Check the pin: it is the SHA-256 of a run's seal.json or inventory.json, or the root that export "
+            "printed, and not the checksum of a tar file. If it is right, this is not what was pinned."
         ),
     )
     TRUST_STATEMENT = "trust.statement", Exit.UNTRUSTED, "Use the attestation that was made for this purpose."
@@ -55,6 +55,12 @@ class Code(Codes):
     )
     PUBLISH_UNDECIDED = "publish.undecided", Exit.USAGE, "Name each class with --publish, or leave it out with --omit."
     OMIT_REFUSED = "omit.refused", Exit.USAGE, "Documents and the seal always ship. Choose other classes or paths."
+    OMIT_UNMATCHED = (
+        "omit.unmatched",
+        Exit.USAGE,
+        "Give the path from the run's own folder, in quotes. Letter case counts; `evibag ls` shows the paths.",
+    )
+    ADD_REFUSED = "study.add-refused", Exit.USAGE, "Rename the file, or leave it out."
     PIN_UNMATCHED = "trust.pin-unmatched", Exit.REFUSED, "Restore the marker of the run that was passed over."
     WITHHELD_GONE = "withheld.gone", Exit.USAGE, "Export from the run to include it."
 

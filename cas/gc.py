@@ -70,6 +70,11 @@ def _others_began(store: Store) -> float:
     return min(starts)
 
 
+def is_in_use(store: Store) -> bool:
+    """Whether another process, or another call, has the store open."""
+    return _others_began(store) < math.inf
+
+
 def trim(store: Store, *, max_size: int | None = None, max_age: float | None = None) -> Removed:
     """Remove what has been unused for `max_age` seconds, then the least recently used down to `max_size`."""
     found = sorted(entries(store), key=lambda entry: entry.used)
@@ -98,7 +103,7 @@ def forget(store: Store, origin: Collection[Digest]) -> Removed:
     own: set[str] = set()
     others: set[str] = set()
     for result in all_results(store):
-        paths = others if set(result.origin).isdisjoint(origin) else own
+        paths = others if {*result.origin, *result.made_from}.isdisjoint(origin) else own
         paths.add(str(result_path(store, result.parts.key)))
         paths.update(map(store.path_of, result.objects))
     found = list(entries(store))

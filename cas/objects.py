@@ -29,6 +29,9 @@ class Objects(ABC):
         """Open an object for a caller that checks the bytes itself."""
         return self.open(digest)
 
+    def keep(self, digest: Digest) -> None:  # noqa: B027
+        """Count an object that is already there among those that the stage's outputs need."""
+
     def read(self, digest: Digest) -> bytes:
         with self.open(digest) as file:
             return file.read()

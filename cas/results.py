@@ -53,6 +53,8 @@ class Result:
     seconds: float
     notes: Mapping[str, str] = field(default_factory=dict)
     """Facts about this machine's run of it, which no later computation may depend on."""
+    made_from: list[Digest] = field(default_factory=list)
+    """The other sources whose content it holds, as a study holds its runs'."""
 
     def differing(self, outputs: Mapping[str, Digest]) -> list[str]:
         return sorted(name for name in {*self.outputs, *outputs} if self.outputs.get(name) != outputs.get(name))

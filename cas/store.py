@@ -140,6 +140,9 @@ class Store(Objects):
             self.place(staged, self.path_of(blob.digest), blob.size)
         self.added.append(blob.digest)
 
+    def keep(self, digest: Digest) -> None:
+        self.added.append(digest)
+
     def add(self, chunks: Iterable[Chunk]) -> Blob:
         blob, staged = self.stage(chunks)
         self.admit(blob, staged)

@@ -23,9 +23,11 @@ _MODULES = {
     "api.reproducing": ("Reproduced", "reproduce"),
     "api.sealing": ("SealedRun", "seal", "seal_many"),
     "api.signing": ("Signed", "sign"),
+    "api.studies.depositing": ("Deposited", "deposit"),
+    "api.studies.making": ("Study", "study"),
     "api.transfer": ("Pulled", "Pushed", "pull", "push"),
     "api.unpacking": ("unpack",),
-    "bundle.metadata.rows": ("LimitationRow", "Member"),
+    "bundle.metadata.rows": ("LimitationRow", "Member", "RunRow"),
     "bundle.reader.members": ("Bundle", "Document"),
     "api.reading": ("open", "verify"),
     "bundle.reader.summary": ("Inspection",),
@@ -56,6 +58,10 @@ if TYPE_CHECKING:
     from evibag.api.sealing import seal_many as seal_many
     from evibag.api.signing import Signed as Signed
     from evibag.api.signing import sign as sign
+    from evibag.api.studies.depositing import Deposited as Deposited
+    from evibag.api.studies.depositing import deposit as deposit
+    from evibag.api.studies.making import Study as Study
+    from evibag.api.studies.making import study as study
     from evibag.api.transfer import Pulled as Pulled
     from evibag.api.transfer import Pushed as Pushed
     from evibag.api.transfer import pull as pull
@@ -63,6 +69,7 @@ if TYPE_CHECKING:
     from evibag.api.unpacking import unpack as unpack
     from evibag.bundle.metadata.rows import LimitationRow as LimitationRow
     from evibag.bundle.metadata.rows import Member as Member
+    from evibag.bundle.metadata.rows import RunRow as RunRow
     from evibag.bundle.reader.members import Bundle as Bundle
     from evibag.bundle.reader.members import Document as Document
     from evibag.bundle.reader.summary import Inspection as Inspection

@@ -62,6 +62,8 @@ class Executor:
     ) -> None:
         self.store = store
         self.origin = origin
+        self.made_from: list[Digest] = []
+        """Other sources that the graph has taken in so far, which each record then names."""
         self.recheck = recheck
         self.results: dict[str, Result] = {}
         self._runs: dict[str, StageRun] = {}
@@ -157,7 +159,9 @@ class Executor:
             raise Code.STAGE_DIFFERS(
                 f"The stage {parts.name} ({parts.key[:12]}) gave other output than its record: {names}."
             )
-        results.record(self.store, result := Result(parts, outputs, objects, self.origin, seconds, notes))
+        results.record(
+            self.store, result := Result(parts, outputs, objects, self.origin, seconds, notes, self.made_from)
+        )
         self._finish(miss.node, result, False, seconds)
 
     def _compute(self, wave: list[Miss], later: list[Node]) -> None:

@@ -16,14 +16,14 @@ from evibag.stages.values import ports
 from evibag.stages.values.settings import Encoding
 from evibag.stages.verify_seal.origin import Origin
 
-_VALIDATORS = ("raes", "pydantic", "jsonschema", "jsonschema-rs", "rfc8785")
+VALIDATORS = ("raes", "pydantic", "jsonschema", "jsonschema-rs", "rfc8785")
 
 
 def rooted(origin: Origin, options: Options) -> Node:
     """As far as the root."""
     seal = Node("verify-seal", "evibag.stages.verify_seal.stage", settings=origin.choices, world=origin)
     validate = Node(
-        "validate", "evibag.stages.validate.stage", (seal,), _VALIDATORS, options.recording("raes"), slow_to_load=True
+        "validate", "evibag.stages.validate.stage", (seal,), VALIDATORS, options.recording("raes"), slow_to_load=True
     )
     projections = [
         Node(
@@ -36,12 +36,12 @@ def rooted(origin: Origin, options: Options) -> Node:
         "evibag.stages.inventory.stage",
         (seal, validate, *projections),
         settings=options.recorded(),
-        check=lambda made: options.accept(parse_envelope(made.read(ports.ENVELOPE))),
+        check=lambda made: options.accept(parse_envelope(made.read(ports.ENVELOPE)).limitations),
     )
 
 
 def encoded(inventory: Node, signer: Signer | None) -> Node:
-    """As far as the archive's layout."""
+    """As far as the archive's layout. The first node that an inventory needs holds the evidence."""
     needs: tuple[Node, ...] = (inventory.needs[0], inventory)
     if signer:
         needs += (Node("attest", "evibag.stages.attest.stage", (inventory,), world=Signing(signer)),)

@@ -10,7 +10,7 @@ from typing import TypedDict, Unpack
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.classes import CLASSES, SENSITIVITIES, UNDECLARED, WITHHELD
 from evibag.bundle.metadata.envelope import Envelope
-from evibag.bundle.metadata.limitations import BY_CODE
+from evibag.bundle.metadata.limitations import BY_CODE, LimitationCount
 from evibag.bundle.metadata.mappings import MappingVersion, select
 from evibag.bundle.profiles.registry import RULES
 from evibag.cas.base.errors import CasCode, shown
@@ -119,8 +119,8 @@ class Options:
         rules = RULES if self.replayed is None or self.replayed.rules is None else self.replayed.rules
         return Recorded(libraries.libraries, tuple(map(str, self.projections)), rules)
 
-    def accept(self, envelope: Envelope) -> None:
+    def accept(self, limitations: Iterable[LimitationCount]) -> None:
         if self.allowed is None:
             return
-        if met := [f"{row.code} ({row.count:,})" for row in envelope.limitations if row.code not in self.allowed]:
+        if met := [f"{row.code} ({row.count:,})" for row in limitations if row.code not in self.allowed]:
             raise Code.STRICT(f"Nothing was published, because of limitations that are not allowed: {', '.join(met)}.")

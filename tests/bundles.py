@@ -49,9 +49,8 @@ def counts(exported):
 class Contents:
     def __init__(self, path="out.tar"):
         with tarfile.open(path) as archive:
-            self.files = {
-                item.name.removeprefix("evidence-bundle/"): archive.extractfile(item).read() for item in archive
-            }
+            self.files = {item.name.partition("/")[2]: archive.extractfile(item).read() for item in archive}
+            self.bag = archive.getnames()[0].partition("/")[0]
         self.envelope = json.loads(self.files["bundle.json"])
         self.rows = self.lines("contents.jsonl")
 
@@ -102,7 +101,10 @@ class Contents:
         tags = TagFiles(attestation, envelope, *(Blob(sha256(data), len(data)) for data in (inventory, manifest)))
         files = self.files | {"contents.jsonl": inventory, "manifest-sha256.txt": manifest}
         entries = tags.around(Entry(row["path"], row["digest"], row["size"]) for row in rows)
-        return b"".join(ustar.entry(path, data or files.get(path, b"")) for path, _, _, data in entries) + ustar.END
+        return (
+            b"".join(ustar.entry(path, data or files.get(path, b""), self.bag) for path, _, _, data in entries)
+            + ustar.END
+        )
 
 
 def snapshot(folder):

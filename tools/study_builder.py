@@ -6,6 +6,7 @@ study = example_study(folder)        # study.path / "runs", study.runs by label,
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -105,3 +106,7 @@ def example_study(folder: Path, *, legacy: bool = False) -> Study:
     document = folder / "study.json"
     document.write_text(json.dumps(study_document(conditions, 3), indent=2) + "\n")
     return Study(folder, runs, document)
+
+
+if __name__ == "__main__":
+    example_study(Path(sys.argv[1]))

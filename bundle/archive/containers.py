@@ -66,7 +66,7 @@ def uncompressed(chunks: Iterable[bytes]) -> tuple[Iterator[bytes], bool]:
     while len(head) < len(zstd.MAGIC) and (chunk := next(rest, None)) is not None:
         head += chunk
     whole = chain((head,), rest)
-    return (zstd.decompress(whole), True) if head.startswith(zstd.MAGIC) else (whole, False)
+    return (zstd.decompress(whole), True) if zstd.is_compressed(head) else (whole, False)
 
 
 class Archive(Container):

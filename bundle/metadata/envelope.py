@@ -20,6 +20,9 @@ from evibag.cas.base.canonical import canonical_json
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.strict_json import Json
 
+CATALOGUE = "catalogue@1"
+"""The mapping of a study that has a CITATION.cff. It is not asked for by name."""
+
 
 @dataclass(frozen=True)
 class Account:
@@ -140,7 +143,7 @@ def parse_envelope(data: bytes) -> Envelope:
         sealed_after_run=source.get("sealed_after_run", 0),
         runs=RunCount(**value["runs"]) if "runs" in value else None,
     )
-    if unknown := set(envelope.projections) - set(map(str, MAPPINGS)):
+    if unknown := set(envelope.projections) - {*map(str, MAPPINGS), CATALOGUE}:
         raise Code.BUNDLE_NEWER(f"The bundle declares the mapping {min(unknown)}, which this release does not know.")
     names = [library["name"] for library in value["libraries"]]
     if names != sorted(envelope.libraries) or (source and not _consistent(envelope.account)):

@@ -86,6 +86,8 @@ class RunRow:
     seal: Digest | None = None
     root: Digest | None = None
     reason: str | None = None
+    role: str | None = None
+    condition: str | None = None
 
     def encode(self) -> bytes:
         return canonical_json({name: value for name, value in vars(self).items() if value is not None}) + b"\n"

@@ -17,7 +17,6 @@ SIGNATURES = 64
 POINTER_DEPTH = 32
 OCSF_ROW_BYTES = 1 << 20
 OCSF_ROWS = 100_000_000
-ZSTD_WINDOW_BYTES = 8 << 20
 
 
 def require(amount: int, limit: int, what: str) -> None:

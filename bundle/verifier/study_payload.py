@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections import Counter, deque
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from evibag.bundle import paths
@@ -84,7 +85,7 @@ class StudyPayload(Payload):
             raise Code.BUNDLE_MALFORMED(
                 "Its bundle is not an unsigned one, without projections, under the study's releases."
             )
-        if verified.as_row(row.label) != row:
+        if verified.as_row(row.label) != replace(row, role=None, condition=None):
             raise Code.BUNDLE_UNBOUND(f"Its row in {paths.RUNS} does not say what its bundle does.")
 
     def finish(self) -> None:

@@ -58,7 +58,11 @@ class CasCode(Codes):
         Exit.REFUSED,
         "Replace it with a plain copy of the file: links and special files are never read.",
     )
-    LIMIT = "limit.exceeded", Exit.REFUSED, "The limits are fixed. Split the input into smaller parts."
+    LIMIT = (
+        "limit.exceeded",
+        Exit.REFUSED,
+        "The limits are fixed. Split a run into smaller ones; evibag wrote no bundle that is past them.",
+    )
     OUTPUT_EXISTS = (
         "output.exists",
         Exit.REFUSED,

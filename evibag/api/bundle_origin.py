@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
 from evibag.bundle.reader.members import Bundle
+from evibag.cas.base.errors import CasCode
 from evibag.cas.base.streams import Progress
 from evibag.stages.values.settings import Choices
 from evibag.stages.verify_seal.authenticate import Seal
@@ -16,6 +17,10 @@ from evibag.stages.verify_seal.origin import Origin
 def bundle_origin(bundle: Bundle, choices: Choices, progress: Progress) -> Origin:
     """It keeps the bundle's account of the run, its omissions, and a choice to include withheld files."""
     envelope = bundle.verified.envelope
+    if envelope.profile.is_study:
+        raise CasCode.USAGE(
+            "That is a study, not a run's bundle.", "`evibag study STUDY -o NEW` makes another edition of it."
+        )
     if choices.withheld == "include" and envelope.withheld == "omit":
         raise Code.WITHHELD_GONE("The bundle omitted its withheld content, which cannot be asked back.")
     account = envelope.account

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Unpack
+from typing import TypeVar, Unpack
 
 from evibag.api.job import Job
 from evibag.api.origins import open_origin
-from evibag.api.outputs import Output, names_folder
+from evibag.api.outputs import Output
 from evibag.api.store_settings import capped_store, store_path
 from evibag.bundle.evidence.run_records import RunStatus
 from evibag.bundle.metadata.classes import ClassTotal
@@ -22,7 +22,7 @@ from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.create_once import is_within
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import CasCode, EvibagError, attempting, shown
-from evibag.cas.base.named_files import StrPath
+from evibag.cas.base.named_files import StrPath, names_folder
 from evibag.cas.base.streams import Progress, silent
 from evibag.pipeline import export_graph
 from evibag.pipeline.executor import Executor, StageRun
@@ -33,6 +33,8 @@ from evibag.stages.attest.stage import Signer
 from evibag.stages.publish.destination import Destination
 from evibag.stages.values import ports
 from evibag.stages.values.task import Task
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,16 @@ def _explained(error: EvibagError, path: Path, root: Digest) -> EvibagError:
     return error
 
 
+def publish(executor: Executor, last: Node, path_for: Callable[[Digest], Path], read: Callable[[Task], Value]) -> Value:
+    try:
+        return executor.run_then(last, read)
+    except EvibagError as error:
+        if not executor.made.has(ports.ENVELOPE):
+            raise
+        root = executor.made.digest(ports.ENVELOPE)
+        raise _explained(error, path_for(root), root) from None
+
+
 def root_of(job: Job) -> Digest:
     """The first half of a signed export, for a worker that must not hold the key."""
     check_output(job)
@@ -122,13 +134,7 @@ def run_job(job: Job, signer: Signer | None, beside: Beside = None, progress: Pr
     with prepared(job, beside, progress) as (executor, inventory):
         destination = Destination(job.destination, progress, job.tidy)
         last = export_graph.published(inventory, signer, job.options.compress, destination)
-        try:
-            return executor.run_then(last, exported)
-        except EvibagError as error:
-            if not executor.made.has(ports.ENVELOPE):
-                raise
-            root = executor.made.digest(ports.ENVELOPE)
-            raise _explained(error, job.destination(root), root) from None
+        return publish(executor, last, job.destination, exported)
 
 
 def export(

@@ -73,12 +73,3 @@ def open_origin(source: Path, trust: Trust, options: Options, progress: Progress
             yield Origin(seal, files, options.choices, progress)
             if isinstance(files, RunArchive):
                 remember_marker(files, seal, store_path(options.store))
-
-
-def runs_in(path: Path) -> tuple[list[Path], list[Path]] | None:
-    """If `path` is a folder of runs, its runs and the other folders."""
-    from evibag.api.discovery import discover
-
-    inside = discover([path])
-    runs = [each.path for each in (*inside.found, *inside.expected)]
-    return None if runs == [path] else (runs, [each.path for each in inside.unsealed] + inside.passed_over)

@@ -11,17 +11,13 @@ from evibag.api.store_settings import store_path
 from evibag.cas.base.create_once import check_destination, is_within
 from evibag.cas.base.digest import Digest, hex_of
 from evibag.cas.base.errors import CasCode, shown
-from evibag.cas.base.named_files import StrPath
+from evibag.cas.base.named_files import StrPath, names_folder
 
 _OTHER_SUFFIXES = (".bz2", ".gz", ".tgz", ".xz", ".zip")
 
 
 def tar_suffix(compressed: bool) -> str:
     return ".tar.zst" if compressed else ".tar"
-
-
-def names_folder(output: StrPath) -> bool:
-    return os.fspath(output).endswith("/") or os.path.isdir(output)
 
 
 @dataclass(frozen=True)

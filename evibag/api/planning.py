@@ -9,12 +9,11 @@ from typing import Unpack
 
 from evibag.api.exporting import check_output, prepared
 from evibag.api.job import Job
-from evibag.api.outputs import names_folder
 from evibag.bundle.trust.rules import Trust
 from evibag.cas import results
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import EvibagError
-from evibag.cas.base.named_files import StrPath
+from evibag.cas.base.named_files import StrPath, names_folder
 from evibag.cas.base.streams import Progress, silent
 from evibag.cas.results import Result
 from evibag.pipeline import export_graph

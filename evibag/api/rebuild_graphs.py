@@ -2,29 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from unicodedata import normalize
 
 from evibag.api.bundle_origin import bundle_origin
+from evibag.api.discovery import discover
 from evibag.api.origins import is_bundle
+from evibag.api.pins import peek
+from evibag.api.studies.collecting import Collector, Expectation, Wanted
+from evibag.api.studies.sources import about_files, replay_lacking
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
+from evibag.bundle.metadata.envelope import CATALOGUE, Envelope
 from evibag.bundle.metadata.limitations import OMISSIONS, Limitation
 from evibag.bundle.metadata.rows import Member
 from evibag.bundle.reader.members import Bundle
 from evibag.bundle.reader.opening import open_bundle
 from evibag.bundle.report.words import counted
 from evibag.bundle.trust.rules import INTEGRITY_ONLY
+from evibag.bundle.verifier.deposit_check import is_deposit
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import CasCode, EvibagError, shown
-from evibag.cas.base.streams import Progress
-from evibag.pipeline import export_graph
+from evibag.cas.base.streams import Progress, silent
+from evibag.cas.store import Store
+from evibag.pipeline import export_graph, study_graph
 from evibag.pipeline.graph import Node
 from evibag.pipeline.options import Options
-from evibag.stages.attest.stage import Signer
-from evibag.stages.publish.destination import Destination
+from evibag.pipeline.pools.driving import Workers
+from evibag.stages.collect.about import Added
+from evibag.stages.collect.runs import Runs
 from evibag.stages.values.settings import Choices
 from evibag.stages.verify_seal.authenticate import read_marker
 from evibag.stages.verify_seal.origin import Origin
@@ -33,11 +43,9 @@ from evibag.stages.verify_seal.run_files import RunFiles, open_run
 
 @dataclass(frozen=True)
 class RebuildGraph:
-    """All that `reproduce` needs to know of a graph. Each function gives the node that ends one part of it."""
+    """All that `reproduce` needs to know of a graph. It ends as every graph does."""
 
-    rooted: Callable[[], Node]
-    encoded: Callable[[Node, Signer | None], Node]
-    published: Callable[[Node, Signer | None, str, Destination], Node]
+    rooted: Callable[[Store], Node]
     unseen: int
     """How many of the files that the bundle leaves out are not in the source either."""
 
@@ -89,24 +97,79 @@ def _source_files(original: Bundle, origin: Origin, source: Path, progress: Prog
         yield run
 
 
-def _graph(original: Bundle, origin: Origin) -> RebuildGraph:
-    envelope, files = original.verified.envelope, origin.files
+def _unseen(original: Bundle, origin: Origin) -> int:
+    files = origin.files
+    if not isinstance(files, Bundle):
+        return 0
+    return sum(not isinstance(files.by_checksum.get(digest), Member) for digest in _omitted(original))
 
-    def rooted() -> Node:
-        return export_graph.rooted(origin, replace(Options.of(projections=envelope.projections), replayed=envelope))
 
-    unseen = 0
-    if isinstance(files, Bundle):
-        unseen = sum(not isinstance(files.by_checksum.get(digest), Member) for digest in _omitted(original))
-    return RebuildGraph(rooted, export_graph.encoded, export_graph.published, unseen)
+def _options(envelope: Envelope) -> Options:
+    return replace(Options.of(projections=set(envelope.projections) - {CATALOGUE}), replayed=envelope)
+
+
+@contextmanager
+def _origin(original: Bundle, source: Path | Bundle | None, name: Path, progress: Progress) -> Iterator[Origin]:
+    choices = Choices(withheld="include", omit_digests=_omitted(original))
+    origin = replace(bundle_origin(original, Choices(), progress), choices=choices, proving=True)
+    if isinstance(source, Path):
+        with _source_files(original, origin, source, progress) as files:
+            yield replace(origin, files=files, proving=isinstance(files, Bundle))
+    elif source:
+        _check_edition(original, source, name)
+        yield replace(origin, files=source)
+    else:
+        yield origin
+
+
+@contextmanager
+def _member_origin(study: Bundle, label: str, source: Path | Bundle | None, name: Path) -> Iterator[Origin]:
+    with (
+        study.run(label) as run,
+        source.run(label) if isinstance(source, Bundle) else nullcontext(source) as own,
+        _origin(run, own, name, silent) as origin,
+    ):
+        yield origin
+
+
+def _left_out(study: Bundle) -> int:
+    return sum(total.omitted for total in study.verified.envelope.classes)
+
+
+@contextmanager
+def _study_graph(study: Bundle, source: Path | None, progress: Progress) -> Iterator[RebuildGraph]:
+    """Each run is rebuilt from its own bundle, or from the run with its label in a larger edition or a folder."""
+    expected, options = Expectation(), _options(study.verified.envelope)
+    replay_lacking(study, expected)
+    labels = [row.label for row in study.runs() if row.root]
+    with ExitStack() as held:
+        sources: Mapping[str, Path | Bundle | None] = dict.fromkeys(labels)
+        unseen = _left_out(study)
+        if source and (head := peek(source / paths.DEPOSITED if is_deposit(source) else source)) and head.envelope.runs:
+            large = held.enter_context(open_bundle(source, INTEGRITY_ONLY, progress=progress))
+            sources, unseen = {row.label: large for row in large.runs() if row.root}, min(unseen, _left_out(large))
+        elif source:
+            sources, unseen = {normalize("NFC", found.label): found.path for found in discover([source]).found}, 0
+        if source and (absent := [label for label in labels if label not in sources]):
+            raise _not_its_source(source, f"has no run with the label {shown(absent[0])}")
+        expected.wanted += (
+            Wanted(label, partial(_member_origin, study, label, sources[label], source or Path())) for label in labels
+        )
+
+        def rooted(store: Store) -> Node:
+            collector = Collector(expected, options, Workers(), store, None, progress)
+            whole = partial(collector.require_whole, incomplete=False)
+            return study_graph.rooted(Runs(collector.collect), Added(about_files(study)), options, whole)
+
+        yield RebuildGraph(rooted, unseen)
 
 
 @contextmanager
 def rebuild_graph(original: Bundle, source: Path | None, progress: Progress) -> Iterator[RebuildGraph]:
-    choices = Choices(withheld="include", omit_digests=_omitted(original))
-    origin = replace(bundle_origin(original, Choices(), progress), choices=choices, proving=True)
-    if source is None:
-        yield _graph(original, origin)
+    if original.verified.is_study:
+        with _study_graph(original, source, progress) as graph:
+            yield graph
         return
-    with _source_files(original, origin, source, progress) as files:
-        yield _graph(original, replace(origin, files=files, proving=isinstance(files, Bundle)))
+    with _origin(original, source, source or Path(), progress) as origin:
+        envelope = original.verified.envelope
+        yield RebuildGraph(lambda store: export_graph.rooted(origin, _options(envelope)), _unseen(original, origin))

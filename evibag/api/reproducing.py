@@ -30,6 +30,7 @@ from evibag.cas.base.named_files import StrPath
 from evibag.cas.base.scratch import scratch, sweep
 from evibag.cas.base.streams import Progress, ahead, read_chunks, reporting, silent
 from evibag.cas.store import open_store
+from evibag.pipeline import export_graph
 from evibag.pipeline.executor import Executor, StageRun
 from evibag.pipeline.pools.second_worker import Beside
 from evibag.pipeline.stage_keys import release_of
@@ -111,17 +112,17 @@ def _rebuild(original: Bundle, request: Request, compressed: bool, beside: Besid
         origin = verified.envelope.account.origin
         executor = held.enter_context(Executor(store, origin, beside=beside, progress=progress))
         with case.rebuilding():
-            root = executor.run(rooted := graph.rooted()).digest(ports.ENVELOPE)
+            root = executor.run(rooted := graph.rooted(store)).digest(ports.ENVELOPE)
         if root != original.root:
             raise case.verdict(differences(original, executor))
-        parts = list(executor.run(last := graph.encoded(rooted, signer)).rows(ports.LAYOUT))
+        parts = list(executor.run(last := export_graph.encoded(rooted, signer)).rows(ports.LAYOUT))
         size = sum(part.size for part in parts)
         digest = digest_of_chunks(ahead(reporting(archive_chunks(store, parts), progress, "Comparing", size)))
         if digest != digest_of_chunks(ahead(original.archive(attestation))):
             raise case.verdict("The rebuilt archive has the same root, but other bytes.")
         if request.output:
             path = request.output.path_for(root, compressed)
-            last = graph.published(
+            last = export_graph.published(
                 rooted, signer, "zstd" if compressed else "none", Destination(lambda _: path, progress)
             )
             written = _written(path, executor.run(last).value(ports.PUBLISHED)[0], request.bundle)

@@ -4,27 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
-from evibag.api.origins import is_bundle
-from evibag.bundle import paths
-from evibag.bundle.profiles import limits
-from evibag.bundle.reader.opening import verify
-from evibag.bundle.trust.rules import INTEGRITY_ONLY
 from evibag.cas import gc, results
-from evibag.cas.base.digest import Digest, digest_of, hex_of
+from evibag.cas.base.digest import Digest, hex_of
 from evibag.cas.base.errors import CasCode, EvibagError, shown
-from evibag.cas.base.named_files import read_bounded
 from evibag.cas.base.streams import file_chunks
-from evibag.cas.base.tree import Tree
 from evibag.cas.store import Store
 from evibag.pipeline.computing import reading
 from evibag.stages.values import ports
 from evibag.stages.values.sealed import Sealed
-from evibag.stages.verify_seal.authenticate import attestation_beside, read_marker
-
-_LEAST_PREFIX = len("sha256:") + 8
 
 
 class Usage(NamedTuple):
@@ -42,7 +31,9 @@ def usage(store: Store, *, by_run: bool) -> tuple[int, list[Usage]]:
     names: dict[Digest, str | None] = {}
     for result in results.all_results(store):
         runs.setdefault(result.origin[0], set()).update(filter(None, map(objects.get, result.objects)))
-        if ports.SUMMARY.name in result.outputs:
+        if result.made_from:
+            names[result.origin[0]] = "(a study)"
+        elif ports.SUMMARY.name in result.outputs:
             with suppress(EvibagError):
                 names[result.origin[0]] = reading(store, result).value(ports.SUMMARY).run_id
     totals = (
@@ -53,35 +44,6 @@ def usage(store: Store, *, by_run: bool) -> tuple[int, list[Usage]]:
     return sum(entry.size for entry in entries), sorted(
         totals if by_run else objects.values(), key=lambda row: -row.used
     )
-
-
-def identity_of(store: Store, run: str) -> set[Digest]:
-    """The digests by which the store knows a run, given its folder, a bundle of it, its seal's digest or a root."""
-    path, found, records = Path(run), set[Digest](), list(results.all_results(store))
-    if not path.exists():
-        prefix = "sha256:" + run.strip().lower().removeprefix("sha256:")
-        known = {
-            digest for result in records for digest in (*result.origin, result.outputs.get(paths.ENVELOPE)) if digest
-        }
-        found.update(digest for digest in known if digest.startswith(prefix) and len(prefix) >= _LEAST_PREFIX)
-        if len(found) != 1:
-            raise CasCode.NOT_FOUND(
-                f"{shown(run)} is no path, and not the digest of one run in the store.",
-                "`evibag store ls` lists the runs.",
-            )
-    elif is_bundle(path):
-        found.update(verify(path, INTEGRITY_ONLY).envelope.account.origin)
-    else:
-        with Tree(path) as tree:
-            seals = [read_marker(tree)]
-        if (attestation := attestation_beside(path)).exists():
-            seals.append(read_bounded(attestation, limits.SEAL_BYTES))
-        found.update(digest_of(data) for data in seals if data)
-    # A run that was exported both by its marker and by an attestation goes by both.
-    for result in records:
-        if not found.isdisjoint((*result.origin, result.outputs.get(paths.ENVELOPE))):
-            found.update(result.origin)
-    return found
 
 
 def contents_of(store: Store, digest_or_prefix: str) -> Iterator[bytes]:

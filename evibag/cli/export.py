@@ -4,31 +4,34 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from evibag.api.discovery import Discovered, discover
 from evibag.api.exporting import Exported, Failed, run_job, signer_for
 from evibag.api.job import Job
-from evibag.api.origins import runs_in
-from evibag.api.outputs import names_folder
 from evibag.api.planning import plan_many
-from evibag.bundle.metadata.limitations import BY_CODE, count_of
+from evibag.bundle.metadata.classes import ClassTotals
+from evibag.bundle.metadata.limitations import BY_CODE, GRAVE, count_of
 from evibag.bundle.report import words as report
 from evibag.bundle.report.words import counted, limitation_lines
 from evibag.bundle.trust.rules import Trust
-from evibag.cas.base.errors import exit_code_of, shown
+from evibag.cas.base.errors import exit_code_of, first_few, shown
+from evibag.cas.base.forking import one_core
+from evibag.cas.base.named_files import names_folder
 from evibag.cli import options, releases
 from evibag.cli.output import emit, progress, report_failure, table
 from evibag.pipeline.executor import StageRun
 from evibag.pipeline.options import Options
-from evibag.stages.verify_seal.authenticate import ATTESTATION_SUFFIX
 
 if TYPE_CHECKING:
     from evibag.api.batch import Batch
 
-_request = options.stacked(
+request_options = options.stacked(
     click.option(
         "-p",
         "--projection",
@@ -70,7 +73,7 @@ _request = options.stacked(
     options.store,
     options.as_json,
 )
-_sources = click.argument("sources", nargs=-1, required=True, type=options.PATH, metavar="SOURCE...")
+source_arguments = click.argument("sources", nargs=-1, required=True, type=options.PATH, metavar="SOURCE...")
 
 
 def stage_lines(stages: Iterable[StageRun]) -> list[str]:
@@ -83,7 +86,7 @@ def stage_lines(stages: Iterable[StageRun]) -> list[str]:
     ]
 
 
-def _json(result: Exported | Failed) -> dict[str, object]:
+def exported_json(result: Exported | Failed) -> dict[str, object]:
 
     if isinstance(result, Failed):
         return {"source": result.source, "error": result.error.as_json()}
@@ -110,37 +113,40 @@ def _lines(done: Exported) -> Iterator[str]:
 
 def _batch_lines(batch: Batch) -> Iterator[str]:
 
-    limitations: Counter[str] = Counter()
+    limitations, classes = Counter[str](), ClassTotals()
     for result in batch.results:
         if isinstance(result, Failed):
             yield f"failed       {shown(result.source)} [{result.error.code}]"
         else:
             limitations.update({row.code: row.count for row in result.limitations})
             yield f"{'signed' if result.signed else 'unsigned':<13}{shown(result.source)} -> {shown(result.path)}"
+            if grave := [f"{row.code} ({row.count:,})" for row in result.limitations if row.code in GRAVE]:
+                yield f"             {', '.join(grave)}"
+            classes.add_all(result.classes)
     yield from (f"passed over  {shown(path)}: no marker and no attestation" for path in batch.passed_over)
+    yield from first_few([f"unmatched    the pin {pin}" for pin in batch.unmatched_pins])
     total, failed = len(batch.results), len(batch.failures)
-    if failed < total:
+    if done := next((result for result in batch.results if not isinstance(result, Failed)), None):
+        yield "Files, in all"
+        yield from report.aligned(report.class_facts(replace(done.envelope, classes=classes.totals())))
         yield from limitation_lines(
             (count_of(code, limitations[code]) for code in BY_CODE if code in limitations), remedies=True
         )
     yield f"Exported {total - failed:,} of {counted(total, 'run')}; {failed:,} failed."
 
 
-def _without_attestations(sources: tuple[Path, ...]) -> list[Path]:
-    """`runs/*` matches each run's attestation as well as the run."""
-
-    attestations = {f"{path}{ATTESTATION_SUFFIX}" for path in sources}
-    return [path for path in sources if str(path) not in attestations]
+def _is_one(discovered: Discovered, sources: tuple[Path, ...]) -> bool:
+    return len(sources) == 1 and not discovered.expected and [each.path for each in discovered.found] == list(sources)
 
 
 @click.command()
-@_sources
+@source_arguments
 @click.option(
     "-o", "--output", required=True, type=click.Path(readable=False), help="The bundle, or a folder for bundles."
 )
 @releases.raes
 @options.trust
-@_request
+@request_options
 def export(
     sources: tuple[Path, ...],
     output: str,
@@ -162,31 +168,41 @@ def export(
     """
 
     asked, signer = Options.of(**request), signer_for(key, options.passphrase_for(key, passphrase_file))
-    if len(sources) == 1 and not scheduler and not runs_in(sources[0]):
-        with progress() as shows:
+    discovered = discover(sources, [Path(output)])
+    if _is_one(discovered, sources) and not scheduler:
+        with progress() as shows, one_core() if jobs == 1 else nullcontext():
             job = Job(sources[0], Path(output), names_folder(output), trust, asked)
-            done = run_job(job, signer, "thread" if jobs == 1 else "process", shows)
-        emit(as_json, _json(done), [*_lines(done), *releases.advice([done], output, job.into_folder)])
+            done = run_job(job, signer, None if jobs == 1 else "process", shows)
+        emit(as_json, exported_json(done), [*_lines(done), *releases.advice([done], output, job.into_folder)])
         return 0
     # Pools of workers would add a tenth to a warm export of one run.
     from evibag.api.batch import run_batch
+    from evibag.pipeline.pools.driving import Workers
 
     with progress() as shows:
-        batch = run_batch(_without_attestations(sources), output, trust, asked, signer, jobs, scheduler, shows)
+        batch = run_batch(discovered, output, trust, asked, signer, Workers(jobs, scheduler), shows)
     for failed in batch.failures:
         report_failure(failed.error, about=shown(failed.source))
     *lines, total = _batch_lines(batch)
     lines += [*releases.advice(batch.results, output, True), total]
-    emit(as_json, {"results": list(map(_json, batch.results)), "passed_over": batch.passed_over}, lines)
+    emit(
+        as_json,
+        {
+            "results": list(map(exported_json, batch.results)),
+            "passed_over": batch.passed_over,
+            "unmatched_pins": batch.unmatched_pins,
+        },
+        lines,
+    )
     return exit_code_of(failed.error for failed in batch.failures)
 
 
 @click.command()
-@_sources
+@source_arguments
 @click.option("-o", "--output", help="The export's output. It is looked at, and nothing is written.")
 @releases.raes
 @options.trust
-@_request
+@request_options
 @click.option("--mermaid", is_flag=True, help="Draw the graph as a Mermaid flowchart.")
 def plan(
     sources: tuple[Path, ...],
@@ -206,7 +222,7 @@ def plan(
     """
 
     asked = Options.of(**{k: v for k, v in request.items() if k not in ("passphrase_file", "jobs", "scheduler")})
-    runs = [run for source in _without_attestations(sources) for run in (runs_in(source) or ([source], []))[0]]
+    runs = [each.path for each in discover(sources, [Path(output)] if output else []).found]
     with progress() as shows:
         plans = plan_many(runs, output, trust, asked, bool(key), shows)
     lines = []

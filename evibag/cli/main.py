@@ -23,6 +23,7 @@ INTERRUPTED = 130
 _MODULES = {
     **dict.fromkeys(("keygen", "seal"), "seal"),
     **dict.fromkeys(("export", "plan"), "export"),
+    **dict.fromkeys(("study", "deposit"), "study"),
     **dict.fromkeys(("verify", "unpack"), "verify"),
     **dict.fromkeys(("inspect", "diff"), "inspect"),
     **dict.fromkeys(("sign", "reproduce"), "rebuild"),

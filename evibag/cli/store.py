@@ -10,7 +10,8 @@ from pathlib import Path
 
 import click
 
-from evibag.api.store_lookup import contents_of, identity_of, usage
+from evibag.api import forgetting
+from evibag.api.store_lookup import contents_of, usage
 from evibag.api.store_settings import parse_size, store_cap, store_path
 from evibag.bundle.report.words import counted, size_in_words
 from evibag.cas import gc
@@ -101,7 +102,9 @@ def check(store: Path | None, as_json: bool) -> None:
 @click.option("--older-than", metavar="AGE", help="Remove what has been unused for this long, such as 30d.")
 @click.option("--max-size", metavar="SIZE", help="Remove the least recently used down to this size, such as 5GiB.")
 @click.option(
-    "--forget", metavar="RUN", help="Remove all of one run's content. Give its folder, a bundle of it, or a digest."
+    "--forget",
+    metavar="RUN",
+    help="Remove all of one run's content. Give its folder, a folder of runs, a bundle or a digest.",
 )
 @click.option("--all", "everything", is_flag=True, help="Remove everything that is not in use.")
 @options.store
@@ -126,9 +129,7 @@ def collect(
     size = 0 if everything else parse_size(max_size) if max_size else store_cap()
     age = 0 if everything else _parse_age(older_than) if older_than else None
     with opened(store) as held:
-        removed = (
-            gc.trim(held, max_size=size, max_age=age) if forget is None else gc.forget(held, identity_of(held, forget))
-        )
+        removed = gc.trim(held, max_size=size, max_age=age) if forget is None else forgetting.forget(held, forget)
     _report(removed, "file", as_json)
     if forget is not None and not removed.files:
         click.echo("This store held nothing of that run.", err=True)

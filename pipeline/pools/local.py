@@ -21,7 +21,10 @@ def _stay_until_dismissed(dismissal: Connection) -> None:
         wait([dismissal, parent.sentinel] if parent else [dismissal])
         os._exit(1)
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # A terminal sends these to every process, and it is for the parent to stop the work.
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=watch, name="evibag-idle-dismissal", daemon=True).start()
 
 

@@ -30,7 +30,9 @@ class Pending(Generic[Value]):
         try:
             return self.future.result()
         except BrokenExecutor:
-            raise Code.WORKER_LOST(f"The process for {self.name} died; it may have run out of memory.") from None
+            raise Code.WORKER_LOST(
+                f"The process for {self.name} died; it may have run out of memory.", "Try --jobs 1, which needs less."
+            ) from None
 
 
 class SecondWorker:

@@ -2,7 +2,7 @@
 
 Sealed files are not encoded again: the small ones are already tar entries in their packs, and the
 large ones are objects. What is left, the headers and the small generated files, goes into one new
-object, the frame.
+object, the frame. A study takes in each run's own layout as it is.
 """
 
 from __future__ import annotations
@@ -11,9 +11,10 @@ from collections.abc import Iterator
 
 from evibag.bundle.archive import ustar
 from evibag.bundle.archive.order import Entry, TagFiles
+from evibag.bundle.metadata.envelope import profile_of
 from evibag.cas.base.digest import Digest
 from evibag.cas.objects import Blob
-from evibag.stages.values import ports
+from evibag.stages.values import ports, study
 from evibag.stages.values.rows import Part
 from evibag.stages.values.sealed import PACKED_UP_TO, Sealed
 from evibag.stages.values.task import Port, Task
@@ -55,18 +56,23 @@ def _tag_files(task: Task) -> TagFiles:
 
 
 def _frame(task: Task, sealed: Sealed, parts: _Parts) -> Iterator[bytes]:
-    packs = [task.digest(port) for port in ports.PACKS]
+    tag_files, packs = _tag_files(task), [digest for port in ports.PACKS for digest in task.digests(port)]
+    bag = profile_of(tag_files.envelope).bag
+    layouts = {each.tar.digest: each.task(task).digest(ports.LAYOUT) for each in task.rows(study.COLLECTED) if each.tar}
     payload = (Entry(row.path, row.digest, row.size) for row in task.rows(ports.INVENTORY))
-    for path, digest, size, data in _tag_files(task).around(payload):
+    for path, digest, size, data in tag_files.around(payload):
         file = sealed.by_checksum.get(digest) if digest[7:] in path else None
         if file and file.offset is not None:
             parts.add(packs[file.pack], file.offset - ustar.BLOCK, ustar.BLOCK + size + -size % ustar.BLOCK)
-        elif data is None and size > PACKED_UP_TO:
-            yield parts.framed(ustar.header(path, size))
-            parts.add(digest, 0, size)
+        elif digest in layouts or (data is None and size > PACKED_UP_TO):
+            yield parts.framed(ustar.header(path, size, bag))
+            inner = Task(task.objects, {ports.LAYOUT.name: layouts[digest]}) if digest in layouts else None
+            for part in inner.rows(ports.LAYOUT) if inner else [Part(digest, 0, size)]:
+                parts.add(part.digest, part.offset, part.size)
+                task.objects.keep(part.digest)
             yield parts.framed(ustar.padding(size))
         else:
-            yield parts.framed(ustar.entry(path, data or task.objects.read(digest)))
+            yield parts.framed(ustar.entry(path, data or task.objects.read(digest), bag))
     yield parts.framed(ustar.END)
 
 

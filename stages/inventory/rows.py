@@ -55,7 +55,7 @@ def made_row(file: Made, limitations: Mapping[Digest, Sequence[str]]) -> Invento
         digest=file.digest,
         size=file.size,
         role=file.role,
-        origin="canonical" if file.role == "seal" else "derived",
+        origin="canonical" if file.role in ("seal", paths.ABOUT) else "derived",
         media_type=file.media_type,
         mapping=file.mapping,
         limitations=tuple(sorted(limitations.get(file.digest, ()))),

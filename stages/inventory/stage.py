@@ -5,23 +5,25 @@ from __future__ import annotations
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import msgspec
 
 from evibag.bundle import paths
 from evibag.bundle.archive.order import manifest_line
 from evibag.bundle.codes import Code
-from evibag.bundle.metadata.classes import withheld_choice
-from evibag.bundle.metadata.envelope import Envelope
+from evibag.bundle.metadata.classes import ClassTotal, ClassTotals, withheld_choice
+from evibag.bundle.metadata.envelope import NO_ACCOUNT, Account, Envelope, RunCount
 from evibag.bundle.metadata.limitations import BY_CODE, count_of
 from evibag.bundle.profiles import limits, profile
-from evibag.bundle.profiles.registry import WRITTEN
+from evibag.bundle.profiles.profile import Profile
+from evibag.bundle.profiles.registry import WRITTEN, WRITTEN_STUDY
 from evibag.cas.base.canonical import canonical_json
 from evibag.cas.base.digest import Digest
 from evibag.cas.objects import Blob
 from evibag.stages.inventory.rows import made_row, sealed_row
 from evibag.stages.inventory.secrets import screened
-from evibag.stages.values import ports
+from evibag.stages.values import ports, study
 from evibag.stages.values.rows import (
     Finding,
     InventoryRow,
@@ -29,7 +31,6 @@ from evibag.stages.values.rows import (
     encode,
     made,
 )
-from evibag.stages.values.sealed import Sealed
 from evibag.stages.values.settings import Recorded
 from evibag.stages.values.task import Task, as_lines
 
@@ -41,30 +42,32 @@ def _add(task: Task, name: str, blocks: Iterable[bytes]) -> Blob:
     return task.objects.add(screened(name, block) for block in blocks)
 
 
-def _checked(name: str, data: bytes) -> bytes:
-    if not WRITTEN.shape(name).fullmatch(data.decode("latin-1")):
+def _checked(written: Profile, name: str, data: bytes) -> bytes:
+    if not written.shape(name).fullmatch(data.decode("latin-1")):
         raise Code.METADATA_REFUSED(f"{name}.json would break its packaging schema.")
     return data
 
 
-def _packaging(task: Task, findings: list[Finding]) -> list[Made]:
+def _packaging(task: Task, written: Profile, findings: list[Finding]) -> list[Made]:
     """The files that describe the bundle. The verifier holds each row of the two JSON Lines files to its schema."""
     projections = [json.loads(task.objects.read(digest)) for digest in task.digests(ports.DICTIONARY_ENTRY)]
     contracts = msgspec.to_builtins(list(task.rows(ports.SCHEMAS)))
-    dictionary = _checked(profile.DICTIONARY, canonical_json({"contracts": contracts, "projections": projections}))
-    _checked(profile.VALIDATION, screened(paths.VALIDATION, task.read(ports.VALIDATION)))
+    dictionary = _checked(
+        written, profile.DICTIONARY, canonical_json({"contracts": contracts, "projections": projections})
+    )
+    _checked(written, profile.VALIDATION, screened(paths.VALIDATION, task.read(ports.VALIDATION)))
     return [
-        made(paths.README, "packaging", _add(task, paths.README, [WRITTEN.readme]), "text/markdown"),
+        made(paths.README, "packaging", _add(task, paths.README, [written.readme]), "text/markdown"),
         made(paths.DICTIONARY, "packaging", _add(task, paths.DICTIONARY, [dictionary])),
         made(paths.LIMITATIONS, "packaging", _add(task, paths.LIMITATIONS, as_lines(findings)), "application/x-ndjson"),
         *(
-            made(paths.schema_path("packaging", name), "schema", task.objects.add([WRITTEN.schema(name)]))
-            for name in WRITTEN.schemas
+            made(paths.schema_path("packaging", name), "schema", task.objects.add([written.schema(name)]))
+            for name in written.schemas
         ),
     ]
 
 
-def _rows(task: Task, sealed: Sealed, findings: list[Finding]) -> Iterator[InventoryRow]:
+def _rows(task: Task, written: Profile, findings: list[Finding]) -> Iterator[InventoryRow]:
     codes: dict[Digest, list[str]] = defaultdict(list)
     for found in findings:
         # A missing target concerns every document that refers to it; an omitted file concerns none.
@@ -74,33 +77,52 @@ def _rows(task: Task, sealed: Sealed, findings: list[Finding]) -> Iterator[Inven
     # Files and annotations are both in the order of their digests.
     notes = task.rows(ports.ANNOTATIONS)
     note = next(notes, None)
-    for file in sealed.files():
+    for file in task.rows(ports.FILES):
         own = note if note and note.digest == file.digest else None
         note = next(notes, None) if own else note
         if not file.omitted:
             yield sealed_row(file, own, codes)
-    yield from (made_row(file, codes) for file in (*task.rows(ports.MEMBERS), *_packaging(task, findings)))
+    yield from (made_row(file, codes) for file in (*task.rows(ports.MEMBERS), *_packaging(task, written, findings)))
+
+
+class _Subject(NamedTuple):
+    """What the envelope says of the run, or of the study's runs."""
+
+    profile: Profile
+    classes: tuple[ClassTotal, ...]
+    account: Account = NO_ACCOUNT
+    run: Digest | None = None
+    runs: RunCount | None = None
+
+
+def _subject(task: Task) -> _Subject:
+    if not task.has(study.ROSTER):
+        summary = task.value(ports.SUMMARY)
+        return _Subject(WRITTEN, summary.classes, task.value(ports.ACCOUNT), summary.run)
+    totals, included = ClassTotals(), [bool(row.root) for row in task.rows(study.ROSTER)]
+    for collected in task.rows(study.COLLECTED):
+        totals.add_all(collected.classes)
+    return _Subject(WRITTEN_STUDY, totals.totals(), runs=RunCount(len(included), sum(included)))
 
 
 def run(task: Task) -> None:
     findings = sorted(task.rows(ports.FINDINGS), key=lambda found: _RANK[found.code])
-    with Sealed(task) as sealed:
-        rows = sorted(
-            (row.path, row.digest, row.sealed_after_run, encode(row)) for row in _rows(task, sealed, findings)
-        )
-        summary = sealed.summary
+    subject = _subject(task)
+    written = subject.profile
+    rows = sorted((row.path, row.digest, row.sealed_after_run, encode(row)) for row in _rows(task, written, findings))
     limits.require(len(rows), limits.MEMBERS, "The number of members")
     batches = [rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH)]
     inventory = _add(task, paths.INVENTORY, (b"\n".join([row[3] for row in batch]) + b"\n" for batch in batches))
     manifest = task.objects.add(b"".join([manifest_line(row[1], row[0]) for row in batch]) for batch in batches)
     recorded = task.settings(Recorded)
     envelope = Envelope(
-        profile=WRITTEN,
-        account=task.value(ports.ACCOUNT),
-        run=summary.run,
+        profile=written,
         sealed_after_run=sum(late for _, _, late, _ in rows),
-        classes=summary.classes,
-        withheld=withheld_choice(summary.classes),
+        classes=subject.classes,
+        withheld=withheld_choice(subject.classes),
+        account=subject.account,
+        run=subject.run,
+        runs=subject.runs,
         rules=recorded.rules,
         projections=recorded.projections,
         libraries=recorded.libraries,
@@ -110,6 +132,6 @@ def run(task: Task) -> None:
         inventory_size=inventory.size,
         manifest=manifest.digest,
     ).encode()
-    task.give(ports.ENVELOPE, _add(task, paths.ENVELOPE, [_checked(profile.ENVELOPE, envelope)]).digest)
+    task.give(ports.ENVELOPE, _add(task, paths.ENVELOPE, [_checked(written, profile.ENVELOPE, envelope)]).digest)
     task.give(ports.INVENTORY, inventory.digest)
     task.give(ports.MANIFEST, manifest.digest)

@@ -15,6 +15,7 @@ from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verifier.one_pass import Verified, verify_container
 from evibag.cas.base.create_once import candidate_for
 from evibag.cas.base.digest import finish
+from evibag.cas.base.errors import CasCode
 from evibag.cas.base.streams import ahead, passing_to
 from evibag.cas.objects import Blob
 
@@ -44,6 +45,8 @@ def _write(
             outcome = consume(hashed)
         blob = Blob(finish(hasher), candidate.size)
         if expected not in (None, blob):
-            raise Code.BUNDLE_DAMAGED("The bundle's bytes are not the ones that were verified before.")
+            raise Code.BUNDLE_DAMAGED(
+                "The bundle's bytes are not the ones that were verified before.", CasCode.STORE_DAMAGED.remedy
+            )
         candidate.publish(blob.digest)
     return blob, outcome

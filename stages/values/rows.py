@@ -175,6 +175,8 @@ class Summary(Row):
     classes: tuple[ClassTotal, ...]
     written_with: str | None
     """The RAES release that the run names as its processor."""
+    idle_globs: tuple[str, ...] = ()
+    """Those of the choices' globs that matched nothing."""
 
 
 class Part(Row):

@@ -15,6 +15,8 @@ class Choices(Row):
     omit_paths: tuple[str, ...] = ()
     omit_digests: tuple[Digest, ...] = ()
     """What another edition left out, to rebuild it."""
+    shared: bool = False
+    """They are made for many runs, so a glob need not match in this one."""
 
 
 class Recorded(Row):

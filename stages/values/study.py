@@ -7,7 +7,7 @@ from evibag.bundle.metadata.rows import RunRow
 from evibag.cas.base.digest import Digest
 from evibag.cas.objects import Blob
 from evibag.stages.values.rows import Row
-from evibag.stages.values.task import RowsPort, Task
+from evibag.stages.values.task import RowsPort, Task, ValuePort
 
 
 class Collected(Row):
@@ -42,7 +42,10 @@ class Placement(Row):
     factor_levels: dict[str, str] | None = None
 
 
-# collect: by label, and by name
+# The last stage of each run's own graph
+TAR = ValuePort("tar.json", Blob)
+
+# collect and about: by label, and by name
 COLLECTED = RowsPort("collected.jsonl", Collected)
 ABOUT = RowsPort("about.jsonl", About)
 

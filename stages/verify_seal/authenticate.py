@@ -39,7 +39,7 @@ class Seal:
 
 def attestation_beside(run: Path) -> Path:
     """`RUN.dsse.json`: beside an archive as it is named, and beside a folder even if named by `.` or a link."""
-    if run.name in ("", "..") or (run.is_symlink() and run.is_dir()):
+    if run.name in ("", "..") or (os.path.islink(run) and os.path.isdir(run)):
         real = os.path.realpath(run)
         run = Path(
             real if run.is_absolute() else os.path.relpath(real + ATTESTATION_SUFFIX)[: -len(ATTESTATION_SUFFIX)]

@@ -36,6 +36,7 @@ class Edition:
     def __init__(self, closure: Closure, intake: Intake, choices: Choices) -> None:
         self.grades: dict[File, Grade] = {}
         self.inline: dict[File, tuple[InlineContent, ...]] = {}
+        self.idle_globs: list[str] = []
         self._closure = closure
         self._choices = choices
         self._classes = {*choices.omit, WITHHELD} if choices.withheld == "omit" else set(choices.omit)
@@ -117,11 +118,10 @@ class Edition:
                             "Narrow the glob. `--omit content` leaves out all but the documents and the seal.",
                         )
                     found.append(file)
+        if not found and not self._choices.shared:
+            raise Code.OMIT_UNMATCHED(f"--omit-path {shown(glob)} matches no sealed file that can be left out.")
         if not found:
-            raise Code.OMIT_REFUSED(
-                f"--omit-path {shown(glob)} matches no sealed file that can be left out.",
-                "Give the path from the run's own folder, in quotes. Letter case counts; `evibag ls` shows the paths.",
-            )
+            self.idle_globs.append(glob)
         return found
 
     def _refuse_what_cannot_be_done(self) -> None:

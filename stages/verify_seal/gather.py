@@ -198,6 +198,7 @@ def gather(task: Task, source: Source, progress: Progress) -> None:
         run.status if run else None,
         _totals(rows),
         run.written_with if run else None,
+        tuple(edition.idle_globs),
     )
     task.put(ports.ACCOUNT, account)
     task.put(ports.SUMMARY, summary)

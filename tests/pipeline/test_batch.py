@@ -1,9 +1,9 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -11,6 +11,7 @@ import pytest
 import evibag
 from evibag import Trust
 from tests.bundles import refused
+from tests.conftest import wait_until
 from tools.run_builder import RunBuilder
 
 
@@ -27,13 +28,6 @@ def study(count, records=1):
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 90
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 def test_one_bad_run_does_not_stop_the_rest(key, command, cli):
@@ -126,47 +120,6 @@ def test_a_local_worker_that_dies_loses_no_run():
     assert (process.returncode, len(list(Path("out").glob("*.tar")))) == (0, 20)
 
 
-@pytest.fixture
-def cluster(tmp_path):
-    """A real scheduler and two workers on loopback, each with its own store and working folder."""
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    common = [
-        "--host",
-        "127.0.0.1",
-        "--no-dashboard",
-        "--dashboard-address",
-        "127.0.0.1:0",
-        "--scheduler-file",
-        str(tmp_path / "scheduler.json"),
-    ]
-    processes = [
-        subprocess.Popen([sys.executable, "-m", "distributed.cli.dask_scheduler", "--port", "0", *common], **quiet)
-    ]
-    for number in (1, 2):
-        os.mkdir(home := tmp_path / f"worker-{number}")
-        line = [
-            sys.executable,
-            "-m",
-            "distributed.cli.dask_worker",
-            "--nthreads",
-            "1",
-            "--no-nanny",
-            "--local-directory",
-            ".",
-            *common,
-        ]
-        processes.append(
-            subprocess.Popen(line, cwd=home, env=os.environ | {"EVIBAG_STORE": str(home / "store")}, **quiet)
-        )
-    try:
-        wait_until(lambda: Path("scheduler.json").exists() and Path("scheduler.json").read_text().endswith("}"))
-        yield json.loads(Path("scheduler.json").read_text())["address"], processes[1:]
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
-
-
 def test_a_cluster_that_loses_a_worker_gives_the_local_bytes(cluster, key):
     address, workers = cluster
     study(24)
@@ -180,3 +133,17 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_bytes(cluster, key):
     assert (process.returncode, os.getcwd() in said + errors) == (1, False)
     assert json.loads(said)["results"][23]["error"]["code"] == "source.absent"
     assert {name: data for name, data in contents("remote").items() if name.endswith(".tar")} == contents("local")
+
+
+def test_a_pinned_run_that_lost_its_marker_fails_the_batch_and_unmatched_pins_are_reported(cli):
+    study(3)
+    lost = Path("pins.txt").read_text().splitlines()[1][:64]
+    os.unlink("runs/run 01/seal.json")
+    next(Path("runs/run 02/evidence/blobs").iterdir()).unlink()
+    arguments = ("export", "runs", "-o", "out", "--pin-file", "pins.txt", "--jobs", 1)
+    outcome = cli(*arguments, code=1)
+    assert "trust.pin-unmatched]: 'runs/run 01'" in outcome.err
+    assert "content.missing (1)" in outcome.out.partition("'runs/run 02'")[2].splitlines()[1]
+    shutil.rmtree("runs/run 01")
+    assert lost in cli(*arguments).out
+    assert cli(*arguments, "--json").json["unmatched_pins"] == [f"sha256:{lost}"]

@@ -202,7 +202,7 @@ def test_the_root_holds_what_was_left_out_and_not_how_that_was_asked(varied):
         ({"omit": "restricted", "withheld": "include"}, "usage", "contradicts"),
         ({"omit": "secret"}, "usage", "Choose from"),
         ({"omit": "undeclared"}, "withheld.undecided", "a record withholds it"),
-        ({"omit_path": "kali/*", "withheld": "omit"}, "omit.refused", "matches no sealed file"),
+        ({"omit_path": "kali/*", "withheld": "omit"}, "omit.unmatched", "matches no sealed file"),
         ({"omit_path": "inputs", "withheld": "omit"}, "omit.refused", "a document"),
     ],
 )

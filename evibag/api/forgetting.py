@@ -1,0 +1,115 @@
+"""Removing from the store everything that was ever made from a run.
+
+A run may have been sealed again, moved, or exported under an attestation that is now gone, so it is known by
+its files as well as by its seals. The store is a cache: where it cannot tell, it removes too much.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from evibag.api.discovery import discover
+from evibag.api.origins import is_bundle, seal_digests
+from evibag.bundle.codes import Code
+from evibag.bundle.metadata.classes import WITHHELD
+from evibag.bundle.reader.opening import open_bundle
+from evibag.bundle.trust.rules import INTEGRITY_ONLY
+from evibag.cas import gc, results
+from evibag.cas.base.digest import Digest, digest_of_chunks
+from evibag.cas.base.errors import CasCode, EvibagError, attempting, shown
+from evibag.cas.base.streams import file_chunks
+from evibag.cas.results import Result
+from evibag.cas.store import Store
+from evibag.pipeline.computing import reading
+from evibag.stages.values import ports
+from evibag.stages.verify_seal.run_files import open_run, source_of
+from evibag.stages.verify_seal.sources import Opened
+
+_LEAST_PREFIX = len("sha256:") + 8
+
+
+def _by_digest(records: list[Result], given: str) -> set[Digest]:
+    prefix = "sha256:" + given.strip().lower().removeprefix("sha256:")
+    found: dict[Digest, list[Digest]] = {}
+    for result in records:
+        for digest in filter(None, (*result.origin, result.outputs.get(ports.ENVELOPE.name))):
+            if digest.startswith(prefix) and len(prefix) >= _LEAST_PREFIX:
+                found.setdefault(digest, []).extend((*result.origin, *result.made_from))
+    if len(found) != 1:
+        raise CasCode.NOT_FOUND(
+            f"{shown(given)} is no path, and not the digest of one run in the store.",
+            "`evibag store ls` lists the runs.",
+        )
+    return set(*found.values())
+
+
+def _in_bundle(path: Path) -> Iterator[Digest]:
+    with open_bundle(path, INTEGRITY_ONLY) as bundle:
+        yield from bundle.verified.envelope.account.origin
+        yield from filter(None, (row.seal for row in bundle.runs()))
+        yield from filter(None, (row.digest for row in bundle.by_checksum.values()))
+
+
+def _in_folder(folder: Path, sizes: set[int]) -> Iterator[Digest]:
+    def fail(error: OSError) -> None:
+        raise error
+
+    for parent, _, names in os.walk(folder, onerror=fail):
+        for path in (Path(parent, name) for name in names):
+            if path.is_file() and path.stat().st_size in sizes:
+                with path.open("rb") as file:
+                    yield digest_of_chunks(file_chunks(file))
+
+
+def _in_archive(path: Path, names: set[str]) -> Iterator[Digest]:
+    with open_run(path) as files:
+        source = source_of(files)
+        for opened in (source.open((name,), None) for name in names):
+            if isinstance(opened, Opened):
+                try:
+                    yield digest_of_chunks(opened.chunks)
+                finally:
+                    opened.close(None)
+
+
+def _by_path(store: Store, records: list[Result], path: Path) -> set[Digest]:
+    closures = []
+    for result in records:
+        if ports.FILES.name in result.outputs:
+            with suppress(EvibagError):
+                closures.append((result, list(reading(store, result).rows(ports.FILES))))
+    discovered, sizes = discover([path]), {file.size for _, files in closures for file in files}
+    held = set(_in_folder(path, sizes)) if path.is_dir() else set()
+    for source in (each.path for each in (*discovered.found, *discovered.expected) if each.path.exists()):
+        if is_bundle(source):
+            held.update(_in_bundle(source))
+            continue
+        held.update(seal_digests(source))
+        if not source.is_dir():
+            held.update(_in_archive(source, {name for _, files in closures for file in files for name in file.names}))
+    found = {digest for result in records if not held.isdisjoint(result.origin) for digest in result.origin}
+    for result, files in closures:
+        shared = [file for file in files if file.digest in held]
+        if 2 * len(shared) > len(files) or any(file.file_class == WITHHELD and file.size for file in shared):
+            found.update(result.origin)
+    # What was made from a closure that is no longer recorded cannot be told to be another run's.
+    known = {digest for result, _ in closures for digest in result.origin}
+    return found.union(
+        *(result.origin for result in records if known.isdisjoint(result.origin) and not result.made_from)
+    )
+
+
+def forget(store: Store, run: str) -> gc.Removed:
+    """`run` is a run's folder or archive, a folder of runs, a bundle, a study, a seal's digest or a root."""
+    records, path = list(results.all_results(store)), Path(run)
+    with attempting(f"read {shown(path)}"):
+        found = _by_path(store, records, path) if path.exists() else _by_digest(records, run)
+    # A run that was exported both by its marker and by an attestation goes by both.
+    found.update(*(result.origin for result in records if not found.isdisjoint(result.origin)))
+    removed = gc.forget(store, found)
+    if gc.is_in_use(store):
+        raise Code.NOT_FORGOTTEN("Another process is using the store, and may hold or store that run's content again.")
+    return removed

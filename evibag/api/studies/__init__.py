@@ -1,0 +1,1 @@
+"""Making a study from its sources, and a deposit from a study."""

@@ -1,0 +1,57 @@
+"""The `about` stage: the files that are added to a study, as they are."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from evibag.bundle import paths
+from evibag.stages.values import ports, study
+from evibag.stages.values.rows import Made
+from evibag.stages.values.study import About
+from evibag.stages.values.task import Port, Task
+from evibag.stages.values.world import World
+
+_MEDIA_TYPES = {
+    ".cff": "application/yaml",
+    ".json": "application/json",
+    ".md": "text/markdown",
+    ".pdf": "application/pdf",
+    ".txt": "text/plain",
+}
+
+
+@dataclass(frozen=True)
+class Added(World):
+    files: Mapping[str, bytes]
+
+    @property
+    def is_novel(self) -> bool:
+        return False
+
+    def inputs(self) -> Mapping[Port, bytes]:
+        return {Port(name): data for name, data in self.files.items()}
+
+    def still_holds(self, recorded: Task) -> bool:
+        return True
+
+
+def run_alone(task: Task) -> None:
+    rows = [
+        About(name.rpartition("/")[2], digest, len(task.objects.read(digest)))
+        for name, digest in sorted(task.inputs.items())
+    ]
+    task.put_rows(study.ABOUT, rows)
+    types = (_MEDIA_TYPES.get(PurePosixPath(row.name).suffix.lower(), "application/octet-stream") for row in rows)
+    task.put_rows(
+        ports.MEMBERS,
+        (
+            Made(f"data/about/{row.name}", paths.ABOUT, row.digest, row.size, media_type)
+            for row, media_type in zip(rows, types, strict=True)
+        ),
+    )
+
+
+def run(task: Task, added: Added) -> None:
+    run_alone(task)
