@@ -12,7 +12,7 @@ Value = TypeVar("Value")
 
 ITEMS = 1024
 WEIGHT = 1 << 20
-_IN_HAND = 24 << 20
+_IN_HAND = 16 << 20
 
 
 def grouped(weighed: Iterable[tuple[Item, int]], limit: int) -> Iterator[tuple[list[Item], int]]:

@@ -6,7 +6,7 @@ A row is indexed only if `strict_json` accepts it, and a block's index does not 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import count
 from operator import itemgetter
@@ -21,11 +21,17 @@ CLASSIFIED_BY = ("time", "category_uid", "class_uid", "activity_id", "type_uid",
 _classifiers = itemgetter(*CLASSIFIED_BY)
 
 
+Read = Callable[[int, int], bytes]
+"""Takes a size and an offset in the log, as `os.pread` does."""
+
+
 class Block(NamedTuple):
+    """Whole lines, less the last newline. A line that is past the limit and spans chunks is a block of its own."""
+
     line: int
     offset: int
-    text: bytes | None
-    """Whole lines. None stands for one line that is past the limit."""
+    size: int
+    too_long: bool
 
 
 class Index(NamedTuple):
@@ -37,21 +43,21 @@ class Index(NamedTuple):
 
 
 def blocks(chunks: Iterable[bytes]) -> Iterator[Block]:
-    """A line that is far past the limit is never held whole."""
-    line, offset, length, pending = 1, 0, 0, b""
+    line, start, seen = 1, 0, 0
     for chunk in chunks:
-        if length > limits.OCSF_ROW_BYTES and (end := chunk.find(b"\n") + 1):
-            yield Block(line, offset, None)
-            line, offset, length, pending, chunk = line + 1, offset + length + end, 0, b"", chunk[end:]
-        if end := chunk.rfind(b"\n") + 1:
-            yield Block(line, offset, pending + chunk[: end - 1])
-            line, offset, length, pending = line + chunk.count(b"\n"), offset + length + end, 0, b""
-            limits.require(line - 1, limits.OCSF_ROWS, "The number of OCSF rows")
-        length += len(chunk) - end
-        pending = pending + chunk[end:] if length <= limits.OCSF_ROW_BYTES else b""
-    if length:
-        limits.require(line, limits.OCSF_ROWS, "The number of OCSF rows")
-        yield Block(line, offset, pending if length <= limits.OCSF_ROW_BYTES else None)
+        lines = chunk.count(b"\n")
+        if lines and seen - start > limits.OCSF_ROW_BYTES:
+            end = seen + chunk.index(b"\n")
+            yield Block(line, start, end - start, too_long=True)
+            line, start, lines = line + 1, end + 1, lines - 1
+        if lines:
+            end = seen + chunk.rindex(b"\n")
+            yield Block(line, start, end - start, too_long=False)
+            line, start = line + lines, end + 1
+        seen += len(chunk)
+        limits.require(line if seen > start else line - 1, limits.OCSF_ROWS, "The number of OCSF rows")
+    if seen > start:
+        yield Block(line, start, seen - start, too_long=seen - start > limits.OCSF_ROW_BYTES)
 
 
 @lru_cache(maxsize=256)
@@ -71,9 +77,9 @@ def _call_of(event: Json) -> bytes:
     )
 
 
-def index(opening: bytes, block: Block) -> Index:
-    lines = [b""] if block.text is None else block.text.split(b"\n")
-    values: Iterable[Json] = [NoValue.TOO_LONG] if block.text is None else values_of(lines)
+def index(opening: bytes, read: Read, block: Block) -> Index:
+    lines = [b""] if block.too_long else read(block.size, block.offset).split(b"\n")
+    values: Iterable[Json] = [NoValue.TOO_LONG] if block.too_long else values_of(lines)
     rows, faults, offset = [], Counter[str](), block.offset
     first: dict[str, int] = {}
     for number, line, event in zip(count(block.line), lines, values):

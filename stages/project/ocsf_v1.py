@@ -6,6 +6,7 @@ checked against an OCSF schema, so it is called aligned and never conformant.
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -14,11 +15,12 @@ from itertools import chain
 from evibag.bundle import paths
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.profiles import limits
+from evibag.cas.base.forking import in_parallel
+from evibag.cas.base.streams import file_chunks
 from evibag.stages.project.declaration import Column, Declaration, Written
-from evibag.stages.project.grouping import on_every_core
-from evibag.stages.project.ocsf_rows import CLASSIFIED_BY, blocks, index
+from evibag.stages.project.ocsf_rows import CLASSIFIED_BY, Index, blocks, index
 from evibag.stages.project.runs import Runs
-from evibag.stages.values.rows import Finding, finding, in_places
+from evibag.stages.values.rows import Finding, SealedFile, finding, in_places
 from evibag.stages.values.sealed import Sealed
 from evibag.stages.values.task import Task
 
@@ -53,6 +55,15 @@ COLUMNS = (
 )
 
 
+def _indexed(sealed: Sealed, log: SealedFile, opening: bytes) -> Iterator[Index]:
+    if log.offset is not None:
+        data = sealed.read(log)
+        yield from map(partial(index, opening, lambda size, at: data[at : at + size]), blocks([data]))
+        return
+    with sealed.objects.open(log.digest) as file:
+        yield from in_parallel(partial(index, opening, partial(os.pread, file.fileno())), blocks(file_chunks(file)))
+
+
 class _Lines:
     """Yields at least once for each log that ships."""
 
@@ -76,8 +87,7 @@ class _Lines:
         yield b""
         places = Counter[str]()
         first: dict[str, int] = {}
-        weighed = ((block, len(block.text or b"")) for block in blocks(sealed.stream(logs[0])))
-        for part in on_every_core(partial(index, opening), weighed):
+        for part in _indexed(sealed, logs[0], opening):
             self.count += part.rows
             places += part.faults
             first |= {fault: line for fault, line in part.first.items() if fault not in first}

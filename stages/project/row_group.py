@@ -14,11 +14,11 @@ import pyarrow.json
 
 from evibag.stages.project.batches import Batch
 
-_WEIGHT = 12 << 20
-_ROWS = 16_384
+_WEIGHT = 8 << 20
+_ROWS = 8_192
 # The JSON reader of pyarrow 27 refuses a line of 1,000,000 bytes.
 _LONGEST_LINE = 900_000
-_PARSED_AT = 2 << 20
+_PARSED_AT = 1 << 20
 
 
 def _as_parsed(kind: pa.DataType) -> pa.DataType:

@@ -53,7 +53,8 @@ def test_the_index_does_not_depend_on_how_the_log_is_cut(lines, size):
         offset += len(line) + 1
     usual, limits.OCSF_ROW_BYTES = limits.OCSF_ROW_BYTES, 200
     try:
-        parts = [index(b"{", block) for block in blocks(log[at : at + size] for at in range(0, len(log), size))]
+        cut = blocks(log[at : at + size] for at in range(0, len(log), size))
+        parts = [index(b"{", lambda count, at: log[at : at + count], block) for block in cut]
     finally:
         limits.OCSF_ROW_BYTES = usual
     rows = [json.loads(row) for part in parts for row in part.text.splitlines()]
