@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import quote
 
+from evibag.bundle import paths
 from evibag.bundle.metadata.classes import ClassTotal
 from evibag.cas.base.digest import hex_of
 from evibag.cas.objects import Blob
@@ -13,7 +14,7 @@ from evibag.stages.catalogue.citation import Citation
 from evibag.stages.catalogue.rai import Statement
 from evibag.stages.values.rows import Row
 
-ARCHIVE = "study.tar.zst"
+ARCHIVE = paths.DEPOSITED
 ARCHIVE_TYPE = "application/zstd"
 ARCHIVE_MEANING = (
     "The study bundle: each run's sealed evidence, and the originals of the other files here. "
