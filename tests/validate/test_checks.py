@@ -4,7 +4,7 @@ import rfc8785
 from evibag.stages.validate import cross_checks
 from evibag.stages.values.sealed import Sealed
 from tests.bundles import Contents, counts, export, sha256
-from tests.corpus import fixtures
+from tests.corpus import fixtures, needs
 from tools.run_builder import SPEC, artifact, compact, ref
 
 
@@ -24,6 +24,7 @@ def with_evidence(builder, content=None):
     builder.artifacts.append(artifact("log", raw["content_uri"], content))
 
 
+@needs("ExperimentRunEvidenceInputs")
 def test_content_backed_evidence_passes(builder):
     with_evidence(builder)
     assert set(counts(export(builder.seal()))) == {"reference.external"}
@@ -32,6 +33,7 @@ def test_content_backed_evidence_passes(builder):
     ] == ["passed"] * 5
 
 
+@needs("ExperimentRunEvidenceInputs")
 def test_content_backed_evidence_fails_with_the_rule_that_was_broken(builder):
     with_evidence(builder, b'{"planted": "value"}')
     export(builder.seal())
@@ -40,6 +42,7 @@ def test_content_backed_evidence_fails_with_the_rule_that_was_broken(builder):
     assert row["reason"] == "output-contract"
 
 
+@needs("ExperimentRunEvidenceInputs")
 def test_raes_own_bounds_are_a_reason_not_to_run(builder):
     with_evidence(builder)
     records = [

@@ -5,7 +5,7 @@ import rfc8785
 from raes_contracts import contracts
 
 from tests.bundles import Contents, counts, export, sha256
-from tests.corpus import fixtures
+from tests.corpus import fixtures, needs
 from tools.run_builder import CONTROLS, SCENARIO, TASK, ref
 from tools.study_builder import study_document
 
@@ -90,6 +90,7 @@ def test_apparatus_manifests(builder, case, outcome):
         ("no plan", "not-run"),
     ],
 )
+@needs("validate_admitted_trial_run")
 def test_the_trial_plan(builder, case, outcome):
     plan = valid("plans", "admitted-trial-plan-v1", "minimal")
     ((name, entry),) = plan["entries"].items()
@@ -152,6 +153,7 @@ def fixed_policy(guardrail):
         ("absent", "not-run"),
     ],
 )
+@needs("validate_experiment_difficulty_against_spec")
 def test_difficulty(builder, case, outcome):
     registry = {
         "dimensions": {
