@@ -19,8 +19,13 @@ from evibag.stages.project.content_rows import ContentRows
 from evibag.stages.project.parquet_file import TableFile
 from evibag.stages.project.parquet_tables import CONTENT
 from evibag.stages.values.rows import Absent, InlineContent, SealedFile
-from tests.bundles import ANYONE, Contents, export, sha256
+from tests.bundles import ANYONE, Contents, counts, export, sha256
 from tests.conftest import SHARED_RUNS
+
+
+def rows_of(name):
+    data = Contents().files[f"data/projections/parquet/{name}.parquet"]
+    return pq.ParquetFile(io.BytesIO(data)).read(use_threads=False).to_pylist()
 
 
 def test_every_table_opens_in_duckdb_pandas_and_polars(run, shared_run):
@@ -31,12 +36,12 @@ def test_every_table_opens_in_duckdb_pandas_and_polars(run, shared_run):
     for row in bundle.with_role("projection"):
         name = Path(row["path"]).name
         Path(name).write_bytes(bundle.files[row["path"]])
-        counts = {
+        lengths = {
             len(duckdb.read_parquet(name).to_arrow_table()),
             len(pd.read_parquet(name)),
             len(pl.read_parquet(name)),
         }
-        assert counts == {pq.read_metadata(name).num_rows}
+        assert lengths == {pq.read_metadata(name).num_rows}
     times = pl.read_parquet("evidence_records.parquet").select("captured_at", "captured_at_utc").rows()
     assert times
     assert all(datetime.fromisoformat(text) == instant for text, instant in times)
@@ -98,3 +103,23 @@ def test_arrow_reads_only_memory_of_its_own(run, monkeypatch):
         monkeypatch.delattr(pa, lender)
     export(run, projections="parquet")
     assert {type(data) for data in given} == {pa.Buffer}
+
+
+def test_inline_and_omitted_content_say_so_and_an_omitted_log_is_not_indexed(builder):
+    held, log = b"held inline", builder.ocsf()
+    checksum = {"algorithm": "sha256", "value": sha256(held)[7:]}
+    builder.record({"payload_summary": held.decode(), "content_uri": "urn:held", "content_checksum": checksum})
+    builder.record(b"left out", sensitivity="restricted")
+    done = export(builder.seal(), projections="ocsf,parquet", omit=["restricted"], omit_path=["mcp-side/*"])
+    assert counts(done)["projection.no-ocsf"] == 1
+    assert b"run_command" not in Path("out.tar").read_bytes()
+    content = {row["digest"]: row for row in rows_of("content")}
+    found = [content[sha256(data)] for data in (held, b"left out", log)]
+    assert [(row["availability"], row["class"], row["bundle_path"]) for row in found] == [
+        ("inline", "internal", None),
+        ("omitted", "restricted", None),
+        ("omitted", "undeclared", None),
+    ]
+    assert found[2]["names"] == ["mcp-side/ocsf.jsonl"]
+    assert {row["content_availability"] for row in rows_of("evidence_records")} == {"inline", "omitted"}
+    evibag.reproduce("out.tar", ANYONE)
