@@ -15,12 +15,11 @@ from typing import NamedTuple
 
 from evibag.bundle.evidence import documents
 from evibag.bundle.metadata.limitations import BY_CODE, OMISSIONS, Limitation
-from evibag.bundle.metadata.remedies import GROUND_WORDS
 from evibag.bundle.metadata.rows import LIMITATION_OF_STATE, LimitationRow, RunRow
 from evibag.bundle.reader.members import Bundle
 from evibag.bundle.reader.names import identity_of
 from evibag.bundle.report.reasons import reason_in_words
-from evibag.bundle.report.words import counted, size_in_words, why_not_included
+from evibag.bundle.report.words import counted, omission_in_words, why_not_included
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import printable, shown
 from evibag.cas.base.strict_json import Json
@@ -107,16 +106,6 @@ def _missing(row: LimitationRow, holder: Json) -> str:
     return f"{' '.join(parts)} is not in the bundle{why}"
 
 
-def omission_in_words(row: LimitationRow) -> str:
-    """Why a file is not here, as a clause."""
-    size = size_in_words(row.size or 0)
-    if row.code == Limitation.SECRET_OMITTED.code:
-        return f"left out ({size}), as it is a private key or a .env file"
-    # Format 1 had no classes, and left out only what a record withholds.
-    ground = row.ground or "record"
-    return f"left out ({size}); its class is {row.file_class or 'withheld'}, as {GROUND_WORDS.get(ground, ground)}"
-
-
 class Explainer:
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
@@ -151,7 +140,7 @@ class Explainer:
         return self._of_a_file(row, row.source)
 
     def _meaning(self, row: LimitationRow) -> str:
-        stated = (each.meaning for each in self._bundle.verified.envelope.limitations if each.code == row.code)
+        stated = (each.meaning for each in self._bundle.envelope.limitations if each.code == row.code)
         return BY_CODE[row.code].meaning if row.code in BY_CODE else printable(next(stated, f"{row.code}."))
 
     def _of_a_file(self, row: LimitationRow, source: Digest) -> Explanation:
@@ -188,7 +177,7 @@ class Explainer:
     def _reference(self, row: LimitationRow, source: Digest, target: _Target) -> tuple[str, Sequence[Digest]]:
         kind, name = target[:2]
         referrers, versions = row.referrers or (source,), [target[2]]
-        if not self._bundle.verified.envelope.profile.classed and row.places > 1:
+        if not self._bundle.envelope.profile.classed and row.places > 1:
             # Format 1 names only the first referrer, and has one row for all the versions of an ID.
             named = self._references.get((kind, name), {target: [source]})
             if row.code == Limitation.REFERENCE_MISMATCH.code:
@@ -197,6 +186,8 @@ class Explainer:
             versions = [each[2] for each in named]
         distinct = sorted(set(filter(None, versions)))
         noun = (row.reason or "").replace("-", " ") if row.reason not in (None, "other") else shown(kind)
+        if kind == "other":
+            noun = "thing"
         detail = f"the {noun} {shown(name)}"
         if distinct:
             listed = ", ".join(map(shown, distinct[:5])) + (", ..." if len(distinct) > 5 else "")

@@ -15,7 +15,7 @@ from evibag.bundle.evidence import documents
 from evibag.bundle.evidence.places import paths_of
 from evibag.bundle.metadata.rows import LimitationRow, Member
 from evibag.bundle.profiles import limits
-from evibag.bundle.seals.marker import parse_marker
+from evibag.bundle.seals.marker import Marker, parse_marker
 from evibag.bundle.trust import dsse
 from evibag.cas.base import strict_json
 from evibag.cas.base.strict_json import Json
@@ -33,6 +33,7 @@ _IDENTITIES = {
     paths.APPARATUS: ("apparatus context", "apparatus_context_id"),
     paths.STUDY: ("study", "study_id"),
 }
+_UNSEALED = ("seal", paths.ABOUT, paths.INNER_BUNDLE)
 
 
 class Identity(NamedTuple):
@@ -66,7 +67,7 @@ class Names:
     @cached_property
     def _unsealed(self) -> dict[str, Member]:
         """The seal itself, and a study's added files and runs."""
-        return {member.digest: member for member in self._bundle.members("seal", paths.ABOUT, paths.INNER_BUNDLE)}
+        return {member.digest: member for member in self._bundle.members(*_UNSEALED)}
 
     def file(self, checksum: str | None) -> Member | LimitationRow | None:
         """A file's row: in the inventory or, if it was omitted, among the limitations."""
@@ -84,20 +85,25 @@ class Names:
             return None
 
     @cached_property
+    def marker(self) -> Marker | None:
+        return parse_marker(self._seal(paths.MARKER)) if self._bundle.envelope.account.marker else None
+
+    def _seal(self, path: str) -> bytes:
+        limits.require(self._bundle.member(path).size, limits.SEAL_BYTES, f"The size of {path}")
+        return self._bundle.read(path)
+
+    @cached_property
     def listed(self) -> dict[str, list[str]]:
         """The names that the seal gives, by checksum. In a study, a run's bundle goes by its label."""
         listed: dict[str, list[str]] = defaultdict(list)
         labels = {paths.inner_path(row.root): row.label for row in self._bundle.runs() if row.root}
-        for member in self._unsealed.values():
-            if member.role == "seal":
-                limits.require(member.size, limits.SEAL_BYTES, f"The size of {member.path}")
-            if member.path == paths.MARKER:
-                marker = parse_marker(self._bundle.read(member.path))
+        for member in self._bundle.members(*_UNSEALED):
+            if member.path == paths.MARKER and (marker := self.marker):
                 listed[member.digest].append(marker.name)
                 for listing in marker.inventory:
                     listed[listing.checksum or ""].append(listing.path)
             elif member.path == paths.RUN_ATTESTATION:
-                subjects = dsse.parse_attestation(self._bundle.read(member.path)).subjects(dsse.RUN_PREDICATE)
+                subjects = dsse.parse_attestation(self._seal(member.path)).subjects(dsse.RUN_PREDICATE)
                 for name, digest in subjects.items():
                     listed[digest].append(name)
             else:

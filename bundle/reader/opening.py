@@ -1,111 +1,114 @@
-"""Verifying a bundle by its name: a tar, a compressed tar, an unpacked folder, a deposit, or `-` for standard input."""
+"""Opening a bundle by its name, verified whole or lazily. Either way, trust is settled before anything is read."""
 
 from __future__ import annotations
 
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
 
-from evibag.bundle import paths
+from evibag.bundle.archive import zstd
 from evibag.bundle.archive.containers import Archive, Folder, uncompressed
-from evibag.bundle.reader.members import Bundle, Slice
+from evibag.bundle.profiles import limits
+from evibag.bundle.reader.bag import Bag, head_of
+from evibag.bundle.reader.members import Bundle
 from evibag.bundle.reader.schema_audit import check_documents
+from evibag.bundle.reader.storage import Slice, Storage, Unpacked, Unrolling, spool
+from evibag.bundle.reader.verifying import STDIN, is_unpacked, open_tar, tar_chunks, verify, with_copies
+from evibag.bundle.trust.ed25519 import PublicKey
 from evibag.bundle.trust.rules import Trust, load_public_keys
-from evibag.bundle.verifier.deposit_check import check_copies, is_deposit
+from evibag.bundle.verifier.head import Head, read_head
 from evibag.bundle.verifier.one_pass import Verified, verify_container
-from evibag.cas.base.errors import attempting, shown
-from evibag.cas.base.files import write_all
-from evibag.cas.base.named_files import StrPath, open_named
-from evibag.cas.base.streams import Progress, ahead, passing_to, read_chunks, reporting, silent
+from evibag.cas.base.errors import CasCode, attempting, shown
+from evibag.cas.base.named_files import StrPath
+from evibag.cas.base.streams import Progress, passing_to, read_chunks, read_range, silent
 from evibag.cas.base.tree import Tree
 
-
-@contextmanager
-def _tar_chunks(
-    path: Path, progress: Progress
-) -> Iterator[tuple[Iterator[bytes], BinaryIO, tuple[int, int, int] | None, bool]]:
-    """Yield the tar's chunks, their file, the tar's extent if it can be read in any order, and whether it is zstd."""
-    path, piped = path / paths.DEPOSITED if is_deposit(path) else path, path == Path("-")
-    file = open(0, "rb", closefd=False) if piped else open_named(path)  # noqa: SIM115
-    with file, attempting(f"read {shown(path)}"):
-        size = os.fstat(file.fileno()).st_size
-        chunks, compressed = uncompressed(reporting(read_chunks(file.fileno()), progress, "Verifying", size or None))
-        extent = None if compressed or piped or not file.seekable() else (file.fileno(), 0, size)
-        with closing(ahead(chunks)) as prefetched:
-            yield prefetched, file, extent, compressed
+__all__ = ["open_bundle", "verify", "verify_deeply"]
 
 
 def open_bundle(
-    bundle: StrPath, trust: Trust, *, trust_source: StrPath | Iterable[StrPath] = (), progress: Progress = silent
+    bundle: StrPath,
+    trust: Trust,
+    *,
+    lazy: bool = False,
+    trust_source: StrPath | Iterable[StrPath] = (),
+    progress: Progress = silent,
 ) -> Bundle:
-    """Verify a bundle whole, and open it for reading without unpacking it.
+    """Verify a bundle or a study whole, and open it for reading without unpacking it.
 
         with evibag.open("run.tar", Trust.of(keys="lab.pub")) as bundle:
             records = bundle.table("evidence_records")
 
-    A compressed or piped bundle is expanded to a private temporary file.
+    With `lazy`, only the root, the inventory and what you then read are checked.
+    A compressed or piped bundle is expanded to a private temporary file: if `lazy`, as far as it is read.
     """
     path, source_keys = Path(bundle), load_public_keys(trust_source)
-    with ExitStack() as held:
-        if path.is_dir() and not is_deposit(path):
-            folder = Folder(held.enter_context(Tree(path, links=True)), path)
-            with attempting(f"read {shown(path)}"):
-                return Bundle(verify_container(folder, trust, source_keys), folder, False, held)
-        with _tar_chunks(path, progress) as (chunks, file, extent, compressed):
-            if extent:
-                descriptor = held.enter_context(open(os.dup(file.fileno()), "rb")).fileno()
-            else:
-                descriptor = held.enter_context(tempfile.TemporaryFile()).fileno()
-                chunks = passing_to(chunks, lambda chunk: _spool(descriptor, chunk))
-            verified = _with_copies(path, verify_container(Archive(chunks, extent), trust, source_keys))
-            return Bundle(verified, Slice(descriptor, 0), compressed, held)
+    if lazy and source_keys:
+        raise CasCode.USAGE("Checking a run's own attestation takes the whole bundle.", "Leave out lazy=True.")
+    with ExitStack() as held, attempting(f"read {shown(path)}"):
+        if not is_unpacked(path):
+            return _lazily(path, trust, held) if lazy else _whole(path, trust, source_keys, progress, held)
+        folder = Folder(held.enter_context(Tree(path, links=True)), path)
+        if lazy:
+            return Bundle(Bag(read_head(folder, trust), Unpacked(folder)), None, False, held)
+        return _opened(verify_container(folder, trust, source_keys), Unpacked(folder), False, held)
 
 
-def _with_copies(path: Path, verified: Verified) -> Verified:
-    if is_deposit(path):
-        with Tree(path, links=True) as tree, attempting(f"read {shown(path)}"):
-            check_copies(tree, verified.deposited)
-    return verified
+def _opened(verified: Verified, storage: Storage, compressed: bool, held: ExitStack) -> Bundle:
+    tags = verified.tag_files
+    head = Head(
+        tags.attestation, tags.envelope, verified.root, verified.envelope, verified.signatures, verified.signers
+    )
+    return Bundle(Bag(head, storage), verified, compressed, held)
 
 
-def _spool(descriptor: int, chunk: bytes) -> None:
-    with attempting("write a temporary file (TMPDIR chooses where)"):
-        write_all(descriptor, chunk)
+def _whole(path: Path, trust: Trust, source_keys: tuple[PublicKey, ...], progress: Progress, held: ExitStack) -> Bundle:
+    with tar_chunks(path, progress) as (chunks, file, extent, compressed):
+        if extent:
+            descriptor = held.enter_context(open(os.dup(file.fileno()), "rb")).fileno()  # noqa: SIM115
+        else:
+            descriptor = held.enter_context(tempfile.TemporaryFile()).fileno()  # noqa: SIM115
+            chunks = passing_to(chunks, partial(spool, descriptor))
+        verified = with_copies(path, verify_container(Archive(chunks, extent), trust, source_keys))
+        return _opened(verified, Slice(descriptor, 0), compressed, held)
 
 
-def verify(
-    bundle: StrPath,
-    trust: Trust,
-    *,
-    trust_source: StrPath | Iterable[StrPath] = (),
-    deep: bool = False,
-    progress: Progress = silent,
+def _lazily(path: Path, trust: Trust, held: ExitStack) -> Bundle:
+    file = held.enter_context(open_tar(path))
+    descriptor, piped = file.fileno(), path == STDIN or not file.seekable()
+    size = os.fstat(descriptor).st_size
+    if not piped and not zstd.is_compressed(os.pread(descriptor, len(zstd.MAGIC), 0)):
+        tar = Slice(descriptor, 0)
+        return Bundle(Bag(head_of(tar, size, trust), tar), None, False, held)
+
+    def again() -> Iterator[bytes]:
+        return zstd.decompress(read_range(descriptor, 0, size))
+
+    chunks, compressed = uncompressed(read_chunks(descriptor)) if piped else (again(), True)
+    first: list[bytes] = []
+
+    def remember(chunk: bytes) -> None:
+        # A head is far shorter. Only the search for the cause of a failure reads on.
+        if sum(map(len, first)) < 4 * limits.ENVELOPE_BYTES:
+            first.append(chunk)
+
+    head = read_head(Archive(passing_to(chunks, remember)), trust)
+    kept = held.enter_context(tempfile.TemporaryFile()).fileno()  # noqa: SIM115
+    return Bundle(Bag(head, Unrolling(chain(first, chunks), None if piped else again, kept)), None, compressed, held)
+
+
+def verify_deeply(
+    bundle: StrPath, trust: Trust, trust_source: StrPath | Iterable[StrPath], progress: Progress
 ) -> Verified:
-    """Check every byte of a bundle against `trust`, or raise `EvibagError` naming what fails.
-
-        root = evibag.verify("run.tar", Trust.of(keys="lab.pub")).root
-
-    `trust_source` checks the run's own attestation again with these public keys. `deep` also checks
-    each document against the schemas in the bundle.
-    """
-    path = Path(bundle)
-    if deep or (path.is_dir() and not is_deposit(path)):
-        with open_bundle(bundle, trust, trust_source=trust_source, progress=progress) as opened:
-            return replace(opened.verified, deep=_audit(opened) if deep else None)
-    with _tar_chunks(path, progress) as (chunks, _, extent, _):
-        return _with_copies(path, verify_container(Archive(chunks, extent), trust, load_public_keys(trust_source)))
-
-
-def _audit(bundle: Bundle) -> int:
-    if not bundle.verified.is_study:
-        return check_documents(bundle)
-    checked = 0
-    for row in bundle.runs():
-        if row.root:
-            with bundle.run(row.label) as run:
-                checked += check_documents(run)
-    return checked
+    with open_bundle(bundle, trust, trust_source=trust_source, progress=progress) as opened:
+        checked = 0 if opened.envelope.runs else check_documents(opened)
+        for row in opened.runs():
+            if row.root:
+                with opened.run(row.label) as run:
+                    checked += check_documents(run)
+        return replace(opened.verified, deep=checked)

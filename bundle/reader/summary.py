@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from evibag.bundle.metadata.rows import LimitationRow
+from evibag.bundle.reader.explanations import Explainer, Explanation
 from evibag.bundle.reader.members import Bundle
 from evibag.bundle.verifier.one_pass import Verified
 
@@ -41,18 +43,27 @@ class Inspection:
     holdings: tuple[Holding, ...]
     checks: tuple[Check, ...]
     examples: Mapping[str, list[LimitationRow]]
-    """The first few limitations of each code."""
+    """The first few limitations of each code, or all if that was asked for."""
+    explanations: Mapping[str, list[Explanation]]
+    """The same in words."""
+    titles: Mapping[str, str]
+    """If all were asked for, the name in the run of each of their referrers."""
+    html: Path | None = None
 
 
-def summarize(bundle: Bundle) -> Inspection:
+def summarize(bundle: Bundle, *, every: bool = False) -> Inspection:
     files, sizes = Counter[str](), Counter[str]()
     for member in bundle.members():
         files[member.role] += 1
         sizes[member.role] += member.size
     examples: dict[str, list[LimitationRow]] = {}
     for row in bundle.limitations():
-        if len(examples.setdefault(row.code, [])) < _EXAMPLES:
+        if len(examples.setdefault(row.code, [])) < _EXAMPLES or every:
             examples[row.code].append(row)
     holdings = tuple(Holding(role, files[role], sizes[role]) for role in sorted(files))
     checks = tuple(Check(**check) for check in bundle.validation()["checks"])
-    return Inspection(bundle.verified, bundle.compressed, holdings, checks, examples)
+    explain = Explainer(bundle).explain
+    explanations = {code: list(map(explain, rows)) for code, rows in examples.items()}
+    referrers = {digest for listed in explanations.values() for each in listed for digest in each.referrers}
+    titles: dict[str, str] = {digest: bundle.names.title(digest) for digest in referrers} if every else {}
+    return Inspection(bundle.verified, bundle.compressed, holdings, checks, examples, explanations, titles)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from evibag.bundle.reader.opening import verify
+from evibag.bundle.reader.verifying import verify
 from evibag.bundle.report.words import counted, verified_json, verified_line, verified_lines
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.errors import EvibagError, error_lines, exit_code_of, shown

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from evibag.bundle.evidence.run_records import RunStatus
 from evibag.bundle.metadata.classes import WITHHELD
 from evibag.bundle.metadata.envelope import Account, Envelope
-from evibag.bundle.metadata.limitations import BY_CODE, GRAVE, LimitationCount
-from evibag.bundle.metadata.remedies import UNITS
-from evibag.bundle.metadata.rows import INCLUDED, LIMITATION_OF_STATE, RunRow
+from evibag.bundle.metadata.limitations import BY_CODE, GRAVE, Limitation, LimitationCount
+from evibag.bundle.metadata.remedies import GROUND_WORDS, UNITS
+from evibag.bundle.metadata.rows import INCLUDED, LIMITATION_OF_STATE, LimitationRow, RunRow
 from evibag.bundle.verifier.one_pass import Verified
 from evibag.cas.base.errors import printable, shown
 from evibag.cas.base.strict_json import Json
@@ -91,6 +91,16 @@ def limitation_lines(limitations: Iterable[LimitationCount], *, remedies: bool =
         if remedies and limitation.code.startswith(("document.", "projection.", "content.missing")):
             lines.append(f"{'':19}{limitation.remedy}")
     return ["Limitations", *lines] if lines else ["No limitations."]
+
+
+def omission_in_words(row: LimitationRow) -> str:
+    """Why a file is not here, as a clause."""
+    size = size_in_words(row.size or 0)
+    if row.code == Limitation.SECRET_OMITTED.code:
+        return f"left out ({size}), as it is a private key or a .env file"
+    # Format 1 had no classes, and left out only what a record withholds.
+    ground = row.ground or "record"
+    return f"left out ({size}); its class is {row.file_class or 'withheld'}, as {GROUND_WORDS.get(ground, ground)}"
 
 
 def status_in_words(run: RunRow) -> str:

@@ -7,7 +7,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
-from evibag.bundle.metadata.rows import Member
+from evibag.bundle.metadata.classes import ClassTotal
+from evibag.bundle.metadata.envelope import Envelope
+from evibag.bundle.metadata.rows import Member, RunRow
 from evibag.bundle.reader.members import Bundle
 from evibag.bundle.reader.opening import open_bundle
 from evibag.bundle.report.words import account_in_words
@@ -41,6 +43,11 @@ class Difference:
     signatures: Mapping[str, tuple[bool | None, bool | None]]
     """By the key ID that each signature claims. None of them has been checked."""
     source: Mapping[str, tuple[str | None, str | None]]
+    format: Mapping[str, tuple[str | None, str | None]]
+    """`profile`, and the revision of evibag's `rules`."""
+    classes: Mapping[str, tuple[ClassTotal | None, ClassTotal | None]]
+    runs: Mapping[str, tuple[RunRow | None, RunRow | None]]
+    """Of studies, by label."""
 
     @property
     def identical(self) -> bool:
@@ -73,13 +80,23 @@ def _signatures(bundle: Bundle) -> dict[str, bool]:
     }
 
 
+def _source(envelope: Envelope) -> dict[str, str]:
+    account = envelope.account
+    sealed = {} if envelope.runs else {"claim": account_in_words(account), "seal": account.origin[0]}
+    return sealed | {"withheld": envelope.withheld}
+
+
+def _format(envelope: Envelope) -> dict[str, str]:
+    return {"profile": envelope.profile.name} | ({} if envelope.rules is None else {"rules": str(envelope.rules)})
+
+
 def diff(first: StrPath, second: StrPath, *, progress: Progress = silent) -> Difference:
-    """Compare two bundles. Each is checked for integrity, and neither is authenticated."""
+    """Compare two bundles or studies. Each is checked for integrity, and neither is authenticated."""
     with (
         open_bundle(first, INTEGRITY_ONLY, progress=progress) as a,
         open_bundle(second, INTEGRITY_ONLY, progress=progress) as b,
     ):
-        envelopes = (a.verified.envelope, b.verified.envelope)
+        envelopes = (a.envelope, b.envelope)
         return Difference(
             (a.root, b.root),
             compare_members(a.members(), b.members()),
@@ -87,10 +104,8 @@ def diff(first: StrPath, second: StrPath, *, progress: Progress = silent) -> Dif
             differing(*({row.code: row.count for row in envelope.limitations} for envelope in envelopes)),
             differing(*(envelope.libraries for envelope in envelopes)),
             differing(_signatures(a), _signatures(b)),
-            differing(
-                *(
-                    {"claim": account_in_words(e.account), "seal": e.account.origin[0], "withheld": e.withheld}
-                    for e in envelopes
-                )
-            ),
+            differing(*map(_source, envelopes)),
+            differing(*map(_format, envelopes)),
+            differing(*({total.name: total for total in envelope.classes} for envelope in envelopes)),
+            differing(*({run.label: run for run in bundle.runs()} for bundle in (a, b))),
         )

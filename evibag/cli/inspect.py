@@ -9,13 +9,19 @@ import click
 
 from evibag.api import comparing, inspection
 from evibag.api.comparing import Difference
-from evibag.bundle.metadata.rows import LimitationRow
+from evibag.api.outputs import Output
+from evibag.bundle import paths
+from evibag.bundle.metadata.classes import ClassTotal
+from evibag.bundle.metadata.limitations import LimitationCount
+from evibag.bundle.metadata.remedies import ADVICE
+from evibag.bundle.metadata.rows import RunRow
 from evibag.bundle.reader.summary import Check, Inspection
 from evibag.bundle.report import words as report
-from evibag.bundle.report.words import verified_json
-from evibag.cas.base.errors import first_few, shown
+from evibag.bundle.report.words import counted, verified_json
+from evibag.cas.base.errors import CasCode, EvibagError, exit_code_of, first_few, shown
+from evibag.cas.base.strict_json import Json
 from evibag.cli import options
-from evibag.cli.output import emit, progress
+from evibag.cli.output import emit, progress, report_failure
 
 _NOT_AUTHENTICATED = (
     "Nothing here is authenticated. Before relying on it: evibag verify BUNDLE --trust KEY.pub (or --pin ROOT)."
@@ -23,64 +29,136 @@ _NOT_AUTHENTICATED = (
 
 
 def _check_line(check: Check) -> str:
-    counts = ", ".join(
-        f"{number:,} {word}" for word, number in (("passed", check.passed), ("failed", check.failed)) if number
-    )
+    unit = {"references": "reference", "json": "file"}.get(check.check, "document")
+    outcomes = (("passed", check.passed), ("failed", check.failed))
+    counts = ", ".join(f"{counted(number, unit)} {word}" for word, number in outcomes if number)
     name = " ".join(filter(None, (check.check, check.contract)))
     return f"  {check.status.replace('-', ' '):<9}{name}: {check.reason or counts}"
 
 
-def _example_line(row: LimitationRow) -> str:
-    place = (row.source or row.digest or "")[:19] + (f" at {row.at}" if row.at else "")
-    why = " ".join(filter(None, (row.check if row.check != "references" else None, row.reason)))
-    return " " * 11 + place + (f" ({why})" if why else "") + (f", {row.places:,} places" if row.places > 1 else "")
+def _limitation_lines(limitation: LimitationCount, found: Inspection) -> Iterator[str]:
+    yield report.limitation_line(limitation)
+    explanations = found.explanations[limitation.code]
+    for each in explanations:
+        if each.detail:
+            yield f"        - {each.sentence}"
+        if found.titles and list(each.referrers) != [each.file]:
+            yield from (f"            named in {shown(found.titles[digest])}" for digest in each.referrers)
+    if more := limitation.count - len(explanations):
+        yield f"        - and {more:,} more, which --all lists"
+    if advice := ADVICE.get(limitation.code):
+        yield f"        {advice}"
 
 
 def _inspection_lines(name: str, found: Inspection) -> Iterator[str]:
-
     envelope = found.verified.envelope
-    yield f"{name}: an intact evidence bundle of {report.counted(envelope.members, 'member')}"
+    kind = "study" if envelope.runs else "evidence bundle"
+    yield f"{name}: an intact {kind} of {counted(envelope.members, 'member')}"
     yield _NOT_AUTHENTICATED
     libraries = ", ".join(f"{library} {release}" for library, release in envelope.libraries.items())
     yield from report.fact_lines(found.verified, ("made with", libraries))
-    yield "Contents"
+    yield "Members, by role"
     yield from (f"  {held.files:>7,}  {held.role:<24}{report.size_in_words(held.size):>11}" for held in found.holdings)
-    yield "Validation, as the exporter reports it"
-    yield from (_check_line(check) for check in found.checks if check.passed or check.failed or check.not_run)
-    yield "Limitations" if envelope.limitations else "No limitations."
+    if checks := [_check_line(check) for check in found.checks if check.passed or check.failed or check.not_run]:
+        yield from ("Validation, as the exporter reports it", *checks)
+    if not envelope.limitations:
+        yield "No limitations of the study itself." if envelope.runs else "No limitations."
+        return
+    yield "Limitations of the study itself" if envelope.runs else "Limitations"
     for limitation in envelope.limitations:
-        yield from report.limitation_lines([limitation])[1:]
-        yield from (_example_line(row) for row in found.examples[limitation.code] if row.source or row.digest)
+        yield from _limitation_lines(limitation, found)
+
+
+def _inspection_json(bundle: Path, found: Inspection) -> dict[str, Json]:
+    explanations = [
+        {"code": code, "sentence": each.sentence, "file": each.file, "referrers": each.referrers, "label": each.label}
+        for code, listed in found.explanations.items()
+        for each in listed
+    ]
+    return verified_json(str(bundle), found.verified) | {
+        "compressed": found.compressed,
+        "contents": list(map(vars, found.holdings)),
+        "checks": list(map(vars, found.checks)),
+        "explanations": explanations,
+        "html": found.html,
+    }
+
+
+def _inspect_each(bundles: tuple[Path, ...], html: str | None, every: bool, as_json: bool) -> int:
+    """One bad bundle does not stop the rest."""
+    folder = None if html is None else f"{Output.of(html, many=True).path}/"
+    results, errors = [], []
+    for bundle in bundles:
+        try:
+            with progress() as shows:
+                found = inspection.inspect(bundle, html=folder, every=every, progress=shows)
+        except EvibagError as error:
+            errors.append(error)
+            report_failure(error, about=shown(bundle))
+            results.append({"path": str(bundle), "run_id": None, "error": error.as_json()})
+            lines = [f"Failed {shown(bundle)} [{error.code}]"]
+        else:
+            results.append(_inspection_json(bundle, found))
+            page = f" Wrote {shown(found.html)}" if found.html else ""
+            line = report.verified_line(shown(bundle), found.verified) + page
+            lines = [*_inspection_lines(shown(bundle), found), *filter(None, [page.strip()]), ""] if every else [line]
+        if not as_json:
+            click.echo("\n".join(lines))
+    emit(as_json, {"results": results}, [_NOT_AUTHENTICATED])
+    return exit_code_of(errors)
 
 
 @click.command()
-@click.argument("bundle", type=options.PATH)
-@click.option("--html", type=options.PATH, metavar="FILE", help="Also write a self-contained page to this new file.")
+@click.argument("bundles", nargs=-1, required=True, type=options.PATH, metavar="BUNDLE...")
+@click.option("--html", metavar="FILE", help="Also write a self-contained page to this new file, or into this folder.")
+@click.option("--run", "label", metavar="LABEL", help="Describe this run of a study.")
+@click.option("--all", "every", is_flag=True, help="List every limitation, and every file that refers to a gap.")
 @options.as_json
-def inspect(bundle: Path, html: Path | None, as_json: bool) -> None:
-    """Show what a bundle holds, what was validated, and its limitations.
+def inspect(bundles: tuple[Path, ...], html: str | None, label: str | None, every: bool, as_json: bool) -> int:
+    """Show what a bundle or a study holds, what was validated, and its limitations.
 
     \b
       evibag inspect trial-7.tar
       evibag inspect trial-7.tar --html trial-7.html
+      evibag inspect bundles/*.tar --html pages/
     """
 
+    if len(bundles) > 1:
+        if label is not None:
+            raise CasCode.USAGE("--run goes with one study.")
+        return _inspect_each(bundles, html, every, as_json)
     with progress() as shows:
-        found = inspection.inspect(bundle, html=html, progress=shows)
-    details = {
-        "compressed": found.compressed,
-        "contents": list(map(vars, found.holdings)),
-        "checks": list(map(vars, found.checks)),
-        "html": html,
-    }
-    lines = [*_inspection_lines(shown(bundle), found), *([f"Wrote {shown(html)}"] if html else [])]
-    emit(as_json, verified_json(str(bundle), found.verified) | details, lines)
+        found = inspection.inspect(bundles[0], html=html, run=label, every=every, progress=shows)
+    name = shown(bundles[0]) + ("" if label is None else f", run {shown(label)}")
+    lines = [*_inspection_lines(name, found), *([f"Wrote {shown(found.html)}"] if found.html else [])]
+    emit(as_json, _inspection_json(bundles[0], found), lines)
+    return 0
+
+
+def _class_in_words(total: ClassTotal | None) -> str | None:
+    return total and f"{counted(total.files, 'file')} shipped ({counted(total.size, 'byte')}), {total.omitted:,} left out"
+
+
+def _run_change(a: RunRow | None, b: RunRow | None) -> str:
+    if a is None or b is None:
+        return f"only in {'A' if a else 'B'}"
+    if a.state != b.state:
+        return f"{a.state} → {b.state}"
+    if not a.root:
+        return f"{report.why_not_included(a)} → {report.why_not_included(b)}"
+    if a.seal == b.seal:
+        return "the same seal, in another bundle"
+    before, after = map(report.status_in_words, (a, b))
+    return "another seal" + ("" if before == after else f"; {before} → {after}")
 
 
 def _difference_lines(found: Difference) -> Iterator[str]:
     yield f"Same root: {found.roots[0]}" if found.roots[0] == found.roots[1] else "A  {}\nB  {}".format(*found.roots)
+    classes = {name: (_class_in_words(a), _class_in_words(b)) for name, (a, b) in found.classes.items()}
     for title, changes in (
+        ("Format", found.format),
         ("Source", found.source),
+        ("Classes", classes),
         ("Projections", found.projections),
         ("Library releases", found.libraries),
         ("Limitations", found.limitations),
@@ -94,6 +172,11 @@ def _difference_lines(found: Difference) -> Iterator[str]:
                 if a is True or b is True
                 else f"  {name}: {a or 'none'} → {b or 'none'}"
             )
+    if found.runs:
+        yield f"Runs that differ: {len(found.runs):,}"
+        changed = [f"{shown(label)}: {_run_change(*pair)}" for label, pair in found.runs.items()]
+        yield from (f"  {line}" for line in first_few(changed, 50))
+    of_runs = {paths.inner_path(run.root) for pair in found.runs.values() for run in pair if run and run.root}
     members = found.members
     for title, listed in (
         ("only in A", members.removed),
@@ -101,7 +184,7 @@ def _difference_lines(found: Difference) -> Iterator[str]:
         ("with other bytes", members.changed),
         ("with another row", members.relabelled),
     ):
-        if listed:
+        if listed := [path for path in listed if path not in of_runs]:
             yield f"Members {title}"
             yield from (f"  {line}" for line in first_few(listed))
     yield ("No differences. " if found.identical else "") + "Neither bundle was authenticated."
@@ -112,7 +195,7 @@ def _difference_lines(found: Difference) -> Iterator[str]:
 @click.argument("b", type=options.PATH)
 @options.as_json
 def diff(a: Path, b: Path, as_json: bool) -> None:
-    """Show how two bundles differ: members, projections, limitations, signatures and library releases.
+    """Show how two bundles or studies differ: runs, members, classes, limitations, signatures and releases.
 
     \b
       evibag diff trial-7.tar with-tables.tar
@@ -120,9 +203,13 @@ def diff(a: Path, b: Path, as_json: bool) -> None:
 
     with progress() as shows:
         found = comparing.diff(a, b, progress=shows)
-    emit(
-        as_json, vars(found) | {"members": vars(found.members), "identical": found.identical}, _difference_lines(found)
-    )
+    details = {
+        "members": vars(found.members),
+        "classes": {name: [total and total.as_json() for total in pair] for name, pair in found.classes.items()},
+        "runs": {label: [run and vars(run) for run in pair] for label, pair in found.runs.items()},
+        "identical": found.identical,
+    }
+    emit(as_json, vars(found) | details, _difference_lines(found))
 
 
 COMMANDS = (inspect, diff)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import sys
 import time
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -20,6 +19,7 @@ from evibag.cas.gc import Removed
 from evibag.cas.store import Store, open_store
 from evibag.cli import options
 from evibag.cli.output import emit, progress, table
+from evibag.cli.terminal import write_captured
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -79,12 +79,7 @@ def cat(digest: str, store: Path | None) -> None:
     """
 
     with opened(store) as held:
-        for chunk in contents_of(held, digest):
-            if sys.stdout.isatty():
-                text = chunk.decode(errors="backslashreplace")
-                sys.stdout.write("".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text))
-            else:
-                sys.stdout.buffer.write(chunk)
+        write_captured(contents_of(held, digest))
 
 
 @store_group.command()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from evibag.api import unpacking
+import evibag
 from evibag.bundle.report.verify_command import verify_each
 from evibag.bundle.report.words import verified_json, verified_lines
 from evibag.bundle.trust.rules import Trust
@@ -24,7 +24,7 @@ from evibag.cli.output import emit, progress
 @click.option("--deep", is_flag=True, help="Also check each document against the schemas in the bundle.")
 @options.as_json
 def verify(bundles: tuple[Path, ...], trust: Trust, trust_source: tuple[Path, ...], deep: bool, as_json: bool) -> int:
-    """Check every byte of a bundle: a tar, a compressed tar, an unpacked folder, or - for stdin.
+    """Check every byte of a bundle or a study: a tar, a compressed tar, a folder, or - for stdin.
 
     \b
       evibag verify trial-7.tar --trust sender.pub
@@ -41,14 +41,14 @@ def verify(bundles: tuple[Path, ...], trust: Trust, trust_source: tuple[Path, ..
 @options.trust
 @options.as_json
 def unpack(bundle: Path, destination: Path, trust: Trust, as_json: bool) -> None:
-    """Verify a bundle, and then unpack it into the new folder DEST.
+    """Verify a bundle or a study, and then unpack it into the new folder DEST.
 
     \b
       evibag unpack trial-7.tar trial-7 --trust sender.pub
     """
 
     with progress() as shows:
-        verified = unpacking.unpack(bundle, destination, trust, progress=shows)
+        verified = evibag.unpack(bundle, destination, trust, progress=shows)
     lines = [
         *verified_lines(shown(bundle), verified),
         f"Unpacked into {shown(destination)}. Start with data/README.md.",

@@ -1,0 +1,53 @@
+"""What `ls` says of a run: its row, and its files by name. Only the seal and the documents are read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from evibag.bundle import paths
+from evibag.bundle.evidence.run_records import only_id, run_ids, run_records, the_run
+from evibag.bundle.metadata.classes import WITHHELD
+from evibag.bundle.metadata.limitations import Limitation
+from evibag.bundle.metadata.rows import INCLUDED, RunRow
+from evibag.bundle.reader.members import Bundle
+from evibag.bundle.reader.names import Identity
+
+
+@dataclass(frozen=True)
+class ListedFile:
+    path: str | None
+    """In the bundle. None for a file that was left out."""
+    names: Sequence[str]
+    """Its paths in the run."""
+    file_class: str | None
+    digest: str
+    size: int
+    ids: Sequence[Identity] = ()
+    """Those of the documents in it."""
+
+
+def files_of(bundle: Bundle) -> Iterator[ListedFile]:
+    """Every member by path, and then every file that was left out."""
+    names = bundle.names
+    for member in bundle.members():
+        own = names.of(member) if member.canonical else []
+        ids = names.ids(member.digest) if member.contracts else ()
+        yield ListedFile(member.path, own, member.file_class, member.digest, member.size, ids)
+    for row in bundle.omitted():
+        withheld = WITHHELD if row.code == Limitation.WITHHELD_OMITTED.code else None
+        yield ListedFile(None, names.of(row), row.file_class or withheld, row.digest or "", row.size or 0)
+
+
+def row_of(bundle: Bundle, label: str) -> RunRow:
+    """A run's bundle as a study would list it, and as a verification would find it."""
+    names, envelope = bundle.names, bundle.envelope
+    files = {document.member.digest for document in bundle.documents(paths.RUN)}
+    records = [record for digest in sorted(files) for record in run_records(digest, names.value(digest))]
+    marked = names.marker.run_id if names.marker else None
+    backends = (names.value(member.digest) for member in bundle.members(paths.BACKEND_RUN))
+    backend_ids = [each["run_id"] for each in backends if type(each) is dict and type(each.get("run_id")) is str]
+    run = the_run(records, envelope.run, marked) if envelope.run else None
+    status, outcome = run.status if run else (None, None)
+    run_id = only_id(run_ids(records, marked, filter(None, backend_ids)))
+    return RunRow(label, INCLUDED, run_id, status, outcome, envelope.account.origin[0], bundle.root)

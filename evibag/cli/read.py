@@ -1,0 +1,118 @@
+"""`evibag ls` and `evibag cat`. They check what they read against the root, and say that the rest was not checked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import click
+
+from evibag.api import reading
+from evibag.bundle.metadata.rows import RunRow
+from evibag.bundle.reader.listing import ListedFile
+from evibag.bundle.report.words import size_in_words, why_not_included
+from evibag.bundle.trust.rules import Trust
+from evibag.cas.base.digest import hex_of
+from evibag.cas.base.errors import exit_code_of, first_few, printable, shown
+from evibag.cas.base.strict_json import Json
+from evibag.cli import options
+from evibag.cli.output import emit, report_failure
+from evibag.cli.terminal import write_captured
+
+_RUN_KEYS = ("label", "state", "run_id", "status", "outcome", "root")
+
+_run = click.option("--run", "label", metavar="LABEL", help="Look in this run of a study.")
+
+
+def _say_what_was_checked(trust: Trust) -> None:
+    root = "the root, which nothing authenticates" if trust.unauthenticated else "the trusted root"
+    click.echo(f"What was read matches {root}. The rest was not checked: `evibag verify` does that.", err=True)
+
+
+def _columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """One line a row however narrow the terminal, and quick for 200,000 of them."""
+    widths = [min(max(map(len, column)), 48) for column in zip(*rows, strict=True)]
+    return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _run_lines(runs: Iterable[RunRow]) -> Iterator[str]:
+    rows = [("label", "state", "status", "outcome", "root", "run ID")]
+    for run in runs:
+        said = printable(run.run_id or "-") if run.root else f"({why_not_included(run)})"
+        root = hex_of(run.root)[:12] if run.root else "-"
+        rows.append((printable(run.label), run.state, run.status or "-", run.outcome or "-", root, said))
+    return _columns(rows)
+
+
+def _file_lines(files: Iterable[ListedFile]) -> Iterator[str]:
+    rows = [("digest", "size", "class", "name")]
+    for file in sorted(files, key=lambda file: (not file.names, file.names[:1] or [file.path or ""])):
+        notes = first_few([f"{kind} {shown(name)}" for kind, name in file.ids], 3)
+        notes += first_few([f"also {shown(name)}" for name in file.names[1:]], 3)
+        if file.path is None:
+            notes.insert(0, "left out")
+        name = printable(file.names[0]) if file.names else file.path or "-"
+        said = f"{name}  ({', '.join(notes)})" if notes else name
+        rows.append((file.digest[7:19], f"{size_in_words(file.size):>10}", file.file_class or "-", said))
+    return _columns(rows)
+
+
+def _files_json(files: Sequence[ListedFile]) -> dict[str, Json]:
+    def described(file: ListedFile) -> dict[str, Json]:
+        return {"names": file.names, "class": file.file_class, "digest": file.digest, "size": file.size}
+
+    return {
+        "files": [{"path": file.path} | described(file) for file in files if file.path],
+        "omitted": [described(file) for file in files if not file.path],
+        "ids": [{"kind": kind, "id": name, "path": file.path} for file in files for kind, name in file.ids],
+    }
+
+
+@click.command()
+@click.argument("bundles", nargs=-1, required=True, type=options.PATH, metavar="BUNDLE...")
+@options.trust
+@_run
+@options.as_json
+def ls(bundles: tuple[Path, ...], trust: Trust, label: str | None, as_json: bool) -> int:
+    """List a run's files by their own names, or the runs of a study or of several bundles.
+
+    \b
+      evibag ls trial-7.tar --trust sender.pub
+      evibag ls study.tar --trust sender.pub --run high-tide/1
+    """
+
+    listing = reading.ls(bundles, trust, run=label)
+    for path, error in listing.failed.items():
+        report_failure(error, about=shown(path))
+    if listing.files is not None:
+        emit(as_json, as_json and _files_json(listing.files), () if as_json else _file_lines(listing.files))
+    else:
+        runs = [{key: getattr(run, key) for key in _RUN_KEYS} for run in listing.runs or ()]
+        failed = [{"path": path, "error": error.as_json()} for path, error in listing.failed.items()]
+        emit(as_json, {"runs": runs, "failed": failed}, _run_lines(listing.runs or ()))
+    if not listing.failed:
+        _say_what_was_checked(trust)
+    return exit_code_of(listing.failed.values())
+
+
+@click.command()
+@click.argument("bundle", type=options.PATH)
+@click.argument("name")
+@options.trust
+@_run
+def cat(bundle: Path, name: str, trust: Trust, label: str | None) -> None:
+    """Write one file of a bundle to stdout, after checking it.
+
+    NAME is its path in the run or in the bundle, its digest or the start of that, or a document's ID. A record's ID
+    gives its content. On a terminal, anything that is not plain text is escaped.
+
+    \b
+      evibag cat trial-7.tar mcp-side/ocsf.jsonl --trust sender.pub
+      evibag cat study.tar record-0000 --trust sender.pub --run high-tide/1
+    """
+
+    write_captured(reading.cat(bundle, name, trust, run=label))
+    _say_what_was_checked(trust)
+
+
+COMMANDS = (ls, cat)
