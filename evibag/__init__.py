@@ -29,7 +29,8 @@ _MODULES = {
     "api.unpacking": ("unpack",),
     "bundle.metadata.rows": ("LimitationRow", "Member", "RunRow"),
     "bundle.reader.members": ("Bundle", "Document"),
-    "api.reading": ("open", "verify"),
+    "api.reading": ("Listing", "cat", "ls", "open"),
+    "bundle.reader.verifying": ("verify",),
     "bundle.reader.summary": ("Inspection",),
     "bundle.trust.rules": ("Trust",),
     "bundle.verifier.one_pass": ("Verified",),
@@ -49,8 +50,10 @@ if TYPE_CHECKING:
     from evibag.api.keygen import keygen as keygen
     from evibag.api.planning import Plan as Plan
     from evibag.api.planning import plan as plan
+    from evibag.api.reading import Listing as Listing
+    from evibag.api.reading import cat as cat
+    from evibag.api.reading import ls as ls
     from evibag.api.reading import open as open
-    from evibag.api.reading import verify as verify
     from evibag.api.reproducing import Reproduced as Reproduced
     from evibag.api.reproducing import reproduce as reproduce
     from evibag.api.sealing import SealedRun as SealedRun
@@ -73,6 +76,7 @@ if TYPE_CHECKING:
     from evibag.bundle.reader.members import Bundle as Bundle
     from evibag.bundle.reader.members import Document as Document
     from evibag.bundle.reader.summary import Inspection as Inspection
+    from evibag.bundle.reader.verifying import verify as verify
     from evibag.bundle.trust.rules import Trust as Trust
     from evibag.bundle.verifier.one_pass import Verified as Verified
     from evibag.cas.base.errors import EvibagError as EvibagError

@@ -136,7 +136,9 @@ def inspect(bundles: tuple[Path, ...], html: str | None, label: str | None, ever
 
 
 def _class_in_words(total: ClassTotal | None) -> str | None:
-    return total and f"{counted(total.files, 'file')} shipped ({counted(total.size, 'byte')}), {total.omitted:,} left out"
+    if total is None:
+        return None
+    return f"{counted(total.files, 'file')} shipped ({counted(total.size, 'byte')}), {total.omitted:,} left out"
 
 
 def _run_change(a: RunRow | None, b: RunRow | None) -> str:

@@ -26,6 +26,7 @@ _MODULES = {
     **dict.fromkeys(("study", "deposit"), "study"),
     **dict.fromkeys(("verify", "unpack"), "verify"),
     **dict.fromkeys(("inspect", "diff"), "inspect"),
+    **dict.fromkeys(("ls", "cat"), "read"),
     **dict.fromkeys(("sign", "reproduce"), "rebuild"),
     **dict.fromkeys(("push", "pull"), "transfer"),
     **{name: name for name in ("stage", "store", "ald")},

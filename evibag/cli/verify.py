@@ -48,6 +48,7 @@ def unpack(bundle: Path, destination: Path, trust: Trust, as_json: bool) -> None
     """
 
     with progress() as shows:
+        # By its public name the reader is loaded only now, and `verify` does not pay for it.
         verified = evibag.unpack(bundle, destination, trust, progress=shows)
     lines = [
         *verified_lines(shown(bundle), verified),
