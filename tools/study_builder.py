@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from tools.run_builder import ENDED, NOTES, TASK, Document, Run, RunBuilder, artifact, ref
+from tools.run_builder import ENDED, NOTES, TASK, Document, Run, RunBuilder, artifact, compact, ref
 
 # For each condition, the seconds until the gate opened in each run. In one run it never did.
 SECONDS: dict[str, tuple[float | None, ...]] = {"high-tide": (61.5, 58, None), "low-tide": (41, 44.5, 39.25)}
@@ -39,8 +39,12 @@ def study_run(
     builder.write(
         "inputs/task.json", builder.task() | {"artifact_refs": [artifact("rules", "inputs/rules.json", rules)]}
     )
-    event = {"event": "gate", "run": run_id, "tide": condition, "opened_after": seconds}
-    record = builder.record(json.dumps(event).encode() + b"\n")
+    # RAES proves evidence only if its content follows an output contract, and a record is the simplest of those.
+    said = "The gate stayed shut." if seconds is None else f"The gate opened after {seconds} seconds."
+    content = compact(builder.record_document({"payload_summary": said, "loss_disclosure": "Only a summary was kept."}))
+    builder.record_ids.clear()
+    record = builder.record(content)
+    builder.artifacts.append(artifact("gate-log", record["raw_content"]["content_uri"], content))
     measure = {
         "schema_version": "experiment-derived-measure/v1",
         "derived_measure_id": "seconds-to-open",

@@ -6,7 +6,6 @@ Each fault is a row, up to a bound for each document.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -14,19 +13,16 @@ from evibag.bundle import paths
 from evibag.bundle.evidence.locating import Locator
 from evibag.bundle.evidence.schema_check import compile_schema
 from evibag.bundle.metadata.limitations import Limitation
-from evibag.cas.base import strict_json
 from evibag.cas.base.strict_json import Json
 from evibag.stages.validate import raes_release as raes
 from evibag.stages.validate.faults import MORE_FAULTS, REFUSED_VALUE, Fault, in_order, reason_for
-from evibag.stages.validate.raes_release import Checked, Model, Published
+from evibag.stages.validate.raes_release import Model, Published
 from evibag.stages.validate.schema_faults import schema_of
 from evibag.stages.validate.tally import Tally
 from evibag.stages.values.rows import finding
 from evibag.stages.values.sealed import SealedDocument
 
 FAULTS_PER_DOCUMENT = 32
-_REMEMBERED_UP_TO = 1 << 20
-_SHARED_BY_RUNS = (paths.TASK, paths.CAPTURE_SPEC, paths.AUTHORING_INPUT)
 _DATETIME_CHECKS = {
     paths.RUN: "validate_experiment_run_archival_datetimes",
     paths.TASK: "validate_experiment_task_archival_datetimes",
@@ -41,12 +37,6 @@ _Faults = dict[str, Sequence[Fault]]
 class Outcome(NamedTuple):
     conforms: bool | None
     model: Model = None
-
-
-@lru_cache(maxsize=16)
-def _check_input(contract: str, entry: Published, text: bytes) -> Checked:
-    """The runs of a study share their inputs, and RAES takes half a second over a capture spec."""
-    return raes.check_model(contract, entry, strict_json.parse_lenient(text))
 
 
 def _first(faults: Iterable[Fault]) -> list[Fault]:
@@ -120,15 +110,16 @@ def _unchecked(document: SealedDocument, tally: Tally) -> Outcome:
 
 
 def check_document(document: SealedDocument, value: Json, tally: Tally) -> Outcome:
-    contract, text = document.contract, document.text
+    contract = document.contract
     entries = raes.published(contract)
     tally.count("json", not document.file.flaw, contract)
     if document.file.flaw or not entries:
         return _unchecked(document, tally)
     entry, broken = _schema_faults(entries, value)
     faults: _Faults = {"schema": broken}
-    if contract in _SHARED_BY_RUNS and text and len(text) <= _REMEMBERED_UP_TO:
-        checked = _check_input(contract, entry, text)
+    if contract == paths.CAPTURE_SPEC:
+        with raes.remembering_output_contracts():
+            checked = raes.check_model(contract, entry, value)
     else:
         checked = raes.check_model(contract, entry, value)
     if checked.not_run:

@@ -117,7 +117,7 @@ class CrossChecks:
             raise NotRun("It needs the scenario, which is not a sealed JSON document.")
         specs = self._models.by_id(links.capture_spec_refs, "A capture spec")
         records = self._models.by_id(links.evidence_record_refs, "An evidence record")
-        with ExitStack() as held:
+        with raes.remembering_output_contracts(), ExitStack() as held:
             readers = self._readers(run.evidence_artifacts, held)
             evidence = inputs(capture_specs=specs, evidence_records=records, artifact_readers=readers)
             try:

@@ -1,4 +1,4 @@
-"""The installed RAES release. This is the only module that imports RAES, and it uses only public names.
+"""The installed RAES release. This is the only module that imports RAES, and its checks are all public ones.
 
 RAES changes between releases, so a name that one lacks is None here and its check is not run.
 Its errors quote source values, and pydantic's vary by release: only a place and a reason of ours leave this module.
@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import gc
 import importlib
+import importlib.util
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -105,6 +107,34 @@ def published(contract: str) -> tuple[Published, ...]:
             title = strict_json.parse_lenient(schema).get("title", "")
             found.append(Published(contract_id, schema, entry.read_bytes() if entry.is_file() else None, title))
     return tuple(found)
+
+
+_RESOLVER = "resolve_evidence_output_contract"
+_RESOLVING = ("raes_contracts.evidence_output_validation", "raes_contracts._evidence_content_validation")
+
+
+@cache
+def _resolvers() -> list[tuple[ModuleType, Callable[[str], object], Callable[[str], object]]]:
+    modules = [_module(name) for name in _RESOLVING if importlib.util.find_spec(name)]
+    plain = {module: getattr(module, _RESOLVER) for module in modules if hasattr(module, _RESOLVER)}
+    remembering = {function: cache(function) for function in plain.values()}
+    return [(module, function, remembering[function]) for module, function in plain.items()]
+
+
+@contextmanager
+def remembering_output_contracts() -> Iterator[None]:
+    """RAES checks its own schema against the metaschema each time that it looks up an output contract.
+
+    That is 90 ms, several times for each capture requirement, and nearly all the time that a small run takes.
+    The answer is frozen and follows from the contract's name, so inside this block RAES's own function is memoised.
+    """
+    try:
+        for module, _, remembering in _resolvers():
+            setattr(module, _RESOLVER, remembering)
+        yield
+    finally:
+        for module, plain, _ in _resolvers():
+            setattr(module, _RESOLVER, plain)
 
 
 def _place(value: Json, location: Steps, *, into_unions: bool) -> Steps:

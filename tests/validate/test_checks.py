@@ -34,6 +34,17 @@ def test_content_backed_evidence_passes(builder):
 
 
 @needs("ExperimentRunEvidenceInputs")
+def test_raes_is_left_as_it_was_found(builder):
+    from raes_contracts import _evidence_content_validation, evidence_output_validation
+
+    with_evidence(builder, b"{}")
+    export(builder.seal())
+    assert outcome("run-evidence")[0] == "failed"
+    for module in (_evidence_content_validation, evidence_output_validation):
+        assert not hasattr(module.resolve_evidence_output_contract, "cache_info")
+
+
+@needs("ExperimentRunEvidenceInputs")
 def test_content_backed_evidence_fails_with_the_rule_that_was_broken(builder):
     with_evidence(builder, b'{"planted": "value"}')
     export(builder.seal())

@@ -84,7 +84,8 @@ def test_the_example_study_passes_and_places_every_run(bench, tmp_path):
     assert bench.placed == {label: placed(label, label.partition("/")[0]) for label in example.runs}
     assert bench.findings == bench.absent == []
     assert "data/schemas/raes/experiment-study-v1.json" in bench.members
-    assert not any(list(each.task(bench.task()).rows(ports.VERDICTS)) for each in bench.collected)
+    codes = {row.code for each in bench.collected for row in each.task(bench.task()).rows(ports.FINDINGS)}
+    assert codes == {"reference.external"}
 
 
 def test_without_a_study_document_nothing_is_placed_and_raes_is_not_loaded(bench):
