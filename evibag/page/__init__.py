@@ -1,1 +1,1 @@
-"""The page of `inspect --html`: how a bundle is packaged, in one file that requests nothing."""
+"""The page of `inspect --html`: a run or a study, in one file that requests nothing."""

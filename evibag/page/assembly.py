@@ -1,6 +1,7 @@
 """Putting the page together. The same bundle gives the same bytes, wherever it is and whatever its name.
 
-Whatever comes from the bundle enters only as JSON without a `<`, which the script shows as text.
+Whatever comes from the bundle enters only as the escaped title, or as JSON without a `<`, which the script shows
+as text. No captured content enters at all.
 The policy admits this one script and this one style sheet, by their hashes, and nothing else.
 """
 
@@ -8,22 +9,30 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import html
 import json
 import pkgutil
 from string import Template
 
 from evibag.bundle.reader.members import Bundle
 from evibag.bundle.reader.summary import Inspection
+from evibag.page.checks import validation_of
 from evibag.page.inventory import Inventory
+from evibag.page.own_words import own_words_of, run_title
 from evibag.page.picture import Picture
-from evibag.page.places import disclosures_of
-from evibag.page.summary import facts_of
+from evibag.page.places import limitations_of
+from evibag.page.records import Records
+from evibag.page.study import study_of, study_title
+from evibag.page.summary import summary_of
 
-_SCRIPTS = ("elements.js", "listing.js", "inventory.js", "limitations.js", "dictionary.js", "picture.js", "page.js")
+_SCRIPTS = (
+    *("elements.js", "travel.js", "listing.js", "inventory.js", "records.js", "limitations.js", "checks.js"),
+    *("dictionary.js", "picture.js", "runs.js", "conditions.js", "summary.js", "page.js"),
+)
 
 
 def _text(name: str) -> str:
-    return (pkgutil.get_data("evibag.page", name) or b"").decode()
+    return (pkgutil.get_data("evibag.page", f"browser/{name}") or b"").decode()
 
 
 def _admitted(text: str) -> str:
@@ -37,28 +46,38 @@ def _policy(script: str, style: str) -> str:
     )
 
 
-def _data(bundle: Bundle, found: Inspection) -> str:
+def _of_a_run(bundle: Bundle) -> tuple[str, dict[str, object]]:
     inventory, picture = Inventory(bundle), Picture(bundle)
+    records = Records(inventory.numbers)
     for document in bundle.documents():
         inventory.add(document)
+        records.add(document)
         picture.add(document)
-    validation = bundle.validation()
-    data = {
-        "root": bundle.root,
-        "facts": facts_of(found.verified),
-        "holdings": found.holdings,
-        "validation": {"raes": validation["raes"], "scope": validation["scope"], "checks": found.checks},
-        "limitations": disclosures_of(bundle, inventory.numbers),
-        "picture": picture.nodes(found.holdings),
-        "inventory": inventory.table(),
-        "dictionary": bundle.dictionary(),
+    words, files, limitations = own_words_of(bundle), inventory.table(), limitations_of(bundle, inventory)
+    return run_title(words), {
+        "run": words,
+        "inventory": files,
+        "limitations": limitations,
+        "records": records.table(),
+        "picture": picture.nodes(files, limitations),
     }
-    return json.dumps(data, default=vars, separators=(",", ":")).replace("<", "\\u003c")
+
+
+def _of_a_study(bundle: Bundle) -> tuple[str, dict[str, object]]:
+    study, inventory = study_of(bundle), Inventory(bundle)
+    limitations = limitations_of(bundle, inventory)
+    return study_title(study), {"study": study, "inventory": inventory.table(), "limitations": limitations}
 
 
 def render(bundle: Bundle, found: Inspection) -> bytes:
+    title, data = _of_a_study(bundle) if bundle.verified.is_study else _of_a_run(bundle)
+    data |= {"summary": summary_of(bundle), "checks": validation_of(bundle, found), "dictionary": bundle.dictionary()}
     script, style = '"use strict";\n' + "".join(map(_text, _SCRIPTS)), _text("page.css")
-    page = Template(_text("page.html"))
-    return page.substitute(
-        policy=_policy(script, style), style=style, script=script, data=_data(bundle, found)
-    ).encode()
+    page = Template(_text("page.html")).substitute(
+        policy=_policy(script, style),
+        title=html.escape(title),
+        style=style,
+        script=script,
+        data=json.dumps(data, default=vars, separators=(",", ":")).replace("<", "\\u003c"),
+    )
+    return page.encode()

@@ -1,38 +1,39 @@
-"""The page's inventory: a short row for each member, with what rows share written once.
-
-Names in the run and document IDs are the only source text on the page. Each is cut to a bounded
-length, and characters that hide or reorder text are spelled out.
-"""
+"""The page's files: a short row for each member and each omitted file, with what rows share written once."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from evibag.bundle import paths
-from evibag.bundle.metadata.rows import Member
+from evibag.bundle.metadata.limitations import OMISSIONS
+from evibag.bundle.metadata.remedies import GROUND_WORDS
+from evibag.bundle.metadata.rows import LimitationRow, Member
 from evibag.bundle.reader.members import Bundle, Document
-from evibag.bundle.seals import marker
-from evibag.bundle.trust import dsse
-from evibag.cas.base.digest import Digest, hex_of
-from evibag.cas.base.errors import shown
-from evibag.stages.validate.references import IDENTITIES, text_at
+from evibag.bundle.reader.names import identity_of
+from evibag.cas.base.errors import printable
+
+OMITTED = "omitted"
+"""The role that the page gives a file that was left out."""
+# It stands for the file's own digits, which most paths and names hold. No printable text has it.
+_DIGITS = "\n"
 
 
 class Traits(NamedTuple):
-    """What many members have in common. In `path`, a `*` stands for the digits of the member's digest."""
+    """What many files have in common."""
 
     path: str
+    """Empty if the file was left out."""
     role: str
-    media_type: str
-    canonical: bool
-    labels: tuple[str, ...]
-    limitations: tuple[str, ...]
+    file_class: str | None
+    ground: str | None
     bound_by: tuple[str, ...]
-    contracts: tuple[str, ...]
-    mapping: str | None
+    media_type: str = ""
+    canonical: bool = True
+    labels: tuple[str, ...] = ()
+    contracts: tuple[str, ...] = ()
+    mapping: str | None = None
 
 
 class Row(NamedTuple):
@@ -51,72 +52,62 @@ class Table:
     rows: list[Row]
 
 
-def _visible(text: str) -> str:
-    return text if len(text) <= 400 and text.isprintable() else shown(text)[1:-1]
-
-
-def _traits(member: Member) -> Traits:
+def _traits(file: Member | LimitationRow) -> Traits:
+    classed = file.file_class, GROUND_WORDS.get(file.ground or "", file.ground), tuple(file.bound_by)
+    if isinstance(file, LimitationRow):
+        return Traits("", OMITTED, *classed)
     labels = (
-        member.sensitivity,
-        member.visibility,
-        *member.disclosures,
-        "after the run" if member.sealed_after_run else None,
+        None if file.file_class else file.sensitivity,
+        file.visibility,
+        *("loss disclosed" if each == "loss" else each for each in file.disclosures if each != file.file_class),
+        "after the run" if file.sealed_after_run else None,
     )
     return Traits(
-        member.path.replace(hex_of(member.digest), "*"),
-        member.role,
-        member.media_type,
-        member.canonical,
+        file.path.replace(file.digest[7:], _DIGITS),
+        file.role,
+        *classed,
+        file.media_type,
+        file.canonical,
         tuple(dict.fromkeys(filter(None, labels))),
-        tuple(member.limitations),
-        tuple(member.bound_by),
-        tuple(member.contracts),
-        member.mapping,
+        tuple(file.contracts),
+        file.mapping,
     )
-
-
-def _listed(bundle: Bundle) -> Iterator[tuple[str, str | None]]:
-    """Each name that the run's marker or attestation lists, with its checksum."""
-    account = bundle.verified.envelope.account
-    if account.marker:
-        yield from (listing[:2] for listing in marker.parse_marker(bundle.read(paths.MARKER)).inventory)
-    if account.attestation:
-        yield from dsse.parse_attestation(bundle.read(paths.RUN_ATTESTATION)).subjects(dsse.RUN_PREDICATE).items()
 
 
 class Inventory:
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
         self._ids: dict[str, list[str]] = defaultdict(list)
-        self.numbers: dict[Digest, int] = {}
-        """Each digest's row. Where a generated file has the same bytes as an original, the original's."""
-        for number, member in enumerate(bundle.members()):
-            if member.canonical or member.digest not in self.numbers:
-                self.numbers[member.digest] = number
+        omitted = (row for row in bundle.limitations() if row.code in OMISSIONS)
+        self._files: list[Member | LimitationRow] = [*bundle.members(), *omitted]
+        self.numbers: dict[str, int] = {}
+        """Each checksum's row. Where a generated file has the same bytes as an original, the original's."""
+        for number, file in enumerate(self._files):
+            for checksum in filter(None, (file.digest, *file.checksums)):
+                if checksum not in self.numbers or isinstance(file, LimitationRow) or file.canonical:
+                    self.numbers[checksum] = number
 
     def add(self, document: Document) -> None:
-        if document.contract in IDENTITIES and (name := text_at(document.value, IDENTITIES[document.contract][1])):
-            self._ids[document.member.path].append(_visible(name))
+        if identity := identity_of(document.value):
+            self._ids[document.member.digest].append(printable(identity.id))
 
-    def _names(self) -> dict[str, list[str]]:
-        names: dict[str, list[str]] = defaultdict(list)
-        for name, checksum in _listed(self._bundle):
-            if isinstance(member := self._bundle.by_checksum.get(checksum or ""), Member):
-                names[member.path].append(_visible(name))
-        return names
+    def numbers_of(self, digests: Iterable[str]) -> list[int]:
+        return [self.numbers[digest] for digest in digests if digest in self.numbers]
 
     def table(self) -> Table:
-        names, shared = self._names(), dict[Traits, int]()
-        rows = [
-            Row(
-                hex_of(member.digest),
-                member.size,
-                shared.setdefault(_traits(member), len(shared)),
-                self._ids.get(member.path, ()),
-                tuple(dict.fromkeys(names.get(member.path, ()))),
-                [self.numbers[digest] for digest in member.referrers if digest in self.numbers],
-                member.checksums,
+        shared, rows = dict[Traits, int](), []
+        for file in self._files:
+            digest = file.digest or ""
+            names = self._bundle.names.of(file, pointed=False)
+            rows.append(
+                Row(
+                    digest[7:],
+                    file.size or 0,
+                    shared.setdefault(_traits(file), len(shared)),
+                    self._ids.get(digest, ()),
+                    [printable(name).replace(digest[7:], _DIGITS) for name in names],
+                    self.numbers_of(file.referrers),
+                    file.checksums,
+                )
             )
-            for member in self._bundle.members()
-        ]
         return Table(list(shared), rows)

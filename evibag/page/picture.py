@@ -1,29 +1,27 @@
 """What the picture shows: a node for each role, so its size does not depend on the number of records.
 
 References are resolved by the code that `validate` uses, from the documents alone, so no
-projection is needed. Every word in a node is code-owned.
+projection is needed. Gaps are the page's own limitations, so the counts agree. Every word is code-owned.
 """
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from evibag.bundle import paths
-from evibag.bundle.metadata.limitations import BY_CODE, OMISSIONS, Limitation
+from evibag.bundle.metadata.limitations import OMISSIONS, Limitation
 from evibag.bundle.reader.members import Bundle, Document
-from evibag.bundle.reader.summary import Holding
-from evibag.bundle.report.words import counted
 from evibag.cas.base import strict_json
 from evibag.cas.base.digest import Digest
-from evibag.stages.validate.references import IDENTITIES, References
+from evibag.page.inventory import OMITTED, Table
+from evibag.page.places import Limitations, Place
+from evibag.stages.validate.references import References
 from evibag.stages.validate.tally import Tally
-from evibag.stages.values.rows import Link, SealedFile
+from evibag.stages.values.rows import SealedFile
 from evibag.stages.values.sealed import SealedDocument
 
-_OMITTED = "omitted"
 _TITLES = {
     "raes/study": "Study",
     "raes/authoring-input": "Authoring input",
@@ -34,7 +32,7 @@ _TITLES = {
     "raes/derived-measure": "Derived measures",
     "raes/evidence-record": "Evidence records",
     paths.CONTENT: "Captured content",
-    _OMITTED: "Files left out",
+    OMITTED: "Files left out",
     "raes/artifact-manifest": "Artifact manifest",
     paths.OTHER_DOCUMENT: "Other RAES documents",
     paths.ARTIFACT: "Artifacts",
@@ -51,31 +49,21 @@ _ABSENT = {
     Limitation.NO_CAPTURE_SPEC: "raes/capture-spec",
     Limitation.NO_PROVENANCE: "backend/provenance",
 }
-_DOCUMENT_KINDS = {kind: kind.replace("-", " ") for kind, _, _ in IDENTITIES.values()}
-
-
-class _Fault(NamedTuple):
-    mark: str
-    noun: str
-    rest: str = ""
-
-
-_FAULTS = {
-    Limitation.CONTENT_MISSING: _Fault("missing", "pointer", "to content"),
-    Limitation.ARTIFACT_MISSING: _Fault("missing", "pointer", "to an artifact"),
-    Limitation.WITHHELD_OMITTED: _Fault("omitted", "withheld file"),
-    Limitation.SECRET_OMITTED: _Fault("omitted", "key or .env file"),
-    Limitation.NONCONFORMING: _Fault("nonconforming", "document"),
-    Limitation.UNREADABLE: _Fault("unreadable", "file"),
-    Limitation.OTHER_RUN: _Fault("other run", "document"),
-    Limitation.CHECK_FAILED: _Fault("failed", "cross-document check"),
-    Limitation.NOT_VALIDATED: _Fault("not validated", "document"),
-}
-_BY_STATUS = {
-    "unresolved": Limitation.REFERENCE_UNRESOLVED,
-    "mismatch": Limitation.REFERENCE_MISMATCH,
-    "ambiguous": Limitation.REFERENCE_AMBIGUOUS,
-    "external": Limitation.REFERENCE_EXTERNAL,
+_MARKS = {
+    Limitation.CONTENT_MISSING: "content missing",
+    Limitation.ARTIFACT_MISSING: "artifact missing",
+    Limitation.WITHHELD_OMITTED: "withheld",
+    Limitation.OMITTED: "not in this edition",
+    Limitation.SECRET_OMITTED: "key or .env file",
+    Limitation.NONCONFORMING: "nonconforming",
+    Limitation.UNREADABLE: "unreadable",
+    Limitation.OTHER_RUN: "of another run",
+    Limitation.CHECK_FAILED: "check failed",
+    Limitation.NOT_VALIDATED: "not validated",
+    Limitation.REFERENCE_MISMATCH: "mismatch",
+    Limitation.REFERENCE_AMBIGUOUS: "ambiguous",
+    Limitation.REFERENCE_UNRESOLVED: "unresolved",
+    Limitation.REFERENCE_EXTERNAL: "external",
 }
 
 
@@ -83,7 +71,8 @@ _BY_STATUS = {
 class Gap:
     code: str
     mark: str
-    text: str
+    count: int
+    """How many of the limitation's rows concern this role. It is 0 if the role itself is what is missing."""
 
 
 @dataclass
@@ -98,9 +87,14 @@ class Node:
     gaps: list[Gap] = field(default_factory=list)
 
 
-def _unfollowed(link: Link) -> _Fault:
-    kind = _DOCUMENT_KINDS.get(link.to_kind)
-    return _Fault(link.status, f"{kind} reference" if kind else "reference")
+def _by_role(places: Iterable[Place], roles: Sequence[str]) -> Counter[str]:
+    """What is absent is a gap of every role that names it."""
+    counts = Counter[str]()
+    for place in places:
+        if place.file is not None:
+            own = roles[place.file]
+            counts.update({own} if own == OMITTED else {own, *(roles[number] for number in place.referrers)})
+    return counts
 
 
 class Picture:
@@ -113,7 +107,6 @@ class Picture:
         )
         self._documents = Counter[str]()
         self._arrows: dict[str, Counter[str]] = defaultdict(Counter)
-        self._faults: dict[str, Counter[tuple[str, _Fault]]] = defaultdict(Counter)
 
     def add(self, document: Document) -> None:
         member = document.member
@@ -134,47 +127,37 @@ class Picture:
             if referrer in self._roles:
                 self._arrows[self._roles[referrer]][role] += 1
 
-    def _follow_references(self) -> None:
+    def _follow(self) -> None:
         for link in self._references.links():
-            if link.target_digest is None:
-                code = _BY_STATUS[link.status].code
-                self._faults[self._roles[link.document_digest]][code, _unfollowed(link)] += 1
-            elif link.target_digest != link.document_digest:
+            if link.target_digest and link.target_digest != link.document_digest:
                 self._point([link.document_digest], self._roles[link.target_digest])
-
-    def _follow_pointers(self) -> None:
         for member in self._bundle.members():
             if member.role in paths.SOURCE_ROLES:
                 self._point(member.referrers, member.role)
-
-    def _mark_limitations(self) -> None:
         for row in self._bundle.limitations():
-            role = self._roles.get(row.source) if row.source else None
             if row.code in OMISSIONS:
-                self._point(row.referrers, role := _OMITTED)
-            if role and (fault := _FAULTS.get(BY_CODE[row.code])):
-                self._faults[role][row.code, fault] += row.places
+                self._point(row.referrers, OMITTED)
 
     def _node(self, role: str) -> Node:
         node = Node(role, _TITLES.get(role) or role.rpartition("/")[2].replace("-", " ").capitalize())
         node.documents = self._documents[role]
         node.arrows = [(target, self._arrows[role][target]) for target in _ORDER if self._arrows[role][target]]
-        for (code, fault), count in sorted(
-            self._faults[role].items(), key=lambda item: list(BY_CODE).index(item[0][0])
-        ):
-            node.gaps.append(Gap(code, fault.mark, f"{counted(count, fault.noun)} {fault.rest}".rstrip()))
         return node
 
-    def nodes(self, holdings: Iterable[Holding]) -> list[Node]:
+    def nodes(self, files: Table, limitations: Limitations) -> list[Node]:
         """Call it once, after the last `add`. A role is drawn if it has a file or a gap."""
-        self._follow_references()
-        self._follow_pointers()
-        self._mark_limitations()
+        self._follow()
         nodes = {role: self._node(role) for role in _ORDER}
-        for held in holdings:
-            if held.role in nodes:
-                nodes[held.role].files, nodes[held.role].size = held.files, held.size
-        for limitation in self._bundle.verified.envelope.limitations:
-            if role := _ABSENT.get(BY_CODE[limitation.code]):
-                nodes[role].gaps.append(Gap(limitation.code, "missing", "expected of a run"))
+        roles = [files.traits[row.traits].role for row in files.rows]
+        for role, row in zip(roles, files.rows, strict=True):
+            if role in nodes:
+                nodes[role].files += 1
+                nodes[role].size += row.size
+        for limitation, mark in _MARKS.items():
+            for role, count in _by_role(limitations.places.get(limitation.code, ()), roles).items():
+                if role in nodes:
+                    nodes[role].gaps.append(Gap(limitation.code, mark, count))
+        for limitation, role in _ABSENT.items():
+            if limitation.code in limitations.places:
+                nodes[role].gaps.append(Gap(limitation.code, "missing", 0))
         return [node for node in nodes.values() if node.files or node.gaps]

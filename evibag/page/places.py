@@ -1,55 +1,77 @@
-"""The page's limitations: each in plain words, most serious first, with every place that the bundle gives for it."""
+"""The page's limitations, most serious first. Each has a place for every row, so its count is that of the envelope."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from evibag.bundle.metadata.limitations import BY_CODE
-from evibag.bundle.metadata.remedies import REMEDIES
-from evibag.bundle.metadata.rows import LimitationRow
+from evibag.bundle.metadata.limitations import BY_CODE, GRAVE, OMISSIONS, Limitation, LimitationCount
+from evibag.bundle.metadata.remedies import ADVICE, UNITS
+from evibag.bundle.reader.explanations import Explainer
 from evibag.bundle.reader.members import Bundle
-from evibag.bundle.report.words import size_in_words
-from evibag.cas.base.digest import Digest
+from evibag.cas.base.errors import printable
+from evibag.page.inventory import Inventory
 
 
 class Place(NamedTuple):
-    file: int | Digest | None
-    """A row of the inventory, or the digest of a file that has none."""
-    at: str
-    note: str
+    file: int | None
+    """A row of the inventory."""
+    run: int | None
+    """A row of a study's runs."""
+    detail: int
+    check: str | None
     referrers: list[int]
-    """For a file that was left out, the rows of the documents that point to it."""
+    """The rows of all the files that name what is absent, or point to what was left out."""
 
 
 @dataclass(frozen=True)
-class Disclosure:
+class Kind:
     code: str
     meaning: str
-    remedy: str
-    places: list[Place]
+    advice: str
+    unit: str
+    """What one of its rows stands for."""
+    tone: str
 
 
-def _note(row: LimitationRow) -> str:
-    parts = (
-        row.check if row.check != "references" else None,
-        row.reason,
-        row.size is not None and size_in_words(row.size),
-        row.places > 1 and f"the first of {row.places:,} places",
-    )
-    return ", ".join(part for part in parts if part)
+@dataclass(frozen=True)
+class Limitations:
+    kinds: list[Kind]
+    places: dict[str, list[Place]]
+    details: list[str]
+    """Each distinct clause once, as a hundred thousand records may have the same fault."""
 
 
-def disclosures_of(bundle: Bundle, numbers: Mapping[Digest, int]) -> list[Disclosure]:
-    places: dict[str, list[Place]] = defaultdict(list)
-    for row in bundle.limitations():
-        file = numbers.get(row.source, row.source) if row.source else row.digest
-        referrers = [numbers[digest] for digest in row.referrers if digest in numbers]
-        places[row.code].append(Place(file, row.at or "", _note(row), referrers))
+def _tone(code: str) -> str:
+    if code in OMISSIONS:
+        return "omitted"
+    if code == Limitation.REFERENCE_EXTERNAL.code:
+        return "plain"
+    return "bad" if code in GRAVE or code.startswith("run.") else "warn"
+
+
+def kinds_of(counts: dict[str, LimitationCount]) -> list[Kind]:
+    """A code that only a later release knows comes last, in the bundle's own words."""
+    codes = [*(code for code in BY_CODE if code in counts), *sorted(counts.keys() - BY_CODE.keys())]
     return [
-        Disclosure(code, known.meaning, REMEDIES[code], places[code])
-        for code, known in BY_CODE.items()
-        if code in places
+        Kind(code, printable(counts[code].meaning), ADVICE.get(code, ""), UNITS.get(code, "case"), _tone(code))
+        for code in codes
     ]
+
+
+def limitations_of(bundle: Bundle, inventory: Inventory) -> Limitations:
+    runs = {run.label: number for number, run in enumerate(bundle.runs())}
+    places, details = defaultdict[str, list[Place]](list), dict[str, int]()
+    for each in Explainer(bundle):
+        places[each.row.code].append(
+            Place(
+                inventory.numbers.get(each.file or ""),
+                runs.get(each.label) if each.label is not None else None,
+                details.setdefault(each.detail, len(details)),
+                each.row.check,
+                inventory.numbers_of(each.referrers),
+            )
+        )
+    counts = {each.code: each for each in bundle.verified.envelope.limitations}
+    return Limitations(kinds_of(counts), places, list(details))

@@ -1,48 +1,60 @@
-"""The page's summary, in words. The page authenticates nothing, so it names no signer, not even a claimed one.
-
-The run's outcome is a result, and is left out.
-"""
+"""What the envelope and the attestation say. The page authenticates nothing, so each key in it is only a claim."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
+from evibag.bundle.metadata.classes import ClassTotal
 from evibag.bundle.metadata.envelope import Account
+from evibag.bundle.reader.members import Bundle
 from evibag.bundle.report import words as report
-from evibag.bundle.verifier.one_pass import Verified
+from evibag.bundle.trust import dsse
+from evibag.cas.base.errors import printable
 
-_WAYS = {"attestation": "a signature", "pin": "a pinned digest"}
 
-
-def _signature(verified: Verified) -> str:
-    if not verified.signatures:
-        return "None. The bundle is unsigned."
-    return f"Carries {report.counted(verified.signatures, 'signature')}, not checked. Anyone can add one."
+@dataclass(frozen=True)
+class Summary:
+    root: str
+    keys: list[str]
+    """The key that each signature names, which is empty if it names none."""
+    classes: tuple[ClassTotal, ...] | None
+    """None in format 1."""
+    withheld: str
+    facts: report.Facts
 
 
 def _source(account: Account) -> str:
-    if not account.authenticated_by:
+    ways = []
+    if account.signers:
+        ways.append(f"a signature by {', '.join(account.signers)}")
+    if "pin" in account.authenticated_by:
+        ways.append(f"the pinned digest {account.marker}")
+    if not ways:
         return "Nobody vouches for the run. The exporter checked only its integrity."
-    ways = " and ".join(_WAYS[way] for way in account.authenticated_by)
-    return f"The exporter claims to have checked the run against {ways}. That claim was not checked."
+    return f"The exporter claims to have checked the run against {' and '.join(ways)}. That claim was not checked."
 
 
-def _status(verified: Verified) -> str:
-    if verified.status is None:
-        return "None. There is no single RAES run record."
-    return f"“{verified.status.run_status}”: the run's own word, which says nothing of this bundle."
-
-
-def facts_of(verified: Verified) -> report.Facts:
-    envelope = verified.envelope
-    facts = [
-        ("Signature", _signature(verified)),
-        ("Source", _source(envelope.account)),
-        ("Run status", _status(verified)),
-    ]
+def _facts(bundle: Bundle) -> report.Facts:
+    envelope = bundle.verified.envelope
+    facts = [] if bundle.verified.is_study else [("Source", _source(envelope.account))]
     if envelope.sealed_after_run:
         late = report.counted(envelope.sealed_after_run, "file")
         facts.append(("After the run", f"{late} listed by an operator, and not by the run's producer."))
-    shared = dict(report.run_facts(envelope, None))
-    if "withheld" in shared:
-        facts.append(("Withheld content", f"{shared['withheld'].capitalize()}."))
     libraries = ", ".join(f"{library} {release}" for library, release in envelope.libraries.items())
-    return [*facts, ("Projections", shared["projections"]), ("Made with", libraries)]
+    return [
+        *facts,
+        ("Projections", ", ".join(envelope.projections) or "None"),
+        ("Format", f"{envelope.profile.name}, made with {libraries}"),
+    ]
+
+
+def summary_of(bundle: Bundle) -> Summary:
+    envelope = bundle.verified.envelope
+    signatures = dsse.parse_attestation(bundle.attestation).signatures if bundle.attestation else ()
+    return Summary(
+        root=bundle.root,
+        keys=[printable(key) for key, _ in signatures],
+        classes=envelope.classes if envelope.profile.classed else None,
+        withheld=envelope.withheld,
+        facts=_facts(bundle),
+    )

@@ -15,13 +15,16 @@ function amountIn({ files, size, documents }) {
   return `${inArrays}${counted(files, "file")}, ${sizeInWords(size)}`;
 }
 
-function gapBox({ code: name, mark, text }) {
-  return html("a", { class: `gap ${toneOf(name)}`, href: `#limitation-${name}` }, html("strong", {}, mark), ` ${text}`);
+function gapBox({ code: name, mark, count }, limitations) {
+  const { tone, unit, places } = limitations.kinds.get(name);
+  const share = `${count < places.length ? `${number(count)} of ` : ""}${counted(places.length, unit)}`;
+  const text = count ? `: ${share}` : ": expected of a run";
+  return html("a", { class: `gap ${tone}`, href: `#limitation-${name}` }, html("strong", {}, mark), text);
 }
 
 class Picture {
-  constructor(nodes, inventory) {
-    this.inventory = inventory;
+  constructor(nodes, limitations) {
+    this.limitations = limitations;
     this.nodes = new Map(nodes.map((node) => [node.role, node]));
     this.sources = nodes.filter((node) => this.targetsOf(node).length);
     this.boxes = new Map(nodes.map((node) => [node, this.box(node)]));
@@ -53,7 +56,7 @@ class Picture {
   }
 
   box(node) {
-    const title = node.files ? button(node.title, () => this.inventory.search.open("", node.role), "link") : node.title;
+    const title = node.files ? link(`inventory?group=${node.role}`, node.title) : node.title;
     const arrows = node.arrows.map(([role, count]) =>
       html("span", { class: "arrow" }, `→ ${this.nodes.get(role).title} × ${number(count)}`),
     );
@@ -70,7 +73,8 @@ class Picture {
   }
 
   row(node) {
-    const gaps = node.gaps.length && html("div", { class: "gaps" }, node.gaps.map(gapBox));
+    const boxes = node.gaps.map((gap) => gapBox(gap, this.limitations));
+    const gaps = boxes.length && html("div", { class: "gaps" }, boxes);
     return html("li", { "data-role": node.role }, this.boxes.get(node), gaps);
   }
 

@@ -2,17 +2,44 @@
 
 function filled(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
-  for (const child of children.flat()) if (child) element.append(child);
+  for (const child of children.flat(Infinity)) if (child) element.append(child);
   return element;
 }
 
 const html = (tag, attributes = {}, ...children) => filled(document.createElement(tag), attributes, children);
 const code = (text) => html("code", {}, text);
 const aside = (...children) => html("div", { class: "aside" }, ...children);
+const link = (target, ...children) => html("a", { href: `#${target}` }, ...children);
+// Source text is isolated, so that its direction does not reach the words around it.
+const sourced = (text) => text && html("bdi", {}, text);
+const quoted = (text) => text && html("q", {}, sourced(text));
+const command = (...words) => html("code", { class: "command" }, words.join(" "));
 const badge = (text, tone = "") => html("span", { class: `badge ${tone}` }, text);
+const badgeLink = (target, text, tone = "") => html("a", { class: `badge ${tone}`, href: `#${target}` }, text);
 const number = (value) => value.toLocaleString("en-US");
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const sum = (items, amount) => items.reduce((total, item) => total + amount(item), 0);
+const sentence = (clause) => clause && sourced(`${clause[0].toUpperCase()}${clause.slice(1)}.`);
+const joined = (parts, between) => parts.filter(Boolean).map((part, index) => [index > 0 && between, part]);
+
+// The item that a link's parameter numbers, if it numbers one.
+const numbered = (items, text) => items[Number.parseInt(text)];
+
+function groupedBy(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.has(key)) groups.set(key, []);
+    groups.get(key).push(item);
+  }
+  return groups;
+}
+
+// `rest` makes something of the words that say how many are not shown.
+function firstFew(items, show, rest = aside, most = 5) {
+  const more = items.length > most && rest(`and ${number(items.length - most)} more`);
+  return [...items.slice(0, most).map((item) => html("div", {}, show(item))), more].filter(Boolean);
+}
 
 // IDs and names often hold a whole digest. A file's details give them in full.
 const abridged = (text) => text.replace(/([0-9a-f]{12})[0-9a-f]{20,}/g, "$1…");
@@ -48,6 +75,6 @@ function table(style, headings, rows) {
 // What is folded is made when it is first opened.
 function folded(summary, contents) {
   const element = html("details", {}, html("summary", {}, summary));
-  element.addEventListener("toggle", () => element.append(contents()), { once: true });
+  element.addEventListener("toggle", () => filled(element, {}, [contents()]), { once: true });
   return element;
 }

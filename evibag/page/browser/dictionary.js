@@ -24,7 +24,7 @@ function columnSearch(tables) {
     groupOf: (column) => column.table,
     textOf: (column) => Object.values(column).join(" "),
   });
-  return [search.element, listing.element];
+  return search.parts;
 }
 
 function mappingRules(projection) {
