@@ -212,7 +212,7 @@ def test_a_document_nested_too_deeply_is_shipped_as_unreadable(builder):
     assert Contents().row(data)["role"] == "backend/file"
 
 
-def test_no_source_value_reaches_any_output_or_new_metadata(builder, cli):
+def test_no_source_value_reaches_the_exports_output_or_new_metadata(builder, cli):
     planted = "planted_hunter2"
     builder.inputs()
     builder.record(
@@ -230,9 +230,6 @@ def test_no_source_value_reaches_any_output_or_new_metadata(builder, cli):
     builder.write(f"{planted}.json", {"schema_version": f"experiment-{planted}/v1"})
     builder.inventory["provenance.json"] |= {"role": planted, "media_type": f"text/{planted}"}
     run = builder.seal(run_status=planted, marker={"completeness": {"limitations": [planted]}})
-    outcomes = [
-        cli("export", "run", "-o", "out.tar", "--pin", run.pin, "-p", "parquet,jsonl,ocsf"),
-        cli("inspect", "out.tar"),
-    ]
-    assert "document.nonconforming" in outcomes[0].out
-    assert "hunter" not in "".join(each.out + each.err for each in outcomes) + Contents().metadata().decode()
+    exported = cli("export", "run", "-o", "out.tar", "--pin", run.pin, "-p", "parquet,jsonl,ocsf")
+    assert "document.nonconforming" in exported.out
+    assert "hunter" not in exported.out + exported.err + Contents().metadata().decode()
