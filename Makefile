@@ -52,3 +52,6 @@ LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hash
 lock:
 	$(LOCK) pyproject.toml --all-extras --group dev -o locks/dev.txt $(ARGS)
 	$(LOCK) pyproject.toml --group install --constraint locks/dev.txt -o locks/product.txt
+	$(LOCK) locks/checkers.in -o locks/checkers.txt $(ARGS)
+	$(LOCK) locks/spark.in -o locks/spark.txt $(ARGS)
+	bash .ci/lock

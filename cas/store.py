@@ -13,13 +13,13 @@ from __future__ import annotations
 
 import hashlib
 import os
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
-from evibag.cas.base.digest import Chunk, Digest, digest_of_chunks, finish, hex_of
+from evibag.cas.base.digest import Chunk, Digest, digest_of, digest_of_chunks, finish, hex_of
 from evibag.cas.base.errors import CasCode, EvibagError, attempting
 from evibag.cas.base.files import make_folders, write_all
 from evibag.cas.base.scratch import scratch, sweep
@@ -27,6 +27,7 @@ from evibag.cas.base.streams import CHUNK, read_chunks
 from evibag.cas.objects import Blob, Objects
 
 GROWTH_UNIT = 1 << 16
+_SMALL = 1 << 14
 _TAG = b"Signature: 8a477f597d28d172789f06886806bc55\n# The evibag store. It is safe to delete.\n"
 _ENTRIES = {"objects", "results", "work", "growth", "CACHEDIR.TAG", "lost+found", ".DS_Store"}
 _WRITING = "write to the store"
@@ -83,6 +84,13 @@ class Store(Objects):
         self.drop(digest)
         raise damaged(digest)
 
+    def read(self, digest: Digest) -> bytes:
+        with self.open_unchecked(digest) as file, suppress(OSError):
+            if digest_of(data := file.read()) == digest:
+                return data
+        self.drop(digest)
+        raise damaged(digest)
+
     def is_sound(self, digest: Digest) -> bool:
         """Check an object, and drop it if it is damaged."""
         try:
@@ -95,8 +103,9 @@ class Store(Objects):
 
     def stage(self, chunks: Iterable[Chunk]) -> tuple[Blob, str]:
         """Write chunks to a working file, which becomes an object only through `admit`."""
+        path = f"{self.work}/{os.urandom(12).hex()}"
         with attempting(_WRITING, _MAKE_ROOM):
-            descriptor, path = tempfile.mkstemp(dir=self.work)
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         hasher, size, pending = hashlib.sha256(), 0, bytearray()
 
         def write(data: Chunk) -> None:
@@ -122,19 +131,25 @@ class Store(Objects):
     def place(self, staged: str, target: str, size: int) -> None:
         """Move a working file into place."""
         with attempting(_WRITING, _MAKE_ROOM):
-            with suppress(FileExistsError):
-                os.mkdir(os.path.dirname(target), 0o700)
-            os.replace(staged, target)
+            try:
+                os.replace(staged, target)
+            except FileNotFoundError:
+                with suppress(FileExistsError):
+                    os.mkdir(os.path.dirname(target), 0o700)
+                os.replace(staged, target)
             # One byte for each unit written: the file's size says when a trim is due, without a scan.
-            descriptor = os.open(self.root / "growth", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+            descriptor = os.open(f"{self.root}/growth", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
             try:
                 write_all(descriptor, bytes(size // GROWTH_UNIT + 1))
             finally:
                 os.close(descriptor)
 
+    def _holds(self, digest: Digest) -> bool:
+        return self.touch(digest) and self.is_sound(digest)
+
     def admit(self, blob: Blob, staged: str) -> None:
         # Replacing a file makes some file systems flush it, which costs more than checking the one that is there.
-        if self.touch(blob.digest) and self.is_sound(blob.digest):
+        if self._holds(blob.digest):
             os.unlink(staged)
         else:
             self.place(staged, self.path_of(blob.digest), blob.size)
@@ -144,7 +159,18 @@ class Store(Objects):
         self.added.append(digest)
 
     def add(self, chunks: Iterable[Chunk]) -> Blob:
-        blob, staged = self.stage(chunks)
+        rest, head = iter(chunks), bytearray()
+        for chunk in rest:
+            if len(head) + len(chunk) > _SMALL:
+                blob, staged = self.stage(chain((memoryview(head), chunk), rest))
+                break
+            head += chunk
+        else:
+            # The runs of a study share many small objects, which are then not written at all.
+            if self._holds(digest := digest_of(memoryview(head))):
+                self.keep(digest)
+                return Blob(digest, len(head))
+            blob, staged = self.stage((memoryview(head),))
         self.admit(blob, staged)
         return blob
 

@@ -25,9 +25,12 @@ def _lines(done: Study, output: str) -> Iterator[str]:
     reused = f" ({len(done.cached):,} from the store)" if done.cached else ""
     yield f"Made {shown(done.path)}: {words.counted(included, 'run')}{reused}, {words.size_in_words(done.size)}"
     signed = "yes" if done.signed else "no; give the receiver the root, or use `evibag sign`"
-    yield from words.aligned([("root", done.root), ("signed", signed), *words.run_facts(done.envelope, None)])
-    yield from first_few([f"  lacking     {shown(label)} {why}" for label, why in done.why_lacking.items()])
-    yield from first_few([f"  passed over {shown(path)}: no sign of a run" for path in done.passed_over], 5)
+    yield from words.aligned([("root", done.root), ("signed", signed)])
+    yield from words.study_lines(done.envelope, done.runs, done.run_limitations)
+    if done.envelope.limitations:
+        yield from words.limitation_lines(done.envelope.limitations, remedies=True)
+    yield from first_few([f"Lacking: {shown(label)} {why}" for label, why in done.why_lacking.items()])
+    yield from first_few([f"Passed over {shown(path)}: no sign of a run" for path in done.passed_over], 5)
     yield from releases.advice([done], output, done.path != Path(output))
 
 

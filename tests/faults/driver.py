@@ -1,4 +1,4 @@
-"""Stops export, sign, unpack and gc at each of their steps in turn, and checks what is left.
+"""Stops export, sign, unpack, gc, study and deposit at each of their steps in turn, and checks what is left.
 
     python -m tests.faults.driver EMPTY_FOLDER kill|full|interrupt [STRIDE]
 
@@ -24,6 +24,9 @@ from tests.bundles import snapshot
 from tools.run_builder import RunBuilder
 
 CHANGES = ("write", "fsync", "link", "rename", "replace", "mkdir")
+# A study has three times the steps of an export, and each attempt takes three times as long.
+STUDY_STRIDE = 3
+SECRET = b"the gate code is 4417"
 OTHER_STEPS = ("open", "unlink", "rmdir", "fchmod", "utime")
 
 
@@ -54,10 +57,14 @@ def attempt(arguments, fault=None, at=0):
     return None if code == 99 else code
 
 
+def contents(folder):
+    return {str(file): file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+
+
 def result():
     path = Path("out/result")
     if path.is_dir():
-        return {str(file): file.read_bytes() for file in path.rglob("*") if file.is_file()}
+        return contents(path)
     return path.read_bytes() if path.exists() else None
 
 
@@ -82,6 +89,8 @@ def sweep(arguments, fault, stride, store=None, recovery=None):
         assert fault != "full" or "io.disk-full" in said, (where, said)
         assert "Traceback" not in said and "nobody" not in said, (where, said)
         assert snapshot("run") == source, where
+        if "omit" in arguments:
+            assert not any(SECRET in data for folder in ("out", "store") for data in contents(folder).values()), where
         assert (found := result()) in (None, right), where
         # A folder that was finished is not unpacked again.
         assert attempt(recovery or arguments) == (1 if isinstance(found, dict) else 0), (where, Path("log").read_text())
@@ -99,13 +108,25 @@ def run(fault, stride):
     evibag.keygen("key")
     root = evibag.export("run", "bundle.tar", evibag.Trust.of(pin=pin), projections="jsonl", store="warm").root
     evibag.sign("bundle.tar", "signed.tar", evibag.Trust.of(pin=root), "key")  # Loads what each fork would.
+    hiding = RunBuilder(Path("hiding"), "harbour-02")
+    hiding.record(b"shown")
+    hiding.record(SECRET, redaction_state="withheld")
+    pins = ["--pin", pin, "--pin", hiding.seal().pin]
+    trust = evibag.Trust.of(pin=pins[1::2])
+    evibag.study(["run", "hiding"], "study.tar", trust, withheld="include", key="key", jobs=1, store="another")
     gc.freeze()
+    smaller = ["-o", "out/result", "--withheld", "omit", "--key", "key", "--jobs", "1"]
+    every_class = ["--publish", "withheld", "--publish", "internal"]
     export = ["export", "run", "-o", "out/result", "--pin", pin, "-p", "jsonl", "--key", "key", "--jobs", "1"]
     return {
         "export": sweep(export, fault, stride),
         "sign": sweep(["sign", "bundle.tar", "-o", "out/result", "--pin", root, "--key", "key"], fault, min(stride, 3)),
         "unpack": sweep(["unpack", "bundle.tar", "out/result", "--pin", root], fault, stride),
         "gc": sweep(["store", "gc", "--all"], fault, stride, store="warm", recovery=export),
+        "omitting": sweep(["export", "hiding", *pins, *smaller], fault, stride),
+        "study": sweep(["study", "run", "hiding", *pins, *smaller], fault, stride * STUDY_STRIDE),
+        "edition": sweep(["study", "study.tar", "--trust", "key.pub", *smaller], fault, stride * STUDY_STRIDE),
+        "deposit": sweep(["deposit", "study.tar", "out/result", "--trust", "key.pub", *every_class], fault, stride),
     }
 
 

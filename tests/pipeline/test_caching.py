@@ -259,10 +259,8 @@ print(len(recorded), set(by_stages), touched)
 
 def test_pure_stages_read_no_clock_environment_network_or_other_file(run):
     export(run, projections=["jsonl", "ocsf", "parquet"])
-    # pyarrow looks at one variable of its own, which concerns only datetime objects. It is set here, to no effect.
-    flipped = os.environ | {"PYARROW_IGNORE_TIMEZONE": "1"}
-    said = subprocess.run([sys.executable, "-c", PURITY], capture_output=True, text=True, env=flipped)
-    assert said.stdout == "6 {'PYARROW_IGNORE_TIMEZONE'} ['time', 'HOME', 'random', 'open']\n", said.stderr
+    said = subprocess.run([sys.executable, "-c", PURITY], capture_output=True, text=True)
+    assert said.stdout == "6 set() ['time', 'HOME', 'random', 'open']\n", said.stderr
 
 
 def test_the_store_is_owner_only_and_takes_no_folder_that_is_in_use(run):

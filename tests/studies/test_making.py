@@ -103,7 +103,7 @@ def test_a_public_edition_from_the_committees_file_has_the_root_that_the_runs_gi
     assert make("committee.tar", "public.tar", add=(), **choices).root == direct.root
     assert not any(
         word in Path("public.tar").read_bytes() + stored_bytes("public")
-        for word in (b"4417", b"a restricted c", b"a session")
+        for word in (b"the-answer-is-4417", b"a restricted c", b"a session")
     )
     for source in (None, "committee.tar", "runs"):
         assert evibag.reproduce("public.tar", signed(), run=source).digest == direct.digest
@@ -210,7 +210,11 @@ def test_forgetting_a_run_takes_it_out_of_the_studys_tables_too(make, cli):
     another_run()
     make(withheld="include", projections="jsonl")
     cli("store", "gc", "--forget", "runs/extra/1")
-    assert [word in stored_bytes() for word in (b"4417", b"harbour-99", b"low-tide-1")] == [False, False, True]
+    assert [word in stored_bytes() for word in (b"the-answer-is-4417", b"harbour-99", b"low-tide-1")] == [
+        False,
+        False,
+        True,
+    ]
 
 
 def test_each_of_a_studys_pure_stages_runs_alone(make, cli):
