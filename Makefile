@@ -15,7 +15,8 @@ $(VENV)/product-ready: locks/product.txt pyproject.toml
 	$(INSTALL) --editable .
 	touch $@
 
-$(VENV)/dev-ready: locks/dev.txt $(VENV)/product-ready
+$(VENV)/dev-ready: locks/builders.txt locks/dev.txt $(VENV)/product-ready
+	$(INSTALL) --require-hashes -r locks/builders.txt
 	$(INSTALL) --require-hashes -r locks/dev.txt
 	touch $@
 
@@ -52,6 +53,7 @@ LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hash
 lock:
 	$(LOCK) pyproject.toml --all-extras --group dev -o locks/dev.txt $(ARGS)
 	$(LOCK) pyproject.toml --group install --constraint locks/dev.txt -o locks/product.txt
+	$(LOCK) --group builders --constraint locks/dev.txt -o locks/builders.txt $(ARGS)
 	$(LOCK) locks/checkers.in -o locks/checkers.txt $(ARGS)
 	$(LOCK) locks/spark.in -o locks/spark.txt $(ARGS)
 	bash .ci/lock
