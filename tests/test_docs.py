@@ -21,6 +21,7 @@ from tests.conftest import REPO
 from tests.indexes import offer
 from tools import build_verifier, write_codes
 from tools.run_builder import example
+from tools.study_builder import example_study
 
 DOCS = REPO / "docs"
 PAGES = [REPO / "README.md", *sorted(DOCS.glob("*.md"))]
@@ -57,6 +58,27 @@ def test_a_guides_commands(page, words):
     assert words in shell("".join(blocks(page, "sh")))
 
 
+def test_the_three_editions(tmp_path):
+    example(tmp_path / "run", withheld=True)
+    said = shell("evibag keygen lab; evibag seal run --key lab\n" + "".join(blocks("editions.md", "sh")))
+    assert "Reproduced 2 of 2" in said
+    shipped = {
+        name: {total.name for total in evibag.verify(f"{name}.tar", ANYONE).envelope.classes if total.files}
+        for name in ("committee", "public", "coauthor")
+    }
+    assert shipped["committee"] - shipped["public"] == {"withheld", "restricted"} and not shipped["coauthor"]
+
+
+def test_the_publishers_guide(capsys):
+    subprocess.run([sys.executable, "-m", "tools.study_builder", os.getcwd()], cwd=REPO, check=True)
+    shutil.copy(DOCS / "example-study/CITATION.cff", ".")
+    said = shell("".join(blocks("studies.md", "sh")))
+    assert "Verified 'public': a study of 6 runs" in said and "byte for byte" in said
+    python("studies.md")
+    said = capsys.readouterr().out
+    assert "[('high-tide', 3, 2, 59.75), ('low-tide', 3, 3, 41.58" in said and "low-tide low-tide/2 44.5" in said
+
+
 def test_the_ci_workflows_own_step(bundle, run, monkeypatch):
     """`.ci/releases` runs the whole of it, with real releases."""
     offer(monkeypatch, raes="3.0.99")
@@ -70,11 +92,19 @@ def test_the_ci_workflows_own_step(bundle, run, monkeypatch):
 
 def test_the_receivers_guide(tmp_path, capsys):
     evibag.keygen("sender")
-    done = export(example(tmp_path / "source"), "run.tar", projections="parquet", key="sender")
+    options = {"projections": "parquet", "withheld": "omit", "key": "sender"}
+    done = export(example(tmp_path / "source", withheld=True), "run.tar", **options)
+    runs = example_study(tmp_path / "study").runs.values()
+    trust = evibag.Trust.of(pin=[run.pin for run in runs])
+    evibag.study("study/runs", "study.tar", trust, key="sender", jobs=1)
     build_verifier.build(Path("evibag-verify.pyz"))
-    assert shell("".join(blocks("receiving.md", "sh"))).count(done.root) >= 4
+    said = shell("".join(blocks("receiving.md", "sh")).replace("seq 1000", "seq 2"))
+    assert said.count(done.root) >= 4 and '"event":"login"' in said and "The gate opened after 44.5 seconds." in said
+    assert all(line in said for line in blocks("receiving.md", "text")[0].splitlines())
     python("receiving.md")
-    assert "3 records" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "4 records" in said and "record-0003 is not in this edition" in said
+    assert "low-tide/2 seconds-to-open 44.5" in said and "The gate opened after 44.5 seconds." in said
 
 
 def test_the_queries_across_bundles_whose_runs_share_an_id(tmp_path, capsys):
@@ -119,7 +149,7 @@ def test_every_code_check_command_and_function_is_documented():
 def test_links_lead_somewhere():
     for page in PAGES:
         for file, heading in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", page.read_text()):
-            text = (page.parent / file).read_text()
+            text = (page.parent / file).read_text(errors="replace")
             headings = {
                 re.sub(r"[^\w -]", "", title).lower().replace(" ", "-")
                 for title in re.findall("^#+ (.*)", text, re.MULTILINE)

@@ -8,7 +8,8 @@ from evibag.cas.base.errors import CasCode
 _OPENING = """# Codes
 
 Codes are stable. A diagnostic stops a command, and its message gives the cause. A limitation is disclosed in a bundle
-that is exported all the same. [storage.md](storage.md#diagnostics) and [ald.md](ald.md#diagnostics) list their own.
+that is exported all the same. [Sources](sources.md#diagnostics), [the catalogue](catalogue.md#citationcff),
+[storage](storage.md#diagnostics) and [ALD bundles](ald.md#diagnostics) list their own.
 """
 
 

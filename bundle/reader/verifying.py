@@ -22,7 +22,7 @@ STDIN = Path("-")
 
 
 def is_unpacked(path: Path) -> bool:
-    return path != STDIN and path.is_dir() and not is_deposit(path)
+    return path != STDIN and os.path.isdir(path) and not is_deposit(path)
 
 
 def open_tar(path: Path) -> BinaryIO:

@@ -83,14 +83,22 @@ def limitation_line(limitation: LimitationCount) -> str:
     return f"  {number:>5} {unit:<11}{printable(limitation.meaning)} [{limitation.code}]"
 
 
-def limitation_lines(limitations: Iterable[LimitationCount], *, remedies: bool = False) -> list[str]:
+def limitations_heading(any_at_all: bool, of_study: bool) -> str:
+    """A study's runs have limitations of their own, which its envelope does not count."""
+    scope = " of the study itself" if of_study else ""
+    return f"Limitations{scope}" if any_at_all else f"No limitations{scope}."
+
+
+def limitation_lines(
+    limitations: Iterable[LimitationCount], *, remedies: bool = False, of_study: bool = False
+) -> list[str]:
     """`remedies` are for whoever exports."""
     lines = []
     for limitation in limitations:
         lines.append(limitation_line(limitation))
         if remedies and limitation.code.startswith(("document.", "projection.", "content.missing")):
             lines.append(f"{'':19}{limitation.remedy}")
-    return ["Limitations", *lines] if lines else ["No limitations."]
+    return [limitations_heading(bool(lines), of_study), *lines]
 
 
 def omission_in_words(row: LimitationRow) -> str:
@@ -189,7 +197,8 @@ def verified_lines(name: str, verified: Verified) -> list[str]:
         if verified.authenticated
         else f"Intact {name}: {members}. Integrity only: nothing shows who made it."
     )
-    return [headline, *fact_lines(verified), *limitation_lines(verified.envelope.limitations)]
+    limitations = limitation_lines(verified.envelope.limitations, of_study=verified.is_study)
+    return [headline, *fact_lines(verified), *limitations]
 
 
 def verified_line(name: str, verified: Verified) -> str:

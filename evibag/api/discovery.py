@@ -18,6 +18,7 @@ from evibag.api.origins import is_bundle
 from evibag.bundle import paths
 from evibag.bundle.evidence.places import tool_of
 from evibag.bundle.seals.marker import NAME, NAMES, parse_marker
+from evibag.cas.base.arguments import refuse_secret
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import EvibagError, shown
 from evibag.stages.verify_seal.authenticate import ATTESTATION_SUFFIX, attestation_beside
@@ -188,6 +189,7 @@ def discover(sources: Sequence[Path], outside: Iterable[Path] = ()) -> Discovere
     result, avoided = Discovered(), {os.path.realpath(path) for path in outside}
     attestations = {f"{source}{ATTESTATION_SUFFIX}" for source in sources}
     for source in sources:
+        refuse_secret(source)
         if str(source) in attestations:
             continue  # `runs/*` matches each run's attestation as well as the run.
         inside = _Search(source, avoided).folder(source, os.path.realpath(source)) if os.path.isdir(source) else None

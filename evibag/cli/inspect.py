@@ -61,10 +61,7 @@ def _inspection_lines(name: str, found: Inspection) -> Iterator[str]:
     yield from (f"  {held.files:>7,}  {held.role:<24}{report.size_in_words(held.size):>11}" for held in found.holdings)
     if checks := [_check_line(check) for check in found.checks if check.passed or check.failed or check.not_run]:
         yield from ("Validation, as the exporter reports it", *checks)
-    if not envelope.limitations:
-        yield "No limitations of the study itself." if envelope.runs else "No limitations."
-        return
-    yield "Limitations of the study itself" if envelope.runs else "Limitations"
+    yield report.limitations_heading(bool(envelope.limitations), found.verified.is_study)
     for limitation in envelope.limitations:
         yield from _limitation_lines(limitation, found)
 

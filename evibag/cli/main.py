@@ -58,13 +58,14 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="evibag", prog_name="evibag")
 def evibag() -> None:
-    """Turn a sealed RAES experiment run into one evidence bundle that anyone can verify offline.
+    """Turn a sealed RAES experiment run, or a whole study, into one evidence bundle that anyone can verify offline.
 
     \b
       evibag keygen lab
       evibag seal runs/trial-7 --key lab
       evibag export runs/trial-7 -o trial-7.tar --trust lab.pub --key lab -p parquet
       evibag verify trial-7.tar --trust lab.pub
+      evibag study runs -o study.tar --trust lab.pub --key lab --add CITATION.cff
 
     \b
     Exit codes: 0 done; 1 refused or failed verification; 2 usage; 3 trust not established;

@@ -28,7 +28,7 @@ def _lines(done: Study, output: str) -> Iterator[str]:
     yield from words.aligned([("root", done.root), ("signed", signed)])
     yield from words.study_lines(done.envelope, done.runs, done.run_limitations)
     if done.envelope.limitations:
-        yield from words.limitation_lines(done.envelope.limitations, remedies=True)
+        yield from words.limitation_lines(done.envelope.limitations, remedies=True, of_study=True)
     yield from first_few([f"Lacking: {shown(label)} {why}" for label, why in done.why_lacking.items()])
     yield from first_few([f"Passed over {shown(path)}: no sign of a run" for path in done.passed_over], 5)
     yield from releases.advice([done], output, done.path != Path(output))

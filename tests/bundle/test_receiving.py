@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -74,20 +75,20 @@ def test_the_readmes_check_of_a_signature(bundle, program, tmp_path, tool):
     assert not passes()
 
 
-def test_the_readme_in_the_bundle_leads_to_a_checked_table(run, program):
-    done = export(run, projections="parquet")
+@pytest.mark.parametrize(("kind", "cell"), [("bundle", "stored"), ("study", "included")])
+def test_the_readme_in_the_bundle_leads_to_a_checked_table(run, kind, cell):
+    make = partial(evibag.study, jobs=1) if kind == "study" else evibag.export
+    done, bag = make(run.path, "out.tar", Trust.of(pin=run.pin), projections="parquet"), f"evidence-{kind}"
     shell("tar", "xf", "out.tar")
     commands = [
-        line
-        for line in Path("evidence-bundle/data/README.md").read_text().split("```")[1].splitlines()[1:]
-        if line[0] != "#"
+        line for line in Path(bag, "data/README.md").read_text().split("```")[1].splitlines()[1:] if line[0] != "#"
     ]
     assert len(commands) == 5
     script = "\n".join(line for line in commands if "pip install" not in line)
-    where = {"cwd": "evidence-bundle", "env": {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}}
+    where = {"cwd": bag, "env": {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}}
     said = shell("sh", "-c", script, **where)
-    assert all(word in said for word in (done.root[7:], "covered\n", "intact\n", "stored"))
-    Path("evidence-bundle/data/added").touch()
+    assert all(word in said for word in (done.root[7:], "covered\n", "intact\n", cell))
+    Path(bag, "data/added").touch()
     assert "FAILED: a file" in shell("sh", "-c", script, **where)
 
 

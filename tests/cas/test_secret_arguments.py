@@ -116,13 +116,20 @@ def test_the_library_repeats_no_secret(bundle, run, secret):
         assert_kept(secret, "".join(traceback.format_exception(caught.type, caught.value, None)))
 
 
-@pytest.mark.xfail(raises=OSError, reason="pathlib's own error quotes a name that is too long for a file")
 @pytest.mark.parametrize("secret", [PEM, SSH], ids=["short", "long"])
-@pytest.mark.parametrize("call", [evibag.inspect, lambda text: evibag.seal(text, key="key")], ids=["bundle", "run"])
-def test_the_library_repeats_no_secret_that_is_given_as_its_input(key, call, secret):
-    with pytest.raises(evibag.EvibagError) as caught:
-        call(secret)
-    assert_kept(secret, str(caught.value))
+def test_the_library_repeats_no_secret_that_is_given_as_its_input(key, secret):
+    trust = evibag.Trust.of(keys="key.pub")
+    for call, *more in [
+        (evibag.inspect,),
+        (evibag.diff, secret),
+        *((call, "key") for call in (evibag.seal, evibag.seal_many)),
+        *((call, trust) for call in (evibag.verify, evibag.open, evibag.ls, evibag.reproduce)),
+        *((call, "out", trust) for call in (evibag.export, evibag.study, evibag.deposit, evibag.unpack)),
+        (evibag.sign, "out", trust, "key"),
+    ]:
+        with pytest.raises(evibag.EvibagError) as caught:
+            call(secret, *more)
+        assert_kept(secret, str(caught.value))
 
 
 @pytest.mark.parametrize("line", [[PEM], ["a.tar", "--trust", *SSH.split()], ["a.tar", "--token=inventedpassword"]])

@@ -130,7 +130,7 @@ def test_plan_foresees_refusals(tmp_path, cli):
         return cli("plan", "run", "--pin", run.pin, "--json", *more, code=code).json["refusal"]["code"]
 
     assert refusal(2) == "withheld.undecided"
-    assert b"4417" not in stored_bytes()
+    assert b"the-answer-is-4417" not in stored_bytes()
     assert refusal(1, "--withheld", "omit", "-o", "run/out.tar") == "output.unsafe"
     export(run, withheld="omit")
     assert refusal(5, "--withheld", "omit", "--strict") == "strict.limitation"

@@ -197,13 +197,16 @@ def test_strict_counts_the_runs_own_limitations(make):
         make(strict=True)
 
 
-def test_a_rotten_store_is_mended(make):
-    done = make()
-    for number, path in enumerate(sorted(Path("store/objects").glob("*/*"))):
-        if number % 3 == 0:
-            path.write_bytes(path.read_bytes()[:-1] + b"?")
-    assert make(output="again.tar", projections="jsonl").runs == done.runs
-    assert make(output="same.tar").digest == done.digest
+@pytest.mark.parametrize("source", ["runs", "study.tar"])
+@pytest.mark.parametrize("harm", [lambda path: path.write_bytes(path.read_bytes()[:-1] + b"?"), Path.unlink])
+def test_a_rotten_store_is_mended_for_a_study_and_for_an_edition_of_one(make, source, harm):
+    make()
+    done = make(source, "edition.tar", omit="content")
+    for path in sorted(Path("store").glob("[or]*/**/*"))[::3]:
+        if path.is_file():
+            harm(path)
+    assert make(source, "again.tar", omit="content", projections="jsonl").runs == done.runs
+    assert make(source, "same.tar", omit="content").digest == done.digest
 
 
 def test_forgetting_a_run_takes_it_out_of_the_studys_tables_too(make, cli):
