@@ -1,20 +1,22 @@
-"""The targets, each measured beside the peer, and the floor under them."""
+"""The targets, each timed in turn with its peers, and the floors under them."""
 
 from __future__ import annotations
 
+import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
-from bench.measure import Line, Trial, clear, execute, medians, peak_megabytes
-from bench.peer import Peer
-from bench.workloads import workload
+from bench.measure import Figure, Line, Trial, clear, execute, in_turn, remove, warm
+from bench.ours import OURS, Evibag
+from bench.peer import Aptl, Bagit, Restic, first_release
+from bench.rows import Against, Row
+from bench.workloads import Workloads
 from tools.run_builder import Run
 
-EVIBAG = Path(sys.executable).with_name("evibag")
-HEADINGS = ("Work", "evibag", "Against", "Ratio", "Peak memory", "Target", "Met")
 BOTH = ("-p", "jsonl", "-p", "parquet")
-STUDY = 200
 
 _HASH = """
 import hashlib, pathlib, sys
@@ -22,137 +24,184 @@ for path in pathlib.Path(sys.argv[1]).iterdir():
     hashlib.file_digest(path.open("rb"), "sha256")
 """
 _COPY = "import os, shutil, sys; shutil.copyfile(*sys.argv[1:]); os.fsync(os.open(sys.argv[2], os.O_RDONLY))"
-
-Row = tuple[str, ...]
-
-
-def _row(work: str, ours: float, against: dict[str, tuple[float, float]], memory: float, cap: int | None = None) -> Row:
-    """`against` maps what evibag is compared with to its seconds and the ratio that is the target."""
-    met = all(theirs / ours >= ratio for theirs, ratio in against.values()) and (cap is None or memory <= cap)
-    return (
-        work,
-        f"{ours:.2f} s",
-        " / ".join(f"{name} {theirs:.2f} s" for name, (theirs, _) in against.items()),
-        " / ".join(f"{theirs / ours:.1f}x" for theirs, _ in against.values()),
-        f"{memory:.0f} MB",
-        " / ".join(f"{ratio:g}x" for _, ratio in against.values()) + (f", {cap} MB" if cap else ""),
-        "yes" if met else "NO",
-    )
+_READ_RUNS = """
+with evibag.open(bundle, evibag.Trust.of(keys=key){}) as opened:
+    assert opened.table("runs").num_rows == 1
+"""
 
 
 class Targets:
-    def __init__(self, home: Path, peer: Peer, seed: int, repeats: int) -> None:
-        self.runs, self.store, self.out, self.theirs = (
-            home / name for name in ("project/runs", "store", "out", "theirs")
-        )
-        self.study, self.key = home / "study", home / "key"
-        self.peer, self.seed, self.repeats = peer, seed, repeats
+    """A method for each group yields its rows. Each needs `work` to be empty, and no other group to have run."""
 
-    def export(self, run: Run, output: str, *projections: str) -> Line:
-        return [
-            EVIBAG,
-            "export",
-            run.path,
-            "-o",
-            self.out / output,
-            "--pin",
-            run.pin,
-            "--key",
-            self.key,
-            "--store",
-            self.store,
-            *projections,
-        ]
+    def __init__(self, workloads: Workloads, work: Path, key: Path, repeats: int) -> None:
+        self._workloads, self._work, self._key, self._repeats = workloads, work, key, repeats
+        self._store, self._restic = work / "store", Restic(work / "restic")
 
-    def cold(self, run: Run) -> Trial:
-        return Trial(self.export(run, "both.tar", *BOTH), lambda: clear(self.store, self.out))
+    @cached_property
+    def _aptl(self) -> Aptl:
+        return Aptl.installed(self._workloads.home)
 
-    def adding_parquet(self, run: Run) -> Trial:
-        return Trial(
-            self.export(run, "both.tar", *BOTH),
-            lambda: (clear(self.store, self.out), execute(self.export(run, "jsonl.tar", "-p", "jsonl"))),
-        )
+    @cached_property
+    def _first(self) -> Evibag:
+        return first_release(self._workloads.home)
 
-    def peers(self, run: Run) -> list[Trial]:
-        lines = (self.peer.command(run.path, self.theirs), self.peer.direct(run.path, self.theirs / "peer.tar"))
-        return [Trial(line, lambda: clear(self.theirs)) for line in lines]
+    def _bagit(self, shape: str) -> Bagit:
+        return Bagit.on_copy(self._workloads.run(shape).path, self._workloads.folder / "bags")
 
-    def verifying(self, shape: str, ratio: float) -> Row:
-        ours = Trial([EVIBAG, "verify", self.out / "both.tar", "--trust", f"{self.key}.pub"])
-        mine, theirs = medians([ours, Trial(self.peer.verify(self.theirs / "peer.tar"))], 2 * self.repeats + 1)
-        return _row(f"verify `{shape}`", mine, {"module alone": (theirs, ratio)}, peak_megabytes(ours), 100)
+    def prepare(self, group: str) -> None:
+        """Install the group's peers and make its workloads."""
+        if group.startswith("study"):
+            self._workloads.study(1_000)
+            self._workloads.study(10_000 if group == "study-10000" else 1_000)
+        self._workloads.run("small" if group.startswith("study") else group)
+        if group in ("medium", "heavy", "many"):
+            self._bagit(group)
+        if group in ("small", "medium", "study"):
+            _ = self._aptl
+        if group in ("heavy", "many", "ocsf"):
+            _ = self._first
+
+    def _run(self, shape: str) -> Run:
+        warm((run := self._workloads.run(shape)).path)
+        return run
+
+    def _time(self, *trials: Trial) -> list[Figure]:
+        return in_turn(trials, self._repeats)
+
+    def _export(self, run: Run, name: str, *flags: str, evibag: Evibag = OURS) -> Line:
+        places = ("-o", self._work / name, "--store", self._store)
+        return evibag.command("export", run.path, *places, "--pin", run.pin, "--key", self._key, *flags)
+
+    def _cold(self, run: Run, name: str, *flags: str, evibag: Evibag = OURS) -> Trial:
+        line = self._export(run, name, *flags, evibag=evibag)
+        return Trial(line, lambda: remove(self._store, self._work / name), memory=evibag is OURS)
+
+    def _cold_by_first(self, run: Run, *flags: str) -> Trial:
+        return replace(self._cold(run, "first.tar", *flags, evibag=self._first), slow=True)
+
+    def _verify(self, name: str) -> Trial:
+        return Trial(OURS.command("verify", self._work / name, "--trust", f"{self._key}.pub"), memory=True)
+
+    def _by_aptl(self, run: Run) -> list[Trial]:
+        return [way(run.path, self._work / "aptl") for way in (self._aptl.command, self._aptl.direct)]
+
+    def _by_copiers(self, shape: str) -> list[Trial]:
+        warm((bagit := self._bagit(shape)).copy)
+        return [bagit.pack(self._work / "bag.tar"), self._restic.backup(self._workloads.run(shape).path)]
+
+    def _reading(self, shape: str, faster: float) -> Row:
+        """Each release reads its own bundle, which has both projections."""
+        key = f"{self._key}.pub"
+        lazily = OURS.python(_READ_RUNS.format(", lazy=True"), bundle=self._work / "both.tar", key=key)
+        wholly = self._first.python(_READ_RUNS.format(""), bundle=self._work / "first.tar", key=key)
+        ours, first = self._time(Trial(lazily, memory=True), Trial(wholly))
+        return Row(f"Open `{shape}` lazily and read `runs`", ours, Against("1.0.0", first, faster))
+
+    @cached_property
+    def _small(self) -> list[Figure]:
+        """evibag, the command and the direct call. A study is also judged by the command's."""
+        run = self._run("small")
+        return self._time(self._cold(run, "both.tar", *BOTH), *self._by_aptl(run))
 
     def small(self) -> Iterator[Row]:
-        run = workload(self.runs, "small", self.seed)
-        study = [workload(self.study / str(self.seed), "small", STUDY * self.seed + number) for number in range(STUDY)]
-        (pins := self.study / "pins.txt").write_text("".join(f"{each.pin}\n" for each in study))
-        line = [
-            EVIBAG,
-            "export",
-            study[0].path.parent,
-            "-o",
-            self.out,
-            "--pin-file",
-            pins,
-            "--key",
-            self.key,
-            "--store",
-            self.store,
-            *BOTH,
-        ]
-        batch = Trial(line, lambda: clear(self.store, self.out))
-        cold, together, command, direct = medians([self.cold(run), batch, *self.peers(run)], self.repeats)
-        yield _row(
-            "`small`, cold", cold, {"command": (command, 2), "direct": (direct, 1)}, peak_megabytes(self.cold(run))
+        ours, command, direct = self._small
+        yield Row("`small`, cold", ours, Against("direct", direct, 1), Against("command", command))
+        starting, importing = self._time(
+            Trial(OURS.command("verify", "--help")), Trial([sys.executable, "-c", "import raes_contracts.contracts"])
         )
-        yield _row(
-            f"{STUDY} `small` runs, cold",
-            together,
-            {f"{STUDY} x command": (STUDY * command, 100)},
-            peak_megabytes(batch),
-        )
+        yield Row("Floor: starting the command", starting)
+        yield Row("Floor: importing RAES, plainly", importing)
 
     def medium(self) -> Iterator[Row]:
-        run = workload(self.runs, "medium", self.seed)
-        trials = [self.adding_parquet(run), self.cold(run), Trial(self.cold(run).line)]
-        adding, cold, again, command, direct = medians([*trials, *self.peers(run)], self.repeats)
-        memory = [peak_megabytes(trial) for trial in trials]
-        yield _row("`medium`, cold", cold, {"command": (command, 3), "direct": (direct, 2)}, memory[1])
-        yield _row("`medium` again", again, {"command": (command, 20)}, memory[2])
-        yield _row("`medium`, adding Parquet", adding, {"command": (command, 10)}, memory[0])
-        yield self.verifying("medium", 2)
+        run, bagit = self._run("medium"), self._bagit("medium")
+        exporting, jsonl = self._cold(run, "both.tar", *BOTH), self._cold(run, "jsonl.tar", "-p", "jsonl")
+        repeating = Trial(exporting.line, memory=True)
+        extending = replace(exporting, prepare=lambda: (exporting.prepare(), jsonl.prepare(), execute(jsonl.line)))
+        cold, again, adding, command, direct = self._time(exporting, repeating, extending, *self._by_aptl(run))
+        yield Row("`medium`, cold", cold, Against("direct", direct, 3), Against("command", command))
+        yield Row("`medium` again", again, Against("command", command, 30))
+        yield Row("`medium`, adding Parquet", adding, Against("command", command, 12))
+        in_turn([Trial(self._export(run, "plain.tar")), bagit.pack(self._work / "bag.tar")], 1)
+        ours, by_bagit = self._time(self._verify("plain.tar"), bagit.verify())
+        yield Row("Verify `medium`", ours, Against("bagit", by_bagit, 3))
 
     def heavy(self) -> Iterator[Row]:
-        run = workload(self.runs, "heavy", self.seed)
-        trials = [self.adding_parquet(run), self.cold(run)]
+        run, copy = self._run("heavy"), self._work / "copy"
         hashing = Trial([sys.executable, "-c", _HASH, run.path / "evidence/blobs"])
-        copy = self.out / "copy"
-        copying = Trial(
-            [sys.executable, "-c", _COPY, self.out / "both.tar", copy], lambda: copy.unlink(missing_ok=True)
+        copying = Trial([sys.executable, "-c", _COPY, self._work / "plain.tar", copy], lambda: remove(copy))
+        ours, bagit, restic, hashed, copied = self._time(
+            self._cold(run, "plain.tar"), *self._by_copiers("heavy"), hashing, copying
         )
-        adding, cold, hashed, copied, direct = medians([*trials, hashing, copying, self.peers(run)[1]], self.repeats)
-        yield _row("`heavy`, cold", cold, {"direct": (direct, 2)}, peak_megabytes(trials[1]), 300)
-        yield _row("`heavy`, adding Parquet", adding, {"direct": (direct, 4)}, peak_megabytes(trials[0]))
-        yield self.verifying("heavy", 3)
-        (importing,) = medians([Trial([sys.executable, "-c", "import raes_contracts.contracts"])], self.repeats)
-        for work, floor in (
-            ("importing RAES", importing),
-            ("one SHA-256 pass over `heavy`", hashed),
-            ("copying `heavy`, with fsync", copied),
-        ):
-            yield (f"Floor: {work}", f"{floor:.2f} s", "", "", "", "", "")
+        remove(copy, self._work / "bag.tar", self._work / "restic")
+        yield Row("`heavy`, plain", ours, Against("bagit", bagit, 1), Against("restic", restic, 1), megabytes=150)
+        ours, bagit = self._time(self._verify("plain.tar"), self._bagit("heavy").verify())
+        yield Row("Verify `heavy`", ours, Against("bagit", bagit, 1), megabytes=100)
+        in_turn([Trial(self._export(run, "both.tar", *BOTH)), self._cold_by_first(run, *BOTH)], 1)
+        yield self._reading("heavy", 4)
+        yield Row("Floor: one SHA-256 pass over `heavy`, on one core", hashed)
+        yield Row("Floor: copying `heavy`, with fsync", copied)
 
     def many(self) -> Iterator[Row]:
-        trials = [self.cold(workload(self.runs, shape, self.seed)) for shape in ("many", "tenth")]
-        (many, tenth), memory = medians(trials, self.repeats), peak_megabytes(trials[0])
-        met = "yes" if many <= 12 * tenth and memory <= 700 else "NO"
-        against = f"evibag on 10,000 records {tenth:.2f} s"
-        yield (
-            "`many`, cold",
-            f"{many:.2f} s",
-            against,
-            f"{many / tenth:.1f}x as long",
-            f"{memory:.0f} MB",
-            "at most 12x, 700 MB",
-            met,
-        )
+        run = self._run("many")
+        ours, bagit, restic = self._time(self._cold(run, "plain.tar"), *self._by_copiers("many"))
+        yield Row("`many`, plain", ours, Against("bagit", bagit, 1), Against("restic", restic), megabytes=300)
+        ours, first = self._time(self._cold(run, "both.tar", *BOTH), self._cold_by_first(run, *BOTH))
+        yield Row("`many`, with projections", ours, Against("1.0.0", first, 2), megabytes=400)
+        by_bagit = replace(self._bagit("many").verify(), slow=True)
+        ours, restic, bagit = self._time(self._verify("plain.tar"), self._restic.verify(), by_bagit)
+        yield Row("Verify `many`", ours, Against("restic", restic, 1), Against("bagit", bagit), megabytes=150)
+        yield self._reading("many", 8)
+
+    def ocsf(self) -> Iterator[Row]:
+        run, flags = self._run("ocsf"), (*BOTH, "-p", "ocsf")
+        size = (run.path / "mcp-side/ocsf.jsonl").stat().st_size
+        ours, first = self._time(self._cold(run, "all.tar", *flags), self._cold_by_first(run, *flags))
+        yield Row(f"An OCSF log of {size / 1e6:.0f} MB, with all three projections", ours, Against("1.0.0", first, 4))
+
+    def most(self) -> Iterator[Row]:
+        records = f"{self._workloads.scaled(500_000):,} records"
+        yield Row(f"{records}, plain", *in_turn([self._cold(self._workloads.run("most"), "plain.tar")], 1))
+        yield Row(f"Verify {records}", *self._time(self._verify("plain.tar")), megabytes=500)
+
+    def _study(self, size: int) -> list[Figure]:
+        """Cold, and after adding a run that the store has never seen."""
+        study, numbers = self._workloads.study(size), itertools.count(size)
+        output, added, pins = (self._work / name for name in ("study.tar", "added", "pins.txt"))
+        warm(study.runs)
+
+        def add_run() -> None:
+            remove(output, added)
+            pins.write_text(f"{study.pins.read_text()}{self._workloads.small_run(added, next(numbers)).pin}\n")
+
+        flags = ("-o", output, "--store", self._store, "--key", self._key, *BOTH, "--pin-file")
+        cold = Trial(OURS.command("study", study.runs, *flags, study.pins), lambda: remove(self._store, output), True)
+        return self._time(cold, Trial(OURS.command("study", study.runs, added, *flags, pins), add_run, True))
+
+    @cached_property
+    def _thousand(self) -> list[Figure]:
+        return self._study(1_000)
+
+    def study(self) -> Iterator[Row]:
+        count, command, (cold, adding) = self._workloads.scaled(1_000), self._small[1], self._thousand
+        commands = Figure(tuple(count * seconds for seconds in command.times))
+        yield Row(f"A study of {count:,} `small` runs, cold", cold, Against(f"{count:,} commands", commands, 300))
+        yield Row("The same, after adding one run", adding, Against("cold", cold, 4))
+
+    def large_study(self) -> Iterator[Row]:
+        smaller = Against(f"{self._workloads.scaled(1_000):,} runs", self._thousand[0], longer=11)
+        clear(self._work)
+        cold, adding = self._study(10_000)
+        yield Row(f"A study of {self._workloads.scaled(10_000):,} `small` runs, cold", cold, smaller, megabytes=600)
+        yield Row("The same, after adding one run", adding, Against("cold", cold))
+
+
+GROUPS: dict[str, Callable[[Targets], Iterator[Row]]] = {
+    "small": Targets.small,
+    "medium": Targets.medium,
+    "heavy": Targets.heavy,
+    "many": Targets.many,
+    "ocsf": Targets.ocsf,
+    "most": Targets.most,
+    "study": Targets.study,
+    "study-10000": Targets.large_study,
+}
