@@ -1,4 +1,4 @@
-"""The two forms that a bundle is read in: an archive, once and in order, or an unpacked folder.
+"""The two forms that a bundle is read in: an archive or an unpacked folder.
 
 An archive is never parsed. The verifier says which member comes next and how long it is, and the
 bytes must be exactly that member's header, so links, aliases and odd names cannot be expressed.
@@ -8,9 +8,14 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from itertools import chain, product
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from copy import copy
+from io import BytesIO
+from itertools import accumulate, chain, product
 from pathlib import Path
+from typing import TypeVar
 
 from evibag.bundle import paths
 from evibag.bundle.archive import foreign_files, order, ustar, zstd
@@ -20,8 +25,12 @@ from evibag.bundle.profiles import limits
 from evibag.cas.base.cursor import Cursor
 from evibag.cas.base.digest import Chunk, digest_of_chunks
 from evibag.cas.base.errors import EvibagError, first_few, shown
-from evibag.cas.base.streams import read_chunks, read_range
+from evibag.cas.base.forking import in_parallel
+from evibag.cas.base.streams import CHUNK, Progress, read_chunks, read_range, silent
 from evibag.cas.base.tree import Tree
+
+Part = TypeVar("Part")
+Value = TypeVar("Value")
 
 _TAIL = 1 << 16
 _SKIMMED = 4 << 30
@@ -52,8 +61,24 @@ class Container(ABC):
     def finish(self) -> None:
         """Refuse anything that was not asked for."""
 
+    @abstractmethod
+    def _in_parts(
+        self, check: Callable[[Container, Part], Value], parts: Sequence[tuple[Part, int]]
+    ) -> Generator[Value, None, None]: ...
+
+    def in_parts(
+        self, check: Callable[[Container, Part], Value], parts: Sequence[tuple[Part, int]]
+    ) -> closing[Generator[Value, None, None]]:
+        """Have `check` read each part of the next members, side by side if that can be done; the values come in order.
+
+        Each part comes with its length in the tar.
+        """
+        return closing(self._in_parts(check, parts))
+
     def read(self, path: str, size: int) -> bytes:
-        return b"".join(self.stream(path, size))
+        whole = BytesIO()  # It holds the bytes once, where joining would hold them twice.
+        whole.writelines(self.stream(path, size))
+        return whole.getvalue()
 
     def explain(self, failure: EvibagError, members: Iterable[Member]) -> EvibagError:
         """Say more about a failure among the members, if more can be found out."""
@@ -70,16 +95,52 @@ def uncompressed(chunks: Iterable[bytes]) -> tuple[Iterator[bytes], bool]:
 
 
 class Archive(Container):
-    def __init__(self, tar: Iterable[bytes], extent: tuple[int, int, int] | None = None) -> None:
-        """`extent` is a descriptor, an offset and a size, if the tar can also be read there in any order."""
-        self._cursor = Cursor(tar)
+    def __init__(
+        self, tar: Iterable[bytes], extent: tuple[int, int, int] | None = None, progress: Progress = silent
+    ) -> None:
+        """`extent` is a descriptor, an offset and a size, if the tar can also be read there in any order.
+
+        `progress` is told of what is read that way.
+        """
         self._extent = extent
+        self._progress = progress
+        self._cursor = Cursor(tar)
         self._peeked = self._cursor.take(ustar.BLOCK)
-        firsts = product(order.HEAD[:2], paths.BAGS)
-        bags = [bag for path, bag in firsts if ustar.declared_size(self._peeked, path, bag) is not None]
-        if not bags:
-            raise foreign_files.diagnose(self._peeked + self._cursor.take(1 << 16))
-        self.bag = self._bag = bags[0]
+        for path, bag in product(order.HEAD[:2], paths.BAGS):
+            if ustar.declared_size(self._peeked, path, bag) is not None:
+                self.bag = self._bag = bag
+                return
+        diagnosis = foreign_files.diagnose(self._peeked + self._cursor.take(1 << 16))
+        if not self._extent:
+            # If rot made these bytes out of a compressed bundle, the checksum at its end says so.
+            deque(self._cursor.pieces(_PADDING), 0)
+        raise diagnosis
+
+    def _cursor_at(self, position: int, length: int | None = None) -> Cursor:
+        assert self._extent
+        descriptor, offset, size = self._extent
+        rest = size - position if length is None else min(length, size - position)
+        return Cursor(read_range(descriptor, offset + position, rest), position)
+
+    def _in_parts(
+        self, check: Callable[[Container, Part], Value], parts: Sequence[tuple[Part, int]]
+    ) -> Generator[Value, None, None]:
+        if not self._extent or len(parts) < 2:
+            yield from (check(self, part) for part, _ in parts)
+            return
+        starts = list(accumulate((length for _, length in parts), initial=self._cursor.position))
+
+        def check_part(number: int) -> tuple[Value, int]:
+            (part, length), archive = parts[number], copy(self)
+            archive._cursor = self._cursor_at(starts[number], length)
+            return check(archive, part), archive._cursor.position
+
+        for number, (value, end) in enumerate(in_parallel(check_part, range(len(parts))), 1):
+            yield value
+            if end != starts[number]:
+                raise Code.BUNDLE_MALFORMED(f"The members do not lie where {paths.INVENTORY} puts them.")
+            self._progress("Verifying", end, self._extent[2])
+        self._cursor = self._cursor_at(starts[-1])
 
     def last_bytes(self) -> bytes:
         if self._extent:
@@ -107,29 +168,28 @@ class Archive(Container):
             return self._cut(f"before {path}")
         return Code.BUNDLE_DAMAGED(f"The tar header of {path} is not the one that the inventory gives it.")
 
-    def _padding(self, path: str, size: int, found: bytes, whole: bool) -> None:
-        if not whole or len(found) < -size % ustar.BLOCK:
-            raise self._cut(f"in {path}")
-        if not ustar.END.startswith(found):
-            raise Code.BUNDLE_DAMAGED(f"The padding after {path} was changed.")
+    def _wrong_padding(self, path: str, short: bool) -> EvibagError:
+        return self._cut(f"in {path}") if short else Code.BUNDLE_DAMAGED(f"The padding after {path} was changed.")
 
     def read(self, path: str, size: int) -> bytes:
-        header, found, self._peeked = ustar.header(path, size, self._bag), self._peeked, b""
-        start, end = len(header), len(header) + size
-        found += self._cursor.take(end + -size % ustar.BLOCK - len(found))
-        if not found.startswith(header):
-            raise self._wrong_header(path, len(found) < start)
-        self._padding(path, size, found[end:], len(found) >= end)
-        return found[start:end]
+        if size > CHUNK or self._peeked:
+            return super().read(path, size)
+        end = ustar.BLOCK + size
+        found = self._cursor.take(whole := end + -size % ustar.BLOCK)
+        if not found.startswith(ustar.header(path, size, self._bag)):
+            raise self._wrong_header(path, len(found) < ustar.BLOCK)
+        if len(found) != whole or not ustar.END.startswith(found[end:]):
+            raise self._wrong_padding(path, len(found) != whole)
+        return found[ustar.BLOCK : end]
 
     def stream(self, path: str, size: int) -> Iterator[Chunk]:
         header, found, self._peeked = ustar.header(path, size, self._bag), self._peeked, b""
         if (found := found + self._cursor.take(len(header) - len(found))) != header:
             raise self._wrong_header(path, len(found) < len(header))
-        end = self._cursor.position + size
+        end = self._cursor.position + size + -size % ustar.BLOCK
         yield from self._cursor.pieces(size)
-        whole = self._cursor.position == end
-        self._padding(path, size, self._cursor.take(-size % ustar.BLOCK), whole)
+        if self._cursor.take(-size % ustar.BLOCK) != ustar.padding(size) or self._cursor.position != end:
+            raise self._wrong_padding(path, self._cursor.position != end)
 
     def finish(self) -> None:
         if self._take(len(ustar.END), "in its end marker") != ustar.END:
@@ -180,6 +240,18 @@ class Folder(Container):
             yield from read_range(descriptor, 0, size)
         finally:
             os.close(descriptor)
+
+    def _in_parts(
+        self, check: Callable[[Container, Part], Value], parts: Sequence[tuple[Part, int]]
+    ) -> Generator[Value, None, None]:
+        def check_part(part: Part) -> tuple[Value, set[str]]:
+            folder = copy(self)
+            folder._expected = set()
+            return check(folder, part), folder._expected
+
+        for value, read in in_parallel(check_part, [part for part, _ in parts]):
+            self._expected |= read
+            yield value
 
     def open(self, path: str) -> int:
         """A member's descriptor, which the caller closes."""

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+from itertools import product
+from operator import eq
 
 from evibag.bundle import paths
-from evibag.bundle.archive import ustar, zstd
+from evibag.bundle.archive import order, ustar, zstd
 from evibag.bundle.codes import Code
 from evibag.cas.base.errors import EvibagError
 
@@ -20,10 +22,27 @@ _WRAPPERS = {
 }
 
 
+def _differences(found: bytes, expected: bytes) -> int:
+    return len(expected) - sum(map(eq, found, expected))
+
+
+def _is_almost_a_first_header(head: bytes) -> bool:
+    """It has a bag's folder, or all else. A size and its checksum make up to ten bytes differ in any case."""
+    return any(
+        head[345:].startswith(bag.encode() + b"\0") or _differences(head, ustar.header(path, 0, bag)) <= 16
+        for path, bag in product(order.HEAD[:2], paths.BAGS)
+        if len(head) >= ustar.BLOCK
+    )
+
+
 def diagnose(head: bytes) -> EvibagError:
     """Explain a file from its first bytes."""
     if not head:
         return Code.BUNDLE_TRUNCATED("The file is empty.")
+    if _is_almost_a_first_header(head):
+        return Code.BUNDLE_DAMAGED("The bundle's first tar header is damaged.")
+    if _differences(head, zstd.MAGIC) == 1:
+        return Code.BUNDLE_DAMAGED("The compressed bundle's first bytes are damaged.")
     for magic, (name, tool) in _WRAPPERS.items():
         if head.startswith(magic):
             return Code.NOT_A_BUNDLE(f"This is a {name} file.", f"If it wraps a bundle, run `{tool}` and verify that.")
@@ -47,9 +66,7 @@ def diagnose(head: bytes) -> EvibagError:
             "This is an aptl-evidence-bundle/v1 archive, which is APTL's own format.",
             "Check it with APTL, or export the run with `evibag export`.",
         )
-    if head[345:].startswith(paths.BAG.encode() + b"\0"):
-        return Code.BUNDLE_DAMAGED("The bundle's first tar header is damaged.")
-    if re.search(rb"evidence-bundle/|bagit\.txt\0|contents\.jsonl\0", head):
+    if re.search(rb"evidence-(?:bundle|study)/|bagit\.txt\0|contents\.jsonl\0", head):
         return Code.NOT_A_BUNDLE(
             "This looks like a bundle that was unpacked and archived again, which changes its bytes.",
             "Untar it and run `evibag verify` on the folder, or get the original file.",

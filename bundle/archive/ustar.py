@@ -41,6 +41,11 @@ def header_size(size: int) -> int:
     return BLOCK if size < PAX_FROM else 3 * BLOCK
 
 
+def entry_size(size: int) -> int:
+    """A member's header, bytes and padding."""
+    return header_size(size) + size + -size % BLOCK
+
+
 def padding(size: int) -> bytes:
     return END[: -size % BLOCK]
 

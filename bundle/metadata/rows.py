@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import TypedDict, TypeVar
 
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
@@ -15,8 +15,13 @@ from evibag.bundle.profiles import limits
 from evibag.bundle.profiles.profile import LIMITATION, MEMBER, Profile
 from evibag.cas.base.canonical import canonical_json
 from evibag.cas.base.digest import Digest
-from evibag.cas.base.errors import shown
+from evibag.cas.base.errors import EvibagError, shown
 from evibag.cas.base.strict_json import Json
+
+Row = TypeVar("Row")
+
+# A row is canonical, so its own size is its last field but for this one. Any other size is of inline content.
+_SIZE = re.compile(rb'ze":([0-9]{1,15})(?:,"visibility":"[a-z-]+")?\}\n')
 
 Inline = TypedDict("Inline", {"class": str, "files": int, "size": int})
 """Content of one class that the records in a file hold in themselves."""
@@ -102,25 +107,31 @@ LIMITATION_OF_STATE = {
 }
 
 
-def _blocks(chunks: Iterable[bytes], name: str, encoding: str) -> Iterator[str]:
-    """Whole lines, many at a time. No line is held past its limit."""
+def whole_lines(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
+    """Many lines at a time, each with its end. No line is held past its limit."""
     pending: list[bytes] = []
     held = 0
     for chunk in chunks:
-        whole, end, rest = chunk.rpartition(b"\n")
-        if end:
-            yield b"".join([*pending, whole]).decode(encoding, "surrogateescape")
+        if end := chunk.rfind(b"\n") + 1:
+            yield b"".join([*pending, memoryview(chunk)[:end]])
             pending, held = [], 0
-        pending.append(rest)
-        limits.require(held := held + len(rest), limits.ROW_BYTES, f"The size of a line of {name}")
+        pending.append(chunk[end:])
+        limits.require(held := held + len(chunk) - end, limits.ROW_BYTES, f"The size of a line of {name}")
     if held:
         raise Code.BUNDLE_MALFORMED(f"The last line of {name} has no end.")
 
 
-def _rows(chunks: Iterable[bytes], shape: re.Pattern[str], name: str, encoding: str = "latin-1") -> Iterator[Json]:
-    matches, before = shape.fullmatch, 0
-    for block in _blocks(chunks, name, encoding):
-        lines = block.split("\n")
+def sizes_in(lines: bytes) -> list[int]:
+    """The size that each row of an inventory gives, found without parsing it. A row that is malformed may give none."""
+    return list(map(int, _SIZE.findall(lines)))
+
+
+def _rows(
+    chunks: Iterable[bytes], shape: re.Pattern[str], name: str, encoding: str = "latin-1", before: int = 0
+) -> Iterator[Json]:
+    matches = shape.fullmatch
+    for block in whole_lines(chunks, name):
+        lines = block.decode(encoding, "surrogateescape").split("\n")[:-1]
         limits.require(max(map(len, lines)) + 1, limits.ROW_BYTES, f"The size of a line of {name}")
         if not all(map(matches, lines)):
             number = before + next(number for number, line in enumerate(lines, 1) if not matches(line))
@@ -129,38 +140,44 @@ def _rows(chunks: Iterable[bytes], shape: re.Pattern[str], name: str, encoding: 
         yield from json.loads(f"[{','.join(lines)}]")
 
 
-def parse_members(chunks: Iterable[bytes], profile: Profile) -> Iterator[Member]:
+def _row(kind: type[Row], fields: Json) -> Row:
+    # A frozen dataclass sets each of its fields through a call, which adds a fifth to the time of `verify`.
+    object.__setattr__(row := object.__new__(kind), "__dict__", fields)
+    return row
+
+
+def out_of_order(path: str) -> EvibagError:
+    return Code.BUNDLE_MALFORMED(f"{path} is listed twice or out of order in {paths.INVENTORY}.")
+
+
+def parse_members(chunks: Iterable[bytes], profile: Profile, rows_before: int = 0) -> Iterator[Member]:
     """Yield the inventory's rows, refusing any whose path is out of order or not the one its role gives it."""
-    previous, total, create, adopt = "", 0, object.__new__, object.__setattr__
+    previous, total, class_field = "", 0, "file_class" if profile.classed else "origin"
     sealed, others = ({}, paths.STUDY_PATHS) if profile.is_study else (paths.SOURCE_PATHS, paths.GENERATED_PATHS)
-    for fields in _rows(chunks, profile.shape(MEMBER), paths.INVENTORY):
+    for fields in _rows(chunks, profile.shape(MEMBER), paths.INVENTORY, before=rows_before):
         if "class" in fields:
-            fields["file_class" if profile.classed else "origin"] = fields.pop("class")
-        # A frozen dataclass sets each of its fields through a call, which adds a tenth to the time of `verify`.
-        adopt(member := create(Member), "__dict__", fields)
-        path = member.path
-        if template := sealed.get(member.role):
-            owned = member.canonical and path == template % member.digest[7:]
+            fields[class_field] = fields.pop("class")
+        path, role, size, canonical = fields["path"], fields["role"], fields["size"], fields["origin"] == "canonical"
+        if template := sealed.get(role):
+            owned = canonical and path == template % fields["digest"][7:]
         else:
-            owned = member.canonical == (member.role in ("seal", paths.ABOUT)) and bool(
-                re.fullmatch(others.get(member.role, ""), path)
-            )
+            owned = canonical == (role in ("seal", paths.ABOUT)) and bool(re.fullmatch(others.get(role, ""), path))
         if not owned:
             raise Code.BUNDLE_MALFORMED(f"The path or class of {path} is not the one that its role gives it.")
         if path <= previous:
-            raise Code.BUNDLE_MALFORMED(f"{path} is listed twice or out of order in {paths.INVENTORY}.")
-        previous, total = path, total + member.size
-        if member.size > limits.MEMBER_BYTES or total > limits.TOTAL_BYTES:
-            limits.require(member.size, limits.MEMBER_BYTES, f"The size of {path}")
+            raise out_of_order(path)
+        previous, total = path, total + size
+        if size > limits.MEMBER_BYTES or total > limits.TOTAL_BYTES:
+            limits.require(size, limits.MEMBER_BYTES, f"The size of {path}")
             limits.require(total, limits.TOTAL_BYTES, "The size of all members")
-        yield member
+        yield _row(Member, fields)
 
 
 def parse_limitations(chunks: Iterable[bytes], profile: Profile) -> Iterator[LimitationRow]:
-    return (
-        LimitationRow(file_class=fields.pop("class", None), **fields)
-        for fields in _rows(chunks, profile.shape(LIMITATION), paths.LIMITATIONS)
-    )
+    for fields in _rows(chunks, profile.shape(LIMITATION), paths.LIMITATIONS):
+        if "class" in fields:
+            fields["file_class"] = fields.pop("class")
+        yield _row(LimitationRow, fields)
 
 
 def parse_runs(chunks: Iterable[bytes], profile: Profile) -> Iterator[RunRow]:

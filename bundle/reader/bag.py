@@ -12,7 +12,7 @@ from typing import NamedTuple
 from evibag.bundle.archive import order, ustar
 from evibag.bundle.archive.containers import Archive, changed
 from evibag.bundle.codes import Code
-from evibag.bundle.reader.inventory import Inventory, Placed, span
+from evibag.bundle.reader.inventory import Inventory, Placed
 from evibag.bundle.reader.storage import Slice, Storage, Unpacked
 from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verifier.head import Head, read_head
@@ -41,7 +41,7 @@ def _laid_out(entries: Iterable[order.Entry], start: int) -> dict[str, Extent]:
     extents = {}
     for path, digest, size, _ in entries:
         extents[path] = Extent(path, digest, size, start)
-        start += span(size)
+        start += ustar.entry_size(size)
     return extents
 
 
@@ -60,7 +60,7 @@ class Bag:
         self._tag_files = order.TagFiles(head.attestation, head.data, *listed)
         self._first = _laid_out(self._tag_files.head(), 0)
         inventory = self._first[order.HEAD[-1]]
-        self._payload = inventory.start + span(inventory.size)
+        self._payload = inventory.start + ustar.entry_size(inventory.size)
         self.inventory = Inventory(self._checked(inventory), envelope)
 
     @cached_property

@@ -16,14 +16,12 @@ from evibag.bundle import paths
 from evibag.bundle.archive import order, ustar
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.envelope import Envelope
-from evibag.bundle.metadata.rows import Member, parse_members
+from evibag.bundle.metadata.rows import Member, parse_members, sizes_in
 from evibag.bundle.profiles import limits
 from evibag.cas.base.errors import EvibagError
 
 _BLOCK_BYTES = 1 << 17
 _PATH = re.compile(rb'"path":"([^"\n]*)"')
-# A row is canonical, so its own size is its last field but for this one. Any other size is of inline content.
-_SIZE = re.compile(rb'ze":([0-9]{1,15})(?:,"visibility":"[a-z-]+")?\}\n')
 _LINE_BESIDES_ITS_PATH = len(order.manifest_line(f"sha256:{0:064}", ""))
 
 
@@ -49,11 +47,6 @@ def _blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
         raise _malformed()
 
 
-def span(size: int) -> int:
-    """How much of a tar a file takes."""
-    return ustar.header_size(size) + size + -size % ustar.BLOCK
-
-
 class Inventory:
     def __init__(self, chunks: Iterable[bytes], envelope: Envelope) -> None:
         """The chunks raise if they are not the inventory's, and nothing is made of them before their end."""
@@ -63,12 +56,12 @@ class Inventory:
         self._first_paths: list[str] = []
         spans, rows = [], 0
         for block in blocks:
-            sizes, first = list(map(int, _SIZE.findall(block))), _PATH.search(block)
+            sizes, first = sizes_in(block), _PATH.search(block)
             if first is None or len(sizes) != block.count(b"\n"):
                 raise _malformed()
             limits.require(max(sizes), limits.MEMBER_BYTES, "The size of a member")
             self._first_paths.append(first[1].decode("latin-1"))
-            spans.append(sum(map(span, sizes)))
+            spans.append(sum(map(ustar.entry_size, sizes)))
             rows += len(sizes)
         if rows != envelope.members or self._first_paths != sorted(self._first_paths):
             raise _malformed()
@@ -81,7 +74,7 @@ class Inventory:
         rows, start = {}, self._starts[number]
         for member in parse_members((block,), self._profile):
             rows[member.path] = Placed(member, start)
-            start += span(member.size)
+            start += ustar.entry_size(member.size)
         self._blocks[number] = rows
         return rows
 

@@ -74,7 +74,7 @@ def _whole(path: Path, trust: Trust, source_keys: tuple[PublicKey, ...], progres
         else:
             descriptor = held.enter_context(tempfile.TemporaryFile()).fileno()  # noqa: SIM115
             chunks = passing_to(chunks, partial(spool, descriptor))
-        verified = with_copies(path, verify_container(Archive(chunks, extent), trust, source_keys))
+        verified = with_copies(path, verify_container(Archive(chunks, extent, progress), trust, source_keys))
         return _opened(verified, Slice(descriptor, 0), compressed, held)
 
 

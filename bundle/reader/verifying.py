@@ -39,9 +39,11 @@ def tar_chunks(
     with open_tar(path) as file, attempting(f"read {shown(path)}"):
         size = os.fstat(file.fileno()).st_size
         chunks, compressed = uncompressed(reporting(read_chunks(file.fileno()), progress, "Verifying", size or None))
-        extent = None if compressed or path == STDIN or not file.seekable() else (file.fileno(), 0, size)
-        with closing(ahead(chunks)) as prefetched:
-            yield prefetched, file, extent, compressed
+        if compressed or path == STDIN or not size or not file.seekable():  # A device gives its size as 0.
+            with closing(ahead(chunks)) as prefetched:
+                yield prefetched, file, None, compressed
+        else:
+            yield chunks, file, (file.fileno(), 0, size), False
 
 
 def with_copies(path: Path, verified: Verified) -> Verified:
@@ -76,4 +78,4 @@ def verify(
         with Tree(path, links=True) as tree, attempting(f"read {shown(path)}"):
             return verify_container(Folder(tree, path), trust, source_keys)
     with tar_chunks(path, progress) as (chunks, _, extent, _):
-        return with_copies(path, verify_container(Archive(chunks, extent), trust, source_keys))
+        return with_copies(path, verify_container(Archive(chunks, extent, progress), trust, source_keys))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from evibag.bundle.seals import form
 from evibag.bundle.seals.form import Form, Marker
+from evibag.cas.base.long_arrays import LongArray
 from evibag.cas.base.strict_json import Json
 
 _NAME = "inventory.json"
@@ -11,8 +12,8 @@ _FIELDS = {"path", "sha256", "size_bytes"}
 
 
 def _recognises(value: dict[str, Json]) -> bool:
-    artifacts = value.get("artifacts")
-    if "schema_version" in value or type(artifacts) is not list:
+    artifacts: Json = value.get("artifacts")
+    if "schema_version" in value or type(artifacts) not in (list, LongArray):
         return False
     # Two fields of the three suffice, so that a marker that has lost one is called damaged and not ignored.
     return any(type(entry) is dict and "sha256" in entry and len(_FIELDS & entry.keys()) > 1 for entry in artifacts)

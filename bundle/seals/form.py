@@ -53,7 +53,6 @@ def versioned(name: str, version: str, read: Callable[[Json], Marker]) -> Form:
 
 def listings(name: str, entries: Json, checksum_of: Callable[[Json], Json]) -> list[Listing]:
     """Read the entries of the marker `name`. `checksum_of` gives an entry's as `{algorithm, value}`."""
-    limits.require(len(entries), limits.MEMBERS, "The number of sealed files")
     found = []
     for entry in entries:
         path, size, checksum = entry["path"], entry["size_bytes"], checksum_in(checksum_of(entry))
@@ -64,6 +63,7 @@ def listings(name: str, entries: Json, checksum_of: Callable[[Json], Json]) -> l
         if size > limits.MEMBER_BYTES:
             limits.require(size, limits.MEMBER_BYTES, f"The size of {shown(path)}")
         found.append(Listing(path, checksum, size, media_type_in(entry.get("media_type"))))
+    limits.require(len(found), limits.MEMBERS, "The number of sealed files")
     paths = len({listing.path for listing in found})
     if paths != len(found) and paths != len({listing[:3] for listing in found}):
         raise Malformed("lists one path twice, with different content")

@@ -20,6 +20,8 @@ from evibag.cas.base import strict_json
 from evibag.cas.base.canonical import canonical_json
 from evibag.cas.base.digest import Digest, hex_of
 from evibag.cas.base.errors import EvibagError
+from evibag.cas.base.long_arrays import read_long
+from evibag.cas.base.strict_json import Json
 from evibag.cas.base.tree import is_relative_path
 
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
@@ -33,6 +35,26 @@ _SHA256 = re.compile("[0-9a-fA-F]{64}")
 
 def _malformed(cause: str) -> EvibagError:
     return Code.ATTESTATION_MALFORMED(f"The attestation {cause}.")
+
+
+def _subjects(statement: Json, predicate_type: str) -> dict[str, Digest]:
+    if statement["_type"] != STATEMENT_TYPE:
+        raise _malformed("does not hold an in-toto Statement v1")
+    if statement["predicateType"] != predicate_type:
+        about = {RUN_PREDICATE: "a run", BUNDLE_PREDICATE: "a bundle"}
+        found = about.get(statement["predicateType"], "something else")
+        raise Code.TRUST_STATEMENT(f"The attestation is about {found}, not about {about[predicate_type]}.")
+    subjects: dict[str, Digest] = {}
+    named_well = True
+    for subject in statement["subject"]:
+        name, value = subject["name"], subject["digest"]["sha256"]
+        if not (_SHA256.fullmatch(value) and is_relative_path(name)) or name in subjects:
+            named_well = False
+        subjects[name] = Digest("sha256:" + value.lower())
+    limits.require(len(subjects), limits.MEMBERS, "The number of attested files")
+    if not subjects or not named_well:
+        raise _malformed("must name its subjects once each, by a relative path and a SHA-256")
+    return subjects
 
 
 @dataclass(frozen=True)
@@ -64,22 +86,9 @@ class Attestation:
     def subjects(self, predicate_type: str) -> dict[str, Digest]:
         """The statement's subjects by name. They mean something only once `signers` has found one."""
         try:
-            statement = strict_json.parse(self.payload)
-            if statement["_type"] != STATEMENT_TYPE:
-                raise _malformed("does not hold an in-toto Statement v1")
-            if statement["predicateType"] != predicate_type:
-                about = {RUN_PREDICATE: "a run", BUNDLE_PREDICATE: "a bundle"}
-                found = about.get(statement["predicateType"], "something else")
-                raise Code.TRUST_STATEMENT(f"The attestation is about {found}, not about {about[predicate_type]}.")
-            listed = statement["subject"]
-            limits.require(len(listed), limits.MEMBERS, "The number of attested files")
-            subjects = {subject["name"]: subject["digest"]["sha256"] for subject in listed}
-            named_well = all(map(is_relative_path, subjects)) and all(map(_SHA256.fullmatch, subjects.values()))
+            return read_long(self.payload, ("subject",), lambda statement: _subjects(statement, predicate_type))
         except (strict_json.JsonError, KeyError, TypeError):
             raise _malformed("holds a malformed statement") from None
-        if not subjects or len(subjects) != len(listed) or not named_well:
-            raise _malformed("must name its subjects once each, by a relative path and a SHA-256")
-        return {name: Digest("sha256:" + value.lower()) for name, value in subjects.items()}
 
     def passed_over(self) -> dict[str, int]:
         """How many files the sealer says that it left out, by reason."""

@@ -2,7 +2,8 @@
 
 Trust is settled as soon as the envelope is read. The root binds the inventory, the inventory binds
 each member, and the rest of the archive follows from those two and the attestation. A member is
-parsed only after its digest has been checked.
+parsed only after its digest has been checked. Where the container can be read in any order, blocks
+of members are checked side by side, by the same code and with the same verdict.
 """
 
 from __future__ import annotations
@@ -22,13 +23,13 @@ from evibag.bundle.metadata.rows import INCLUDED, Member, RunRow, parse_members
 from evibag.bundle.trust.ed25519 import PublicKey
 from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verifier.deposit_check import is_deposited
-from evibag.bundle.verifier.head import read_head
-from evibag.bundle.verifier.payload import spooled
+from evibag.bundle.verifier.head import Head, read_head
+from evibag.bundle.verifier.member_bytes import spooled
 from evibag.bundle.verifier.run_payload import RunPayload
+from evibag.bundle.verifier.spool import Spool
 from evibag.bundle.verifier.study_payload import StudyPayload
 from evibag.cas.base.digest import Digest, digest_of_chunks
 from evibag.cas.base.errors import EvibagError
-from evibag.cas.base.streams import file_chunks
 from evibag.cas.objects import Blob
 
 
@@ -71,26 +72,28 @@ class Verified:
         return RunRow(label, INCLUDED, self.run_id, status, outcome, self.envelope.account.origin[0], self.root)
 
 
-def _payload_for(
-    container: Container, envelope: Envelope, source_keys: tuple[PublicKey, ...]
-) -> RunPayload | StudyPayload:
+def verify_container(container: Container, trust: Trust, source_keys: tuple[PublicKey, ...] = ()) -> Verified:
+    return _verify_rest(container, read_head(container, trust), trust, source_keys)
+
+
+def _payload_for(envelope: Envelope, source_keys: tuple[PublicKey, ...], spool: Spool) -> RunPayload | StudyPayload:
     if envelope.profile.is_study:
-        return StudyPayload(container, envelope, partial(verify_container, source_keys=source_keys))
+        return StudyPayload(envelope, partial(_verify_rest, source_keys=source_keys))
     if source_keys and not envelope.account.attestation:
         raise Code.TRUST_UNSIGNED("The bundle holds no attestation of its run.", "Leave out --trust-source.")
-    return RunPayload(container, envelope, source_keys)
+    return RunPayload(envelope, source_keys, spool)
 
 
-def verify_container(container: Container, trust: Trust, source_keys: tuple[PublicKey, ...] = ()) -> Verified:
-    head = read_head(container, trust)
-    envelope, payload = head.envelope, _payload_for(container, head.envelope, source_keys)
-    chunks = container.stream(paths.INVENTORY, envelope.inventory_size)
-    with spooled(chunks, [envelope.inventory], paths.INVENTORY) as inventory:
-        try:
-            payload.check(parse_members(file_chunks(inventory), envelope.profile))
-        except EvibagError as failure:
-            inventory.seek(0)
-            raise container.explain(failure, parse_members(file_chunks(inventory), envelope.profile)) from None
+def _verify_rest(container: Container, head: Head, trust: Trust, source_keys: tuple[PublicKey, ...]) -> Verified:
+    envelope = head.envelope
+    with Spool() as notes:
+        payload = _payload_for(envelope, source_keys, notes)
+        chunks = container.stream(paths.INVENTORY, envelope.inventory_size)
+        with spooled(chunks, [envelope.inventory], paths.INVENTORY) as inventory:
+            try:
+                payload.check(container, inventory)
+            except EvibagError as failure:
+                raise container.explain(failure, parse_members(inventory.chunks(), envelope.profile)) from None
 
     listed = Blob(envelope.inventory, envelope.inventory_size), Blob(envelope.manifest, payload.manifest_size)
     tag_files = order.TagFiles(head.attestation, head.data, *listed)

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 class Cursor:
     """Both ways of reading return less than was asked only at the end of the stream."""
 
-    def __init__(self, chunks: Iterable[bytes]) -> None:
+    def __init__(self, chunks: Iterable[bytes], position: int = 0) -> None:
         self._chunks = filter(None, chunks)
         self._chunk = b""
         self._at = 0
-        self._passed = 0
+        self._passed = position
 
     @property
     def position(self) -> int:

@@ -47,7 +47,7 @@ def reporting(chunks: Iterable[bytes], progress: Progress, label: str, total: in
         yield chunk
 
 
-def passing_to(chunks: Iterable[bytes], sink: Callable[[bytes], object]) -> Iterator[bytes]:
+def passing_to(chunks: Iterable[Item], sink: Callable[[Item], object]) -> Iterator[Item]:
     for chunk in chunks:
         sink(chunk)
         yield chunk

@@ -11,6 +11,7 @@ import json
 import math
 import re
 from codecs import BOM_UTF8
+from collections.abc import Callable
 from typing import Any
 
 MAX_DEPTH = 64
@@ -79,9 +80,9 @@ def _decode(decoder: json.JSONDecoder, data: bytes) -> Json:
         raise JsonError(f"is not valid JSON (line {error.lineno}, column {error.colno})") from None
 
 
-def parse_lenient(data: bytes) -> Json:
-    """Return the value, flawed or not. Of duplicate keys, the last counts."""
-    return _decode(_LENIENT, data)
+def parse_lenient(data: bytes, condense: Callable[[Json], Json] | None = None) -> Json:
+    """Return the value, flawed or not. Of duplicate keys, the last counts. `condense` replaces each object."""
+    return _decode(json.JSONDecoder(parse_int=_bounded, object_hook=condense) if condense else _LENIENT, data)
 
 
 def parse_flawed(data: bytes) -> tuple[Json, str | None]:

@@ -119,3 +119,12 @@ def test_several_frames_cut_anywhere_are_cut_off(bundle, compressed):
         Path("cut.zst").write_bytes(data[:size])
         with refused("bundle.truncated"):
             evibag.verify("cut.zst", ANYONE)
+
+
+def test_rot_in_the_frames_magic_number_is_damage(run):
+    export(run, "out.tar.zst", compress="zstd")
+    data = Path("out.tar.zst").read_bytes()
+    for at in range(4):
+        Path("rotten.tar.zst").write_bytes(data[:at] + bytes([data[at] ^ 4]) + data[at + 1 :])
+        with refused("bundle.damaged"):
+            evibag.verify("rotten.tar.zst", ANYONE)

@@ -50,7 +50,7 @@ def test_a_flipped_bit_anywhere_fails_even_without_a_trust_input(tiny):
         data[position] ^= 1 << choose.randrange(8)
         assert fails(bytes(data)), position
         if position < 4096:
-            assert fails(bytes(data), trust).code in ("bundle.damaged", "bundle.not-a-bundle"), position
+            assert fails(bytes(data), trust).code == "bundle.damaged", position
         data[position] = tiny[position]
 
 
