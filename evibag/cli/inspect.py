@@ -145,6 +145,9 @@ def _run_change(a: RunRow | None, b: RunRow | None) -> str:
         return f"{a.state} → {b.state}"
     if not a.root:
         return f"{report.why_not_included(a)} → {report.why_not_included(b)}"
+    if a.root == b.root:
+        places = (f"role {shown(run.role or 'none')}, condition {shown(run.condition or 'none')}" for run in (a, b))
+        return f"the same bundle; {' → '.join(places)}"
     if a.seal == b.seal:
         return "the same seal, in another bundle"
     before, after = map(report.status_in_words, (a, b))

@@ -31,7 +31,7 @@ def test_cat_reaches_a_run_and_an_added_file(study, form, cli):
         evibag.unpack("study.tar", given, trust)
     elif form == "deposit":
         evibag.deposit("study.tar", given, trust, publish="internal")
-    assert '"run": "low-1"' in cli("cat", given, "record-0000", "--run", "low/1", "--pin", study.root).out
+    assert "stayed shut" in cli("cat", given, "record-0000", "--run", "low/1", "--pin", study.root).out
     assert "gate-by-tide" in cli("cat", given, "study.json", "--pin", study.root).out
     assert "--run" in cli("cat", given, "record-0000", "--pin", study.root, code=2).err
     with evibag.open(given, trust, lazy=True) as lazy:
@@ -40,10 +40,10 @@ def test_cat_reaches_a_run_and_an_added_file(study, form, cli):
         with refused("bundle.no-such-member", "is absent", "the RAES study names it"):
             lazy.run("low-2")
     with inner:
-        assert inner.lazy and b"high-1" in b"".join(inner.cat("record-0000"))
+        assert inner.lazy and b"after 61.5 seconds" in b"".join(inner.cat("record-0000"))
 
 
-@pytest.mark.parametrize("changed", [b'"run": "low-1"', b'"profile":"evibag.bundle', b'"role":"content"'])
+@pytest.mark.parametrize("changed", [b"stayed shut", b'"profile":"evibag.bundle', b'"role":"content"'])
 def test_a_changed_run_is_refused_and_spoils_no_other(study, changed):
     with evibag.open("study.tar", ANYONE) as eager:
         with tarfile.open("study.tar") as archive:
@@ -55,7 +55,7 @@ def test_a_changed_run_is_refused_and_spoils_no_other(study, changed):
             next(run.cat("record-0000"))
     with refused("bundle.damaged"):
         next(evibag.cat("study.tar", "record-0000", ANYONE, run="low/1"))
-    assert b"high-1" in next(evibag.cat("study.tar", "record-0000", ANYONE, run="high/1"))
+    assert b"after 61.5 seconds" in next(evibag.cat("study.tar", "record-0000", ANYONE, run="high/1"))
 
 
 def test_a_run_of_a_verified_study_is_not_verified_twice_and_says_the_same(study, monkeypatch):
@@ -90,9 +90,11 @@ def test_diff_goes_by_label(study, cli):
     study_run(Path("runs/new"), "new", "low", 3)
     evibag.study("runs", "other.tar", ANYONE, jobs=1)
     found = evibag.diff("study.tar", "other.tar")
-    assert list(found.runs) == ["high/1", "low-2", "new"] and list(found.classes) == ["internal"] and not found.format
+    assert list(found.runs) == ["high/1", "low-2", "low/1", "new"]
+    assert list(found.classes) == ["internal"] and not found.format
     said = cli("diff", "study.tar", "other.tar").out
     assert "'high/1': another seal; status completed, outcome succeeded → status failed, outcome failed" in said
+    assert "'low/1': the same bundle; role " in said and "condition 'low' → role 'none'" in said
     assert "'low-2': only in A" in said and "'new': only in B" in said
     assert cli("diff", "study.tar", "other.tar", "--json").json["runs"]["new"][0] is None
 
