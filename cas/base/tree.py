@@ -76,10 +76,11 @@ class Tree:
         folder, _, name = path.rpartition("/")
         try:
             with self._lock:
-                parent = self._folder(folder)
+                parent = self._folders.get(folder) or self._folder(folder)
                 if parent is None:
                     return None
-                descriptor = os.open(_encoded(name), self._flags(parent, name), dir_fd=parent)
+                follow = self._links and _linked_file(parent, _encoded(name))
+                descriptor = os.open(_encoded(name), _FILE & ~os.O_NOFOLLOW if follow else _FILE, dir_fd=parent)
         except OSError as error:
             if error.errno in _ABSENT:
                 return None
@@ -97,9 +98,6 @@ class Tree:
         if stat.S_ISREG(status.st_mode):
             raise CasCode.NOT_REGULAR(f"{shown(path)} is a hard link, as snapshots and `cp -l` make them.", COPY_HINT)
         raise CasCode.NOT_REGULAR(f"{shown(path)} is a special file.")
-
-    def _flags(self, parent: int, name: str) -> int:
-        return _FILE & ~os.O_NOFOLLOW if self._links and _linked_file(parent, _encoded(name)) else _FILE
 
     def link_refusal(self, path: str) -> EvibagError:
         if self._links:
@@ -122,7 +120,7 @@ class Tree:
         folder, _, name = path.rpartition("/")
         try:
             with self._lock:
-                parent = self._folder(folder)
+                parent = self._folders.get(folder) or self._folder(folder)
                 if parent is None:
                     return None
                 linked = _linked_file(parent, _encoded(name)) if self._links else None

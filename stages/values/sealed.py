@@ -23,6 +23,11 @@ from evibag.stages.values.task import RowsPort, Task
 PACKED_UP_TO = 64 << 10
 
 
+def pack_of(size: int, is_document: bool) -> int | None:
+    """Which pack a shipped file is in, if any. A pack holds its files in the order of their paths in the bundle."""
+    return None if size > PACKED_UP_TO else 0 if is_document else 1
+
+
 class SealedDocument(NamedTuple):
     file: SealedFile
     position: int | None

@@ -11,21 +11,26 @@ from functools import cache, partial
 
 from evibag.bundle import paths
 from evibag.bundle.evidence import places
-from evibag.bundle.metadata.classes import HIDDEN, STRICTNESS, UNDECLARED, VISIBILITIES, WITHHELD, Ground
+from evibag.bundle.metadata.classes import HIDDEN, SENSITIVITIES, STRICTNESS, UNDECLARED, VISIBILITIES, WITHHELD, Ground
 from evibag.stages.verify_seal.closure import Closure
 from evibag.stages.verify_seal.examining import NO_SIGNS, Signs, examine
 from evibag.stages.verify_seal.facts import Disclosure
 from evibag.stages.verify_seal.intake import File, Intake
 from evibag.stages.verify_seal.sources import Grade
-from evibag.stages.verify_seal.tracing import Use
+from evibag.stages.verify_seal.tracing import Use, in_blobs, in_evaluator
 
 _GROUNDS = {ground.value: rank for rank, ground in enumerate(Ground)}
 _UNDECLARED = Grade(UNDECLARED, Ground.UNDESCRIBED.value)
+_BY_SENSITIVITY = {name: Grade(name, Ground.SENSITIVITY.value) for name in SENSITIVITIES}
 
 
 @cache
 def _grade(file_class: str, ground: Ground) -> Grade:
     return Grade(file_class, ground.value)
+
+
+def _is_set_apart(name: str) -> bool:
+    return in_evaluator(name) or in_blobs(name)
 
 
 def stricter(one: Grade | None, other: Grade | None) -> Grade | None:
@@ -79,22 +84,25 @@ class Classing:
         return max(given, key=VISIBILITIES.index, default=None)
 
     def _declared(self, use: Use, named_as_withheld: bool) -> Ground | None:
-        if named_as_withheld or any(WITHHELD in each.labels for each in use.disclosures):
+        if named_as_withheld:
             return Ground.RECORD
+        for each in use.disclosures:
+            if WITHHELD in each.labels:
+                return Ground.RECORD
         if self.visibility(use.disclosures) in HIDDEN:
             return Ground.CAPTURE_PLAN
-        if any(map(places.EVALUATOR.search, use.names)):
+        if any(map(in_evaluator, use.names)):
             return Ground.EVALUATOR_FOLDER
         if use.disclosures and self._unreadable_plan:
             return Ground.UNREADABLE_PLAN
         return None
 
     def _unproven(self, file: File, use: Use) -> Ground | None:
-        in_blobs, signs = any(map(places.BLOBS.search, use.names)), self._signs.get(file, NO_SIGNS)
+        among_blobs, signs = any(map(in_blobs, use.names)), self._signs.get(file, NO_SIGNS)
         if use.sensitivity:
             # A blob that only another document describes may be the content of the record that was lost.
-            return Ground.UNREADABLE_RECORD if in_blobs and self._lost_record else None
-        if in_blobs:
+            return Ground.UNREADABLE_RECORD if among_blobs and self._lost_record else None
+        if among_blobs:
             return Ground.UNDESCRIBED_BLOB
         if signs.may_withhold or file in self._mentioned:
             return Ground.UNREADABLE_RECORD
@@ -106,13 +114,12 @@ class Classing:
         """None for what always ships, and for a key or `.env` file, which never does."""
         if file in self._secrets:
             return None
-        set_apart = (places.EVALUATOR.search(name) or places.BLOBS.search(name) for name in use.names)
-        if use.is_document and not (use.disclosures or any(set_apart)):
+        if not use.disclosures and use.is_document and not any(map(_is_set_apart, use.names)):
             return None
         ground = self._declared(use, file in self._withheld) or (None if use.disclosures else self._unproven(file, use))
         if ground:
             return _grade(WITHHELD, ground)
-        return _grade(use.sensitivity, Ground.SENSITIVITY) if use.sensitivity else _UNDECLARED
+        return _BY_SENSITIVITY[use.sensitivity] if use.sensitivity else _UNDECLARED
 
     def archives(self) -> Iterable[tuple[File, Grade]]:
         """The archives that nothing describes, as they are classed if the run withholds anything."""
@@ -121,8 +128,8 @@ class Classing:
                 yield file, _grade(WITHHELD, Ground.ARCHIVE)
 
     def inline_grade(self, checksum: str, disclosure: Disclosure) -> Grade:
-        ground = self._declared(Use([], [], disclosures=(disclosure,)), checksum in self._withheld_checksums)
-        return _grade(WITHHELD, ground) if ground else _grade(disclosure.sensitivity, Ground.SENSITIVITY)
+        ground = self._declared(Use(disclosures=(disclosure,)), checksum in self._withheld_checksums)
+        return _grade(WITHHELD, ground) if ground else _BY_SENSITIVITY[disclosure.sensitivity]
 
     @property
     def withholds_anything(self) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import count
 
@@ -12,7 +11,6 @@ from evibag.bundle.evidence.places import OCSF_PATH, paths_of
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.profiles import limits
 from evibag.bundle.seals.marker import Listing
-from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import shown
 from evibag.stages.verify_seal import secret_files
 from evibag.stages.verify_seal.facts import Claim
@@ -24,32 +22,38 @@ class Closure:
     """Gathers the closure of `listings`, which are keyed by what vouches for them."""
 
     def __init__(self, intake: Intake, listings: Mapping[str, Sequence[Listing]]) -> None:
-        self.uses: dict[File, Use] = {}
         self.listed: dict[str, File] = {}
-        self._unresolved: list[tuple[File, Claim]] = []
         self._intake = intake
         self._listings = listings
-        self._files: dict[Digest, File] = {}
+        self._files: list[File] = []
         self._by_checksum: dict[str, File] = {}
         self._tried: set[tuple[str, str]] = set()
         self._take_listed()
+        self._parse_what_nothing_points_to()
+        self.retrace()
         for depth in count(1):
             self._settle()
-            if not self._follow_pointers():
+            found = self._follow_pointers()
+            if not found:
                 return
             limits.require(depth, limits.POINTER_DEPTH, "The length of a chain of pointers")
+            if any(file.facts for file in found):
+                self.retrace()
+            else:
+                self._trace.take_in_silent_files()
 
     @property
     def dangling(self) -> list[tuple[File, Claim]]:
         """The pointers to bytes that are neither sealed nor inside their own record."""
-        return [(file, claim) for file, claim in self._unresolved if claim.inline is None]
+        return [(file, claim) for file, claim in self._trace.unresolved if claim.inline is None]
 
     def resolve(self, checksum: str | None) -> File | None:
         return self._by_checksum.get(checksum or "")
 
     def named_by(self, pointers: Iterable[Pointer]) -> set[File]:
         """The files of the closure that have any of these checksums or paths."""
-        wanted = list(pointers)
+        if not (wanted := list(pointers)):
+            return set()
         self._learn_algorithms(pointer.checksum for pointer in wanted)
         found = [self.resolve(pointer.checksum) for pointer in wanted]
         found += (self.listed.get(path) for pointer in wanted for path in paths_of(pointer.uri))
@@ -62,45 +66,53 @@ class Closure:
         use = self.uses[file]
         if use.disclosures or use.is_document or file.size > secret_files.KEY_BYTES:
             return False
-        return secret_files.is_secret(use.names, b"".join(self._intake.contents(file)))
+        return secret_files.is_secret(use.names, self._intake.whole(file))
 
-    def retrace(self, unread: Collection[File] = ()) -> list[tuple[File, File]]:
-        """Trace as if these documents said nothing. Return each file whose size a document contradicts, with that."""
-        self.uses, self._unresolved = {}, []
-        trace = Trace(self._listings, self.listed, self._by_checksum, unread)
-        self.uses, self._unresolved = trace.uses, trace.unresolved
-        return trace.wrong_sizes
+    def retrace(self, unread: Collection[File] = ()) -> None:
+        """Trace as if these documents said nothing."""
+        self.uses: dict[File, Use] = {}
+        self._trace = Trace({}, {}, {}, ())  # Two traces of a large run are never held at once.
+        self._trace = Trace(self._listings, self.listed, self._by_checksum, unread)
+        self.uses = self._trace.uses
 
     def _admit(self, file: File) -> File:
-        known = self._by_checksum[file.digest] = self._files.setdefault(file.digest, file)
+        known = self._by_checksum.get(file.digest)
+        if known is None:
+            known = self._by_checksum[file.digest] = file
+            self._files.append(file)
         for checksum in known.checksums:
             self._by_checksum[checksum] = known
         return known
 
     def _take_listed(self) -> None:
-        by_path: dict[str, list[Listing]] = defaultdict(list)
+        wants: dict[str, Want] = {}
         for listings in self._listings.values():
-            for listing in listings:
-                by_path[listing.path].append(listing)
-        limits.require(len(by_path), limits.MEMBERS, "The number of sealed files")
-        self._learn_algorithms(item.checksum for items in by_path.values() for item in items)
-        wants = (
-            Want((path,), [item.checksum for item in items if item.checksum], items[0].size, opaque=path == OCSF_PATH)
-            for path, items in sorted(by_path.items())
-        )
-        for want, file in self._intake.fetch(wants):
+            for path, checksum, size, _ in listings:
+                want = wants.setdefault(path, Want((path,), (), size, path == OCSF_PATH))
+                if checksum and checksum not in want.checksums:
+                    want.checksums += (checksum,)
+        limits.require(len(wants), limits.MEMBERS, "The number of sealed files")
+        self._learn_algorithms(checksum for want in wants.values() for checksum in want.checksums)
+        for want, file in self._intake.fetch([wants[path] for path in sorted(wants)]):
             if file is None:
                 verb = "is sealed" if want.checksums else "was to be sealed"
                 raise Code.SOURCE_ABSENT(f"{shown(want.names[0])} {verb}, but it is not in the run.")
             self.listed[want.names[0]] = self._admit(file)
 
+    def _parse_what_nothing_points_to(self) -> None:
+        """Spare a trace: if nothing points to the files not parsed yet, their paths alone say which are opaque."""
+        waiting = {path: file for path, file in self.listed.items() if file.unparsed}
+        claims = (claim for file in self._files if file.facts for claim in file.facts.claims)
+        if waiting and not any((target := self.resolve(claim.checksum)) and target.unparsed for claim in claims):
+            alone = Trace({}, waiting, {}, ())
+            self._intake.parse([file for file, use in alone.uses.items() if not use.opaque])
+
     def _settle(self) -> None:
         """Trace until every file that may be a document has been read. Only then can a refusal be trusted."""
-        wrong_sizes = self.retrace()
-        while self._parse_candidates() or self._learn_algorithms(claim.checksum for _, claim in self._unresolved):
-            wrong_sizes = self.retrace()
-        if wrong_sizes:
-            target, document = wrong_sizes[0]
+        while self._parse_candidates() or self._learn_algorithms(claim.checksum for _, claim in self._trace.unresolved):
+            self.retrace()
+        if self._trace.wrong_sizes:
+            target, document = self._trace.wrong_sizes[0]
             raise Code.SOURCE_CHANGED(
                 f"{shown(target.name)} does not have the size that {shown(document.name)} gives it."
             )
@@ -111,27 +123,36 @@ class Closure:
         return any(file.facts for file in files)
 
     def _learn_algorithms(self, checksums: Iterable[str | None]) -> bool:
-        learned = self._intake.learn_algorithms(filter(None, checksums), self._files.values())
+        learned = self._intake.learn_algorithms(filter(None, checksums), self._files)
         if learned:
-            for file in list(self._files.values()):
+            for file in self._files:
                 self._admit(file)
         return learned
 
-    def _follow_pointers(self) -> bool:
-        by_checksum: dict[str, list[Claim]] = defaultdict(list)
-        for _, claim in self._unresolved:
+    def _wanted(self) -> list[Want]:
+        """What the unresolved pointers name, and has not been looked for under all of those names."""
+        wants: dict[str, Want] = {}
+        other_names: dict[str, set[str]] = {}
+        for _, claim in self._trace.unresolved:
             if claim.checksum:
-                by_checksum[claim.checksum].append(claim)
-        limits.require(len(self._files) + len(by_checksum), 2 * limits.MEMBERS, "The number of files and pointers")
-        wants = []
-        for checksum, claims in sorted(by_checksum.items()):
-            names = sorted({name for claim in claims for name in paths_of(claim.uri)})
-            if not (self._tried and self._tried.issuperset((checksum, name) for name in ("", *names))):
-                wants.append(Want(names, (checksum,), claims[0].size, any(claim.content for claim in claims)))
-        found = False
-        for want, file in self._intake.fetch(wants):
+                want = wants.setdefault(claim.checksum, Want(claim.names, (claim.checksum,), claim.size))
+                want.opaque = want.opaque or claim.content is not None
+                if len(claim.names) > 1 or claim.names != want.names:
+                    other_names.setdefault(claim.checksum, set(want.names)).update(claim.names)
+        limits.require(len(self._files) + len(wants), 2 * limits.MEMBERS, "The number of files and pointers")
+        for checksum, names in other_names.items():
+            wants[checksum].names = tuple(sorted(names))
+        return [
+            wants[checksum]
+            for checksum in sorted(wants)
+            if not (self._tried and self._tried.issuperset((checksum, name) for name in ("", *wants[checksum].names)))
+        ]
+
+    def _follow_pointers(self) -> list[File]:
+        found = []
+        for want, file in self._intake.fetch(self._wanted()):
             if file:
-                found = bool(self._admit(file))
+                found.append(self._admit(file))
             else:
                 self._tried.update((want.checksums[0], name) for name in ("", *want.names))
         return found

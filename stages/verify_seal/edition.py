@@ -6,10 +6,14 @@ document that is left out says nothing in the edition, but no class falls for th
 
 from __future__ import annotations
 
+import re
 import unicodedata
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
+from fnmatch import translate
+from functools import cached_property
+from operator import itemgetter
 
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.classes import WITHHELD
@@ -25,11 +29,14 @@ from evibag.stages.verify_seal.facts import Claim, Disclosure
 from evibag.stages.verify_seal.intake import File, Intake
 from evibag.stages.verify_seal.sources import Grade
 
+_NAME = itemgetter(0)
 
-def _patterns(glob: str) -> list[str]:
-    """`*` also matches `/`, and a folder stands for all that is in it."""
+
+def _pattern(glob: str) -> tuple[str, re.Pattern[str]]:
+    """How its matches begin, and the glob itself. `*` also matches `/`, and a folder stands for all that is in it."""
     pattern = unicodedata.normalize("NFC", glob).removeprefix("./").rstrip("/")
-    return [form for each in {pattern, pattern.replace("**/", "")} for form in (each, f"{each}/*")]
+    forms = (translate(form) for each in {pattern, pattern.replace("**/", "")} for form in (each, f"{each}/*"))
+    return re.split(r"[*?[]", pattern)[0], re.compile("|".join(forms))
 
 
 class Edition:
@@ -46,7 +53,7 @@ class Edition:
         self._chosen = {file for glob in choices.omit_paths for file in self._matching(glob)}
         self._chosen.update(filter(None, map(closure.resolve, choices.omit_digests)))
         unread: set[File] = set()
-        while silenced := {file for file, use in closure.uses.items() if use.is_document and self.omission(file)}:
+        while silenced := self._omitted_documents():
             closure.retrace(unread := unread | silenced)
             self.classing = self._class(intake)
         self._refuse_what_cannot_be_done()
@@ -59,6 +66,11 @@ class Edition:
         if grade and (file.omitted or grade.file_class in self._classes or file in self._chosen):
             return (Limitation.WITHHELD_OMITTED if grade.file_class == WITHHELD else Limitation.OMITTED).code
         return None
+
+    def _omitted_documents(self) -> set[File]:
+        uses = self._closure.uses
+        classed = (file for file in (*self.grades, *self._secrets) if file.facts and file in uses)
+        return {file for file in classed if uses[file].is_document and self.omission(file)}
 
     def _raise_to(self, file: File, grade: Grade | None) -> None:
         if grade := stricter(self.grades.get(file), grade):
@@ -107,17 +119,26 @@ class Edition:
     def name_of(self, file: File) -> str:
         return shown(min(self._closure.uses[file].names, default=file.digest))
 
+    @cached_property
+    def _names(self) -> list[tuple[str, File]]:
+        uses = self._closure.uses.items()
+        return sorted(
+            ((unicodedata.normalize("NFC", name), file) for file, use in uses for name in use.names), key=_NAME
+        )
+
     def _matching(self, glob: str) -> list[File]:
-        patterns, found = _patterns(glob), []
-        for file, use in self._closure.uses.items():
-            for name in (unicodedata.normalize("NFC", name) for name in use.names):
-                if any(fnmatchcase(name, pattern) for pattern in patterns):
-                    if file not in self.grades and file not in self._secrets:
-                        raise Code.OMIT_REFUSED(
-                            f"--omit-path {shown(glob)} matches {shown(name)}, a document, which always ships.",
-                            "Narrow the glob. `--omit content` leaves out all but the documents and the seal.",
-                        )
-                    found.append(file)
+        (start, pattern), found = _pattern(glob), []
+        for at in range(bisect_left(self._names, start, key=_NAME), len(self._names)):
+            name, file = self._names[at]
+            if not name.startswith(start):
+                break
+            if pattern.match(name):
+                if file not in self.grades and file not in self._secrets:
+                    raise Code.OMIT_REFUSED(
+                        f"--omit-path {shown(glob)} matches {shown(name)}, a document, which always ships.",
+                        "Narrow the glob. `--omit content` leaves out all but the documents and the seal.",
+                    )
+                found.append(file)
         if not found and not self._choices.shared:
             raise Code.OMIT_UNMATCHED(f"--omit-path {shown(glob)} matches no sealed file that can be left out.")
         if not found:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from evibag.bundle.evidence import places
@@ -50,7 +50,7 @@ def _windows(contents: Contents) -> Iterator[bytes]:
         tail = text[-secret_files.KEY_BYTES // 2 :]
 
 
-def examine(names: Sequence[str], size: int, contents: Contents) -> Signs:
+def examine(names: Collection[str], size: int, contents: Contents) -> Signs:
     archive = any(map(_ARCHIVE_NAME.search, names)) or bool(_ARCHIVE.match(next(iter(contents()), b"")))
     env, as_json, secret, record, plan = secret_files.named_as_env(names), None, False, False, False
     for text in _windows(contents):

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+import msgspec
+
 from evibag.bundle import paths
 from evibag.bundle.evidence import documents
-from evibag.bundle.evidence.documents import Pointer, Steps
+from evibag.bundle.evidence.documents import Pointer
+from evibag.bundle.evidence.places import paths_of
+from evibag.bundle.evidence.run_records import RunRecord, run_records
 from evibag.bundle.evidence.sniffing import contracts_named
 from evibag.bundle.metadata.classes import HIDDEN, SENSITIVITIES, WITHHELD
 from evibag.cas.base import strict_json
+from evibag.cas.base.digest import Digest
 from evibag.cas.base.strict_json import Json
+from evibag.stages.verify_seal.pieces import pieces_of
 from evibag.stages.verify_seal.unreadable import anything_named_in, read_records
 
 
@@ -25,11 +30,13 @@ class Disclosure(NamedTuple):
     requirement: str | None
 
 
-class Claim(NamedTuple):
+class Claim(msgspec.Struct, gc=False):
     """One pointer of a file, and what its document says of the bytes."""
 
     checksum: str | None
     uri: str | None
+    names: tuple[str, ...]
+    """The paths in the run that its URI may mean."""
     size: int | None
     media_type: str | None
     sensitivity: str | None
@@ -39,8 +46,7 @@ class Claim(NamedTuple):
     """The content's size, if the record holds it in itself."""
 
 
-@dataclass(slots=True)
-class Facts:
+class Facts(msgspec.Struct, gc=False):
     role: str
     contracts: tuple[str, ...]
     items: list[str | None] | None = None
@@ -55,6 +61,8 @@ class Facts:
     """What a document withholds without a pointer that can be followed."""
     planned: Mapping[str, str] | None = None
     """For a capture plan whose meaning is plain, each requirement's visibility."""
+    run_records: Sequence[RunRecord] = ()
+    """Its RAES run records, which do not yet name their file."""
 
 
 # Gives one copy of a value that a hundred thousand records have in common.
@@ -92,15 +100,23 @@ def _run_of(contract: str, document: Json) -> str | None:
 class _Reading:
     """The RAES documents of one file."""
 
-    __slots__ = ("also_withholds", "claims", "disclosures", "records")
+    __slots__ = ("also_withholds", "claims", "contracts", "disclosures", "records", "run_records", "runs")
 
     def __init__(self) -> None:
         self.claims: list[Claim] = []
+        self.contracts: set[str] = set()
         self.disclosures: dict[Disclosure, None] = {}
         self.also_withholds: list[Pointer] = []
         self.records = 0
+        self.run_records: list[RunRecord] = []
+        self.runs: list[tuple[int | None, str]] = []
 
-    def add(self, contract: str, document: Json) -> None:
+    def add(self, position: int | None, contract: str, document: Json) -> None:
+        self.contracts.add(contract)
+        if run_id := _run_of(contract, document):
+            self.runs.append((position, _shared(run_id)))
+        if contract == paths.RUN:
+            self.run_records += run_records(Digest(""), document)
         holders, owners = documents.holders_in(document), {}
         for record in documents.records_in(contract, document):
             self.records += 1
@@ -112,30 +128,33 @@ class _Reading:
             if WITHHELD in disclosure.labels and not (own and all(documents.pointer_in(each).checksum for each in own)):
                 self.also_withholds += anything_named_in(record)
         for holder in holders:
-            pointer = documents.pointer_in(holder)
-            declared = documents.media_type_in(holder.get("media_type")), documents.sensitivity_in(holder)
+            checksum, uri, size = documents.pointer_in(holder)
+            media_type, sensitivity = (
+                documents.media_type_in(holder.get("media_type")),
+                documents.sensitivity_in(holder),
+            )
+            claim = Claim(checksum, uri, tuple(dict.fromkeys(paths_of(uri))), size, media_type, sensitivity, None, None)
             if owner := owners.get(id(holder)):
-                self.claims.append(Claim(*pointer, *declared, owner[1], documents.inline_size(owner[0], pointer[0])))
-            else:
-                self.claims.append(Claim(*pointer, *declared, None, None))
+                claim.content, claim.inline = owner[1], documents.inline_size(owner[0], checksum)
+            self.claims.append(claim)
+
+    def facts(self, items: list[str | None] | None) -> Facts:
+        role, contracts = _kind(frozenset(self.contracts))
+        return Facts(
+            role,
+            contracts,
+            items,
+            claims=tuple(self.claims),
+            runs=_shared(tuple(self.runs)) if len(self.runs) == 1 else self.runs,
+            disclosures=_shared(tuple(self.disclosures)),
+            also_withholds=tuple(self.also_withholds),
+            run_records=tuple(self.run_records),
+        )
 
 
-def _raes_facts(value: Json, found: list[tuple[Steps, str, Json]]) -> tuple[Facts, int]:
-    """The facts, and how many records they account for."""
-    contracts, reading, runs = sorted({contract for _, contract, _ in found}), _Reading(), []
-    for at, contract, document in found:
-        reading.add(contract, document)
-        if run_id := _run_of(contract, document):
-            runs.append((int(at[0]) if at else None, _shared(run_id)))
-    facts = Facts(documents.role_of(contracts), _shared(tuple(contracts)))
-    facts.claims, facts.also_withholds = tuple(reading.claims), tuple(reading.also_withholds)
-    facts.runs = _shared(tuple(runs)) if len(runs) == 1 else runs
-    facts.disclosures = _shared(tuple(reading.disclosures))
-    if type(value) is list:
-        facts.items = [None] * len(value)
-        for at, contract, _ in found:
-            facts.items[int(at[0])] = contract
-    return facts, reading.records
+@lru_cache(maxsize=1024)
+def _kind(contracts: frozenset[str]) -> tuple[str, tuple[str, ...]]:
+    return documents.role_of(sorted(contracts)), tuple(sorted(contracts))
 
 
 def _backend_facts(value: Json, data: bytes, flaw: str | None) -> Facts:
@@ -152,26 +171,49 @@ def _backend_facts(value: Json, data: bytes, flaw: str | None) -> Facts:
     return facts
 
 
-def _unread(data: bytes, value: Json, records: int) -> str | None:
-    for item in value if type(value) is list else (value,):
-        name = item.get("schema_version") if type(item) is dict else None
-        if type(name) is str and name not in documents.RAES_CONTRACTS and name.startswith("experiment-"):
-            return "unknown-contract"
+def _is_of_unknown_contract(item: Json) -> bool:
+    name = item.get("schema_version") if type(item) is dict else None
+    return type(name) is str and name not in documents.RAES_CONTRACTS and name.startswith("experiment-")
+
+
+def _nests_a_record(data: bytes, records: int) -> bool:
     if data.count(b'"schema_version"') <= records:
-        return None
-    named = sum(name.startswith("experiment-evidence-record/") for name in contracts_named(data))
-    return "nested-record" if named > records else None
+        return False
+    return sum(name.startswith("experiment-evidence-record/") for name in contracts_named(data)) > records
+
+
+def _parsed_facts(data: bytes) -> Facts:
+    reading, items, flaw, unknown, value = _Reading(), list[str | None](), None, False, None
+    for piece in pieces_of(data):
+        value, found = strict_json.parse_flawed(piece)
+        # As in a file that is parsed whole, a lone surrogate is named only if there is no other flaw.
+        flaw = found or flaw if flaw in (None, "lone-surrogate") else flaw
+        is_array = type(value) is list
+        for item in value if is_array else (value,):
+            contract = documents.contract_of(item)
+            if contract and contract in documents.RAES_CONTRACTS:
+                reading.add(len(items) if is_array else None, contract, item)
+                items.append(_shared(contract) if is_array else contract)
+            else:
+                unknown = unknown or _is_of_unknown_contract(item)
+                items.append(None)
+    if reading.contracts:
+        facts = reading.facts(items if type(value) is list else None)
+    else:
+        facts = _backend_facts(value, data, flaw)
+    facts.flaw = flaw
+    facts.unread = (
+        "unknown-contract" if unknown else "nested-record" if _nests_a_record(data, reading.records) else None
+    )
+    return facts
 
 
 def read_facts(data: bytes) -> Facts | None:
     """Return None for a file that is no document of a known kind."""
     try:
-        value, flaw = strict_json.parse_flawed(data)
+        facts = _parsed_facts(data)
     except strict_json.JsonError:
         return Facts(paths.BACKEND_FILE, (), unread="not-json")
-    found = documents.raes_documents(value)
-    facts, records = _raes_facts(value, found) if found else (_backend_facts(value, data, flaw), 0)
-    facts.flaw, facts.unread = flaw, _unread(data, value, records)
-    if facts.contracts and (flaw or facts.unread or (facts.items and None in facts.items)):
+    if facts.contracts and (facts.flaw or facts.unread or (facts.items and None in facts.items)):
         facts.also_withholds = (*facts.also_withholds, *read_records(data).withheld)
     return facts if facts.contracts or facts.unread else None

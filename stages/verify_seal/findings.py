@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
 from evibag.bundle import paths
@@ -14,7 +14,9 @@ from evibag.bundle.seals.marker import Marker
 from evibag.cas.base import strict_json
 from evibag.stages.values.rows import Absent, Finding, SealedFile, finding, in_places
 from evibag.stages.verify_seal.closure import Closure
+from evibag.stages.verify_seal.facts import Claim
 from evibag.stages.verify_seal.intake import Intake
+from evibag.stages.verify_seal.pieces import pieces_of
 
 _EXPECTED = {
     Limitation.NO_RUN: {paths.RUN},
@@ -34,24 +36,24 @@ def of_seal(account: Account, marker: Marker | None, passed_over: Mapping[str, i
         yield in_places(finding(Limitation.PASSED_OVER, account.attestation, reason=reason), files)
 
 
-def of_files(files: list[SealedFile]) -> Iterator[Finding]:
-    present: set[str] = set()
-    for file in files:
-        present.update(file.contracts)
-        if file.omitted:
-            yield Finding(
-                code=file.omitted,
-                digest=file.digest,
-                size=file.size,
-                bound_by=file.bound_by,
-                checksums=file.checksums,
-                referrers=file.referrers,
-                file_class=file.file_class,
-                ground=file.ground,
-            )
-        elif file.unread:
-            yield finding(Limitation.UNREADABLE, file.digest, reason=file.unread)
-    yield from (finding(limitation) for limitation, contracts in _EXPECTED.items() if present.isdisjoint(contracts))
+def of_file(file: SealedFile) -> Finding:
+    """For one that is omitted or unread."""
+    if not file.omitted:
+        return finding(Limitation.UNREADABLE, file.digest, reason=file.unread)
+    return Finding(
+        code=file.omitted,
+        digest=file.digest,
+        size=file.size,
+        bound_by=file.bound_by,
+        checksums=file.checksums,
+        referrers=file.referrers,
+        file_class=file.file_class,
+        ground=file.ground,
+    )
+
+
+def of_contracts(present: set[str]) -> Iterator[Finding]:
+    return (finding(limitation) for limitation, contracts in _EXPECTED.items() if present.isdisjoint(contracts))
 
 
 def of_other_runs(closure: Closure, run_ids: set[str]) -> Iterator[Finding]:
@@ -62,22 +64,27 @@ def of_other_runs(closure: Closure, run_ids: set[str]) -> Iterator[Finding]:
                     yield finding(Limitation.OTHER_RUN, file.digest, None if position is None else f"/{position}")
 
 
+def _places(data: bytes, claims: Sequence[Claim], unresolved: set[int]) -> Iterator[tuple[Claim, str]]:
+    """Where these claims are. The same walk of the same bytes finds the claims' objects in the same order."""
+    remaining, before = iter(claims), 0
+    for value in map(strict_json.parse_lenient, pieces_of(data)):
+        for at, _, document in documents.raes_documents(value):
+            held = zip(documents.holders_in(document), remaining, strict=False)
+            if gaps := [(holder, claim) for holder, claim in held if id(claim) in unresolved]:
+                locate, item = Locator(document), f"/{before + int(at[0])}" if at else ""
+                for (_, claim), steps in zip(gaps, steps_to(document, (holder for holder, _ in gaps)), strict=True):
+                    yield claim, item + locate(steps)
+        before += len(value)
+
+
 def of_dangling_pointers(closure: Closure, intake: Intake) -> Iterator[Finding]:
     for file, dangling in groupby(closure.dangling, key=lambda pair: pair[0]):
-        value, claims = (
-            strict_json.parse_lenient(b"".join(intake.contents(file))),
-            file.facts.claims if file.facts else (),
-        )
-        # The same walk of the same bytes finds the claims' objects in the same order.
-        holders = (
-            holder for _, _, document in documents.raes_documents(value) for holder in documents.holders_in(document)
-        )
-        unresolved, locate = {id(claim) for _, claim in dangling}, Locator(value)
-        gaps = [(claim, holder) for claim, holder in zip(claims, holders, strict=True) if id(claim) in unresolved]
-        for (claim, _), steps in zip(gaps, steps_to(value, (holder for _, holder in gaps)), strict=True):
+        claims = file.facts.claims if file.facts else ()
+        for claim, at in _places(intake.whole(file), claims, {id(claim) for _, claim in dangling}):
             limitation = Limitation.CONTENT_MISSING if claim.content else Limitation.ARTIFACT_MISSING
-            reason = "not-in-closure" if claim.checksum else "no-usable-checksum"
-            yield finding(limitation, file.digest, locate(steps), reason=reason)
+            yield finding(
+                limitation, file.digest, at, reason="not-in-closure" if claim.checksum else "no-usable-checksum"
+            )
 
 
 def absent_content(closure: Closure) -> list[Absent]:

@@ -7,19 +7,22 @@ A large one is taken at its declared digest and not read yet, unless its bytes a
 from __future__ import annotations
 
 import os
+import pickle
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
 from functools import partial
 from threading import Event
-from typing import NamedTuple, Self, TypeVar
+from typing import Self, TypeVar
+
+import msgspec
 
 from evibag.bundle.evidence.sniffing import Sniffer, may_be_document
 from evibag.bundle.profiles import limits
 from evibag.cas.base.digest import Digest, algorithm_of, checksums_of, digest_of, hex_of, new_hasher
 from evibag.cas.base.errors import EvibagError, shown
+from evibag.cas.base.forking import in_parallel, may_fork, usable_cores
 from evibag.cas.base.streams import CHUNK, Progress, passing_to
 from evibag.cas.store import Store
 from evibag.stages.values.sealed import PACKED_UP_TO
@@ -30,21 +33,22 @@ from evibag.stages.verify_seal.spool import Spool
 
 _THREADS = min(os.cpu_count() or 1, 4)
 _OPENED_EARLY = 10
+_BLOCK = 256
+_WORKERS_FROM = 8192
 _EXPLAINED_UP_TO = 16 << 20
 _CHECKING = "Checking the run"
 
 Value = TypeVar("Value")
 
 
-class Want(NamedTuple):
-    names: Sequence[str]
-    checksums: Sequence[str]
+class Want(msgspec.Struct, array_like=True, gc=False):
+    names: tuple[str, ...]
+    checksums: tuple[str, ...]
     size: int | None
     opaque: bool = False
 
 
-@dataclass(slots=True, eq=False)
-class File:
+class File(msgspec.Struct, eq=False, gc=False):
     digest: Digest
     size: int
     name: str
@@ -56,6 +60,11 @@ class File:
     """The limitation under which the source itself left it out."""
     offset: int | None = None
     """Where it is in the spool."""
+
+
+def _same_copy(digest: Digest, want: Want) -> Digest:
+    """The digest as the string that is in memory already."""
+    return Digest(want.checksums[0]) if want.checksums and want.checksums[0] == digest else digest
 
 
 class Intake:
@@ -80,11 +89,14 @@ class Intake:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for _, opened in self._early:
-            if isinstance(opened, Opened):
-                opened.close(None)
+        self._close_early()
         if self._spool:
             self._spool.close()
+
+    def _close_early(self) -> None:
+        while self._early:
+            if isinstance(opened := self._early.pop()[1], Opened):
+                opened.close(None)
 
     @contextmanager
     def _threads(self) -> Iterator[ThreadPoolExecutor]:
@@ -105,8 +117,59 @@ class Intake:
             for future in [pool.submit(work, file) for file in files]:
                 self._awaited(future)
 
-    def fetch(self, wants: Iterable[Want]) -> Iterator[tuple[Want, File | None]]:
-        """Yield each want with its file, or None if it is absent, in order. Large files hash side by side."""
+    def fetch(self, wants: Sequence[Want]) -> Iterator[tuple[Want, File | None]]:
+        """Yield each want with its file, or None if it is absent, in order."""
+        if len(wants) < _WORKERS_FROM or not (self.source.forks and may_fork() and usable_cores() > 1):
+            yield from self._fetch_here(wants)
+            return
+        taken = self._fetch_in_workers(wants)
+        rest = self._fetch_here(want for want, file in zip(wants, taken, strict=True) if not file)
+        for want, file in zip(wants, taken, strict=True):
+            yield (want, file) if file else next(rest)
+        next(rest, None)
+
+    def _fetch_in_workers(self, wants: Sequence[Want]) -> list[File | None]:
+        """The small files that are sound and under their first name. All others are left to be fetched in order.
+
+        To touch an object is to copy its page, so while workers live, they and this process handle only bytes.
+        """
+        starts, answers = range(0, len(wants), _BLOCK), deque[tuple[int, bytes]]()
+        blocks = [msgspec.msgpack.encode(wants[start : start + _BLOCK]) for start in starts]
+        for data, answer in in_parallel(self._take_block, blocks):
+            answers.append((self._spool.add(data) if self._spool else 0, answer))
+            self._read += len(data)
+            self._progress(_CHECKING, self._read, None)
+        del blocks
+        taken: list[File | None] = [None] * len(wants)
+        for start in starts:
+            offset, answer = answers.popleft()
+            for number, file, signature in pickle.loads(answer):
+                want, taken[start + number] = wants[start + number], file
+                file.name, file.offset, offset = want.names[0], offset, offset + file.size
+                file.digest = _same_copy(file.digest, want)
+                self.source.saw(file.name, file.digest, signature)
+        return taken
+
+    def _take_block(self, block: bytes) -> tuple[bytes, bytes]:
+        """In a worker: the bytes of those that it could take, and what it found of each."""
+        contents, found = [], []
+        with suppress(EvibagError):
+            for number, (want, opened) in enumerate(self._opened_early(msgspec.msgpack.decode(block, type=list[Want]))):
+                if isinstance(opened, Opened):
+                    try:
+                        fits = opened.size <= PACKED_UP_TO and want.size in (None, opened.size)
+                        if fits and opened.name == want.names[0]:
+                            file = self._identified(opened, want, data := b"".join(opened.chunks))
+                            file.name = ""
+                            contents.append(data)
+                            found.append((number, file, opened.signature))
+                    finally:
+                        opened.close(None)
+        self._close_early()
+        return b"".join(contents), pickle.dumps(found)
+
+    def _fetch_here(self, wants: Iterable[Want]) -> Iterator[tuple[Want, File | None]]:
+        """Large files hash side by side."""
         pending: deque[tuple[Want, Future[File] | File | None]] = deque()
         with self._threads() as pool:
             for want, opened in self._opened_early(wants):
@@ -121,7 +184,7 @@ class Intake:
                     pending.append(
                         (want, self._defer(opened, want) or pool.submit(self._take, opened, want, self._large))
                     )
-                while pending and (len(pending) > 2 * _THREADS or not isinstance(pending[0][1], Future)):
+                while pending and (type(pending[0][1]) is not Future or len(pending) > 2 * _THREADS):
                     yield self._settled(*pending.popleft())
             while pending:
                 yield self._settled(*pending.popleft())
@@ -159,7 +222,7 @@ class Intake:
         return file
 
     def _take_deferred(self, file: File, read: Callable[[Opened, Want], File]) -> File:
-        want = self._deferred.pop(file)._replace(size=file.size)
+        want = msgspec.structs.replace(self._deferred.pop(file), size=file.size)
         opened = self.source.open((file.name,), file.digest)
         if not isinstance(opened, Opened):
             raise changed(file.name, None, None)
@@ -173,16 +236,19 @@ class Intake:
         if file.size != opened.size:
             raise changed(opened.name, None, None)
 
-    def _small(self, opened: Opened, want: Want) -> File:
-        data = b"".join(opened.chunks)
-        self._read += len(data)
-        file = File(digest_of(data), len(data), opened.name)
+    def _identified(self, opened: Opened, want: Want, data: bytes) -> File:
+        file = File(_same_copy(digest_of(data), want), len(data), opened.name)
         if self.algorithms:
             file.checksums = checksums_of((data,), self.algorithms)
         self._check(file, opened, want, data)
         if may_be_document(data):
             file.unparsed = want.opaque
             file.facts = None if want.opaque else read_facts(data)
+        return file
+
+    def _small(self, opened: Opened, want: Want) -> File:
+        file = self._identified(opened, want, data := b"".join(opened.chunks))
+        self._read += len(data)
         if self._spool:
             file.offset = self._spool.add(data)
         return file
@@ -235,6 +301,11 @@ class Intake:
             return self._spool.read(file.offset, file.size)
         return self._read_again(file)
 
+    def whole(self, file: File) -> bytes:
+        if file.offset is not None and self._spool:
+            return self._spool.read_whole(file.offset, file.size)
+        return b"".join(self.contents(file))
+
     def _read_again(self, file: File) -> Iterator[bytes]:
         opened, hasher = self.source.open((file.name,), file.digest), new_hasher()
         if isinstance(opened, Opened):
@@ -250,7 +321,7 @@ class Intake:
         for file in files:
             if file.unparsed:
                 limits.require(file.size, limits.DOCUMENT_BYTES, f"The size of the document {shown(file.name)}")
-                file.facts, file.unparsed = read_facts(b"".join(self.contents(file))), False
+                file.facts, file.unparsed = read_facts(self.whole(file)), False
 
     def learn_algorithms(self, checksums: Iterable[str], files: Iterable[File]) -> bool:
         """Know every file by these checksums' algorithms too. True if any was new."""

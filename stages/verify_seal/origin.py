@@ -18,7 +18,7 @@ from evibag.stages.values.task import Port, Task
 from evibag.stages.values.world import World
 from evibag.stages.verify_seal.authenticate import Seal
 from evibag.stages.verify_seal.run_files import RunFiles
-from evibag.stages.verify_seal.witness import Witness
+from evibag.stages.verify_seal.witness import recheck
 
 if TYPE_CHECKING:
     from evibag.bundle.reader.members import Bundle
@@ -57,8 +57,8 @@ class Origin(World):
     def still_holds(self, recorded: Task) -> bool:
         if not isinstance(self.files, RunFiles):
             return True
-        witness = Witness(recorded.objects.read(Digest(recorded.notes[WITNESS])))
-        updated = witness.recheck(self.files)
-        if updated:
-            recorded.notes[WITNESS] = recorded.objects.put(witness.encode())
-        return updated is not None
+        witness = recorded.objects.read(Digest(recorded.notes[WITNESS]))
+        now = recheck(witness, self.files)
+        if now is not None and now != witness:
+            recorded.notes[WITNESS] = recorded.objects.put(now)
+        return now is not None

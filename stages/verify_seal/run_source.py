@@ -29,9 +29,11 @@ def _contents(descriptor: int, size: int, name: str) -> Iterator[bytes]:
     """Read one byte past `size` at most, which is enough to show that a file has grown."""
     left = size + 1
     try:
-        while left > 0 and (chunk := os.read(descriptor, min(left, CHUNK))):
+        while left > 0 and (chunk := os.read(descriptor, asked := left if left < CHUNK else CHUNK)):
             left -= len(chunk)
             yield chunk
+            if left == 1 and len(chunk) < asked:
+                return  # That byte was asked for, and is not there.
     except OSError as error:
         raise io_failure(error, f"read {shown(name)}") from None
 
@@ -45,13 +47,19 @@ class WitnessedSource(Source):
             for spelling in _spellings(name):
                 if opened := self._open(spelling):
                     return opened
+                self.witness.absent(spelling)
         return None
+
+    def saw(self, name: str, digest: Digest, signature: str | None) -> None:
+        self.witness.present(name, digest, signature)
 
     @abstractmethod
     def _open(self, name: str) -> Opened | None: ...
 
 
 class RunSource(WitnessedSource):
+    forks = True
+
     def __init__(self, tree: Tree) -> None:
         super().__init__()
         self._tree = tree
@@ -60,18 +68,18 @@ class RunSource(WitnessedSource):
         now = time.time_ns()
         opened = self._tree.open(name)
         if opened is None:
-            self.witness.absent(name)
             return None
         descriptor, status = opened
+        signature = settled_signature(status, now)
         if sys.platform == "linux":
             os.posix_fadvise(descriptor, 0, CHUNK, os.POSIX_FADV_WILLNEED)
 
         def close(digest: Digest | None) -> None:
             os.close(descriptor)
             if digest:
-                self.witness.present(name, digest, settled_signature(status, now))
+                self.witness.present(name, digest, signature)
 
-        return Opened(name, status.st_size, _contents(descriptor, status.st_size, name), close)
+        return Opened(name, status.st_size, _contents(descriptor, status.st_size, name), close, signature)
 
 
 class ArchiveSource(WitnessedSource):
@@ -82,7 +90,6 @@ class ArchiveSource(WitnessedSource):
     def _open(self, name: str) -> Opened | None:
         member = self._archive.members.get(name)
         if member is None:
-            self.witness.absent(name)
             return None
 
         def close(digest: Digest | None) -> None:

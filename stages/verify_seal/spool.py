@@ -58,6 +58,11 @@ class Spool:
             done += len(chunk)
         return start
 
+    def read_whole(self, offset: int, size: int) -> bytes:
+        """In one call where the system allows, so that a large document is not held twice."""
+        data = b"" if self._pending else os.pread(self._file.fileno(), size, offset)
+        return data if len(data) == size else data + b"".join(self.read(offset + len(data), size - len(data)))
+
     def read(self, offset: int, size: int) -> Iterator[bytes]:
         if self._pending:
             with self._lock:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from evibag.cas.base.streams import silent
+from evibag.stages.values import ports
 from evibag.stages.values.sealed import Sealed
 from evibag.stages.values.task import Task
 from evibag.stages.values.world import SAW
+from evibag.stages.verify_seal.authenticate import Seal
 from evibag.stages.verify_seal.gather import gather, rehearse
 from evibag.stages.verify_seal.origin import WITNESS, Origin
 from evibag.stages.verify_seal.replayed_sources import BundleSource, StoredSource
@@ -19,17 +21,20 @@ def _source(origin: Origin) -> Source:
 
 
 def run(task: Task, origin: Origin) -> None:
-    gather(task, source := _source(origin), origin.progress)
+    gather(task, source := _source(origin), origin.progress, origin.seal)
     if isinstance(source, WitnessedSource):
         # Content that came or went is another source, not another output from the same one.
-        task.notes.update({WITNESS: task.objects.put(source.witness.encode()), SAW: source.witness.found()})
+        task.notes.update({WITNESS: task.objects.add(source.witness.encode()).digest, SAW: source.witness.found()})
 
 
 def run_alone(task: Task) -> None:
     assert task.earlier
+    marker, attestation = (
+        task.read(port) if task.has(port) else None for port in (ports.MARKER, ports.RUN_ATTESTATION)
+    )
     with Sealed(task.earlier) as sealed:
-        gather(task, StoredSource(sealed), silent)
+        gather(task, StoredSource(sealed), silent, Seal(task.value(ports.ACCOUNT), marker, attestation))
 
 
 def foresee(task: Task, origin: Origin) -> None:
-    rehearse(task, _source(origin), origin.progress)
+    rehearse(task, _source(origin), origin.progress, origin.seal)

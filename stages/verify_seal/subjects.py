@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evibag.bundle.codes import Code
-from evibag.bundle.evidence.places import paths_of
 from evibag.bundle.seals.marker import NAMES, Listing, parse_marker
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import shown
@@ -54,7 +53,7 @@ def _missing(closure: Closure) -> list[Missing]:
         Missing(
             file.name,
             "content" if claim.content else "artifact",
-            min(paths_of(claim.uri), default=None),
+            min(claim.names, default=None),
             claim.checksum,
         )
         for file, claim in closure.dangling

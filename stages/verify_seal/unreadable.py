@@ -11,12 +11,14 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from io import BytesIO
 
 from evibag.bundle.evidence import documents
 from evibag.bundle.evidence.documents import Pointer
 from evibag.cas.base import strict_json
 from evibag.cas.base.digest import HEX_LENGTH
 from evibag.cas.base.strict_json import Json
+from evibag.stages.verify_seal.pieces import pieces_of
 
 _FIELDS = ("raw_content", "redaction_state")
 _DIGITS = re.compile(rb"(?<![0-9a-fA-F])[0-9a-fA-F]{64,128}+")
@@ -80,7 +82,7 @@ def _add_records(text: bytes, found: Records) -> None:
 
 def read_records(data: bytes) -> Records:
     """Read the file as JSON, else as JSON Lines."""
-    for parts in ([data], [line for line in data.split(b"\n") if line.strip()]):
+    for parts in (pieces_of(data), (line.removesuffix(b"\n") for line in BytesIO(data) if line.strip())):
         found = Records()
         try:
             for part in parts:

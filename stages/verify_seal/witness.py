@@ -3,18 +3,24 @@
 A file is hashed again when its size, mtime, ctime or inode changed, or when its timestamps were
 too recent to tell (Git's "racily clean" case). A file that was absent is looked for again. An
 archive has one such signature for all its members.
+
+A witness is a line for each name: the name, its digest and its signature, with tabs between. An absent
+file has neither, and one that was too new has no signature. No name holds a control character.
 """
 
 from __future__ import annotations
 
-import json
 import os
 import stat
 import time
+from collections.abc import Iterator
+from itertools import islice
+from threading import Lock
 from typing import TYPE_CHECKING
 
 from evibag.cas.base.digest import Digest, digest_of, digest_of_chunks
 from evibag.cas.base.errors import EvibagError
+from evibag.cas.base.forking import in_parallel
 from evibag.cas.base.streams import ahead, read_chunks
 from evibag.cas.base.tree import Tree
 
@@ -22,6 +28,7 @@ if TYPE_CHECKING:
     from evibag.stages.verify_seal.run_archive import RunArchive
 
 RACY_NS = 2_100_000_000  # The coarsest common file systems keep times to two seconds.
+_BLOCK = 2 << 20  # About 10,000 lines, which pay for a worker.
 
 
 def _signature(status: os.stat_result) -> str:
@@ -30,71 +37,120 @@ def _signature(status: os.stat_result) -> str:
 
 def settled_signature(status: os.stat_result, opened_at: int) -> str | None:
     """What would differ if the file changed, or None if it is too new for that to be sure."""
-    return None if max(status.st_mtime_ns, status.st_ctime_ns) > opened_at - RACY_NS else _signature(status)
+    since = opened_at - RACY_NS
+    return None if status.st_mtime_ns > since or status.st_ctime_ns > since else _signature(status)
+
+
+def _joined(lines: list[str]) -> bytes:
+    return "".join(lines).encode(errors="surrogateescape")
+
+
+def _split(block: bytes) -> list[list[str]]:
+    return [line.split("\t") for line in block.decode(errors="surrogateescape").split("\n")[:-1]]
 
 
 class Witness:
-    def __init__(self, data: bytes = b"{}") -> None:
-        self._seen: dict[str, str | None] = json.loads(data)
-        """By name: None if absent, else the digest followed by the signature, if that can be relied on."""
+    """It shares its names and digests with the closure, and keeps the signatures as one text, to save memory."""
 
-    def encode(self) -> bytes:
-        return json.dumps(self._seen).encode()
-
-    def found(self) -> Digest:
-        """A digest of which files were there, and with what bytes."""
-        return digest_of(json.dumps(sorted((name, seen[:71]) for name, seen in self._seen.items() if seen)).encode())
+    def __init__(self) -> None:
+        self._absent: set[str] = set()
+        self._names: list[str] = []
+        self._digests: list[Digest] = []
+        self._signatures = bytearray()
+        self._lock = Lock()
 
     def absent(self, name: str) -> None:
-        self._seen[name] = None
+        self._absent.add(name)
 
     def present(self, name: str, digest: Digest, signature: str | None) -> None:
-        self._seen[name] = f"{digest} {signature}" if signature else digest
+        with self._lock:
+            self._names.append(name)
+            self._digests.append(digest)
+            self._signatures += f"{signature or ''}\n".encode()
 
-    def recheck(self, files: Tree | RunArchive) -> bool | None:
-        """None if the run differs. Otherwise, whether this witness was brought up to date on the way."""
-        try:
-            return self._recheck_folder(files) if isinstance(files, Tree) else self._recheck_archive(files)
-        except EvibagError:
-            return None  # Gathering meets the same trouble, and gives the verdict of a cold run.
+    def _absences(self) -> bytes:
+        return _joined([f"{name}\t\t\n" for name in sorted(self._absent)])
 
-    def _recheck_archive(self, archive: RunArchive) -> bool | None:
-        if {seen[72:] for seen in self._seen.values() if seen} == {archive.signature}:
-            return False
-        for name, seen in self._seen.items():
-            member = archive.members.get(name)
-            digest = digest_of_chunks(archive.contents(member)) if member else None
-            if digest != (seen and seen[:71]):
-                return None
+    def found(self) -> Digest:
+        """A digest of which files were there. The seal fixes all the rest, so it is enough to say which were not."""
+        return digest_of(self._absences())
+
+    def encode(self) -> Iterator[bytes]:
+        yield self._absences()
+        seen = zip(self._names, self._digests, self._signatures.decode().splitlines(), strict=True)
+        while lines := [f"{name}\t{digest}\t{signature}\n" for name, digest, signature in islice(seen, 1024)]:
+            yield _joined(lines)
+
+
+def _rehashed(tree: Tree, name: str, digest: str) -> str | None:
+    """The file's signature now, or None unless it still has this digest."""
+    now = time.time_ns()
+    opened = tree.open(name)
+    if opened is None:
+        return None
+    try:
+        same = digest_of_chunks(ahead(read_chunks(opened[0]))) == digest
+    except OSError:
+        return None
+    finally:
+        os.close(opened[0])
+    return settled_signature(opened[1], now) or "" if same else None
+
+
+def _changes_in_folder(tree: Tree, block: bytes) -> dict[str, str] | None:
+    changes = {}
+    for name, digest, signature in _split(block):
+        status = tree.status(name)
+        if status is None or stat.S_ISDIR(status.st_mode):
             if digest:
-                self.present(name, digest, archive.signature)
-        return archive.signature is not None
+                return None
+        elif signature != _signature(status):
+            if not digest or (now := _rehashed(tree, name, digest)) is None:
+                return None
+            if now != signature:
+                changes[name] = now
+    return changes
 
-    def _recheck_folder(self, tree: Tree) -> bool | None:
-        updated = False
-        for name, seen in self._seen.items():
-            status = tree.status(name)
-            if status and stat.S_ISDIR(status.st_mode):
-                status = None
-            if status is None or seen is None:
-                if status is not None or seen is not None:
-                    return None
-            elif seen[72:] != _signature(status):
-                if not self._hashes_to(tree, name, Digest(seen[:71])):
-                    return None
-                updated |= self._seen[name] != seen
-        return updated
 
-    def _hashes_to(self, tree: Tree, name: str, digest: Digest) -> bool:
-        now = time.time_ns()
-        opened = tree.open(name)
-        if opened is None:
-            return False
-        try:
-            same = digest_of_chunks(ahead(read_chunks(opened[0]))) == digest
-        except OSError:
-            return False
-        finally:
-            os.close(opened[0])
-        self.present(name, digest, settled_signature(opened[1], now))
-        return same
+def _changes_in_archive(archive: RunArchive, block: bytes) -> dict[str, str] | None:
+    seen = _split(block)
+    if {signature for _, digest, signature in seen if digest} == {archive.signature}:
+        return {}
+    changes = {}
+    for name, digest, _ in seen:
+        member = archive.members.get(name)
+        if (digest_of_chunks(archive.contents(member)) if member else "") != digest:
+            return None
+        if member and archive.signature:
+            changes[name] = archive.signature
+    return changes
+
+
+def _blocks(witness: bytes) -> Iterator[slice]:
+    start = 0
+    while start < len(witness):
+        end = witness.find(b"\n", start + _BLOCK) + 1 or len(witness)
+        yield slice(start, end)
+        start = end
+
+
+def recheck(witness: bytes, files: Tree | RunArchive) -> bytes | None:
+    """None if the run differs. Otherwise the witness, with the signatures that have changed brought up to date."""
+    if isinstance(files, Tree):
+        found = in_parallel(lambda block: _changes_in_folder(files, witness[block]), _blocks(witness))
+    else:
+        found = (_changes_in_archive(files, block) for block in [witness])
+    changes: dict[str, str] = {}
+    try:
+        for more in found:
+            if more is None:
+                return None
+            changes |= more
+    except EvibagError:
+        return None  # Gathering meets the same trouble, and gives the verdict of a cold run.
+    if not changes:
+        return witness
+    return b"".join(
+        _joined([f"{name}\t{digest}\t{changes.get(name, was)}\n" for name, digest, was in _split(witness[block])])
+        for block in _blocks(witness)
+    )
