@@ -184,15 +184,20 @@ class Executor:
 
     def _compute_pure(self, wave: list[Miss], later: list[Node]) -> None:
         self._progress(f"Running {', '.join(miss.node.name for miss in wave)}", 0, None)
-        first, shared = wave[0], len(wave) > 1 or self._second.is_prepared
-        pending = self._second.start(first.node.name, compute, self.store, first.parts) if shared else None
-        for miss in wave[1:] if pending else wave:
-            self._record(miss, compute(self.store, miss.parts))
-        if pending:
+        # The worker takes the greater part: it can fork, which this process cannot while it has a worker.
+        away = wave if len(wave) == 1 and self._second.is_prepared else wave[1:]
+        pending = {}
+        for miss in away:
+            if started := self._second.start(miss.node.name, compute, self.store, miss.parts):
+                pending[miss.node.name] = miss, started
+        for miss in wave:
+            if miss.node.name not in pending:
+                self._record(miss, compute(self.store, miss.parts))
+        for miss, started in pending.values():
             for node in later:
-                if not (pending.done() or node.slow_to_load):
+                if not (started.done() or node.slow_to_load or node.name in pending):
                     load(node.module)
-            self._record(first, pending.result())
+            self._record(miss, started.result())
         # A worker's memory is given back before the next stage needs it.
         self._second.dismiss()
 
