@@ -1,17 +1,18 @@
 """All that a run's bundle says about each of its files, sorted onto shelves by the file's digest.
 
 Whatever bears on one file lies on one shelf. So each shelf is judged alone, and only one need be in
-memory. The notes are plain tuples, which pickle several times faster than named ones. The only
-pickles that are loaded are those that this process and its workers made.
+memory. The notes are plain tuples, because `marshal` stores those several times faster than `pickle`
+does named ones. It loads only what this process and its workers stored.
 """
 
 from __future__ import annotations
 
-import pickle
+import marshal
 from array import array
 from collections.abc import Mapping, Sequence
+from functools import cache
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evibag.bundle.verifier.spool import Spool
 from evibag.cas.base.digest import Digest
@@ -54,15 +55,21 @@ def shelves_for(members: int) -> int:
     return min(members // FILES_A_SHELF + 1, _MOST_SHELVES)
 
 
+@cache
+def _shelves_by_ending(shelves: int) -> dict[str, int]:
+    return {"": 0} | {f"{ending:02x}": ending % shelves for ending in range(256)}
+
+
 def shelved(notes: Notes, shelves: int, *, resolved: bool = False) -> list[bytes]:
     """A piece for each shelf, and a last one for the notes that wait to be `resolved`, as they name no SHA-256."""
-    pieces: list[tuple[list[object], ...]] = [([], [], [], []) for _ in range(shelves + 1)]
+    pieces: list[tuple[list[Any], ...]] = [([], [], [], []) for _ in range(shelves + 1)]
+    shelf_of = _shelves_by_ending(shelves)
     for kind, of_kind in enumerate(notes):
         for note in of_kind:  # type: ignore[attr-defined]
             checksum = note[0]
-            shelf = int(checksum[-2:] or "0", 16) % shelves if resolved or checksum[:7] == "sha256:" else shelves
+            shelf = shelf_of[checksum[-2:]] if resolved or checksum[:7] == "sha256:" else shelves
             pieces[shelf][kind].append(note)
-    return [pickle.dumps(piece, pickle.HIGHEST_PROTOCOL) if any(piece) else b"" for piece in pieces]
+    return [marshal.dumps(piece) if any(piece) else b"" for piece in pieces]
 
 
 class Ledger:
@@ -79,7 +86,7 @@ class Ledger:
         notes = Notes.blank()
         for each in bounds:
             if size := each[shelf + 1] - each[shelf]:
-                for of_kind, more in zip(notes, pickle.loads(self._spool.read(each[shelf], size)), strict=True):
+                for of_kind, more in zip(notes, marshal.loads(self._spool.read(each[shelf], size)), strict=True):
                     of_kind.extend(more)  # type: ignore[attr-defined]
         return notes
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterator
 from typing import IO, Self
 
@@ -36,6 +35,8 @@ class Spool:
             return
         with attempting("write a temporary file (TMPDIR chooses where)"):
             if self._file is None:
+                import tempfile  # Loading it would add a twentieth to the time of a small `verify`.
+
                 self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
                 write_all(self._file.fileno(), memoryview(self._held))
                 self._held = bytearray()

@@ -20,7 +20,7 @@ from evibag.bundle.metadata.limitations import LimitationCount
 from evibag.bundle.metadata.rows import LIMITATION_OF_STATE, LimitationRow, Member, RunRow, parse_runs
 from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verifier.head import Head, read_head
-from evibag.bundle.verifier.member_bytes import check_bytes, checked_chunks, checksums
+from evibag.bundle.verifier.member_bytes import check_bytes, checked_chunks
 from evibag.bundle.verifier.payload import BlockCheck, Payload
 from evibag.cas.base.digest import Digest, finish
 from evibag.cas.base.errors import EvibagError, Exit, shown
@@ -86,8 +86,6 @@ class _StudyBlock(BlockCheck[StudyFindings]):
         return self._verify_rest(archive, head, trust)
 
     def _inner(self, member: Member) -> _Inner:
-        if len(checksums(member)) > 1:
-            raise Code.BUNDLE_MALFORMED(f"{member.path} has a checksum that nothing binds it by.")
         hasher = hashlib.sha256()
         chunks = passing_to(map(bytes, self._container.stream(member.path, member.size)), hasher.update)
         try:
