@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from typing import BinaryIO, NamedTuple
 
 from evibag.cas.base.digest import Chunk, Digest
@@ -24,6 +25,10 @@ class Objects(ABC):
     @abstractmethod
     def add(self, chunks: Iterable[Chunk]) -> Blob:
         """Store the concatenation of `chunks`."""
+
+    @abstractmethod
+    def working_file(self) -> AbstractContextManager[bytes]:
+        """A path at which a stage may write and read back what is too large to hold. The file is then removed."""
 
     def open_unchecked(self, digest: Digest) -> BinaryIO:
         """Open an object for a caller that checks the bytes itself."""

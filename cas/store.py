@@ -101,6 +101,15 @@ class Store(Objects):
             return False
         return True
 
+    @contextmanager
+    def working_file(self) -> Iterator[bytes]:
+        path = self.work / os.urandom(12).hex()
+        with attempting(_WRITING, _MAKE_ROOM):
+            try:
+                yield os.fsencode(path)
+            finally:
+                path.unlink(missing_ok=True)
+
     def stage(self, chunks: Iterable[Chunk]) -> tuple[Blob, str]:
         """Write chunks to a working file, which becomes an object only through `admit`."""
         path = f"{self.work}/{os.urandom(12).hex()}"

@@ -1,19 +1,22 @@
 """Writing one Parquet file, the same bytes every time, a bounded row group at a time.
 
 Parquet's bytes depend on how the input is chunked and on the writer's options. Here the row groups follow from
-the rows alone, each is one chunk, and every option is fixed.
+the rows alone, each is one chunk, and every option is fixed. Arrow opens the file itself, so it holds nothing
+of Python's.
 """
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import lru_cache
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.parquet
 
 from evibag.bundle.codes import Code
+from evibag.cas.base.streams import CHUNK, file_chunks
 from evibag.cas.objects import Blob, Objects
 from evibag.stages.project.batches import Batch
 from evibag.stages.project.parquet_tables import Table
@@ -34,6 +37,8 @@ _WRITER = {
     "dictionary_pagesize_limit": 1 << 20,
     "write_batch_size": 1024,
 }
+# A wide table costs milliseconds even without rows, and many exports have the same empty ones.
+_empty_files: dict[tuple[str, int, str], bytes] = {}
 
 
 def _thrift_string(text: str) -> bytes:
@@ -50,31 +55,44 @@ def _created_by(release: str) -> str:
     return f"parquet-cpp-arrow version {release}"
 
 
-def _as_written_by(release: str, data: pa.Buffer) -> pa.Buffer:
-    """The file, naming that release as its writer. No offset lies past `created_by`, and nor does any other text."""
+def _name_as_writer(release: str, path: bytes) -> None:
+    """No offset lies past `created_by`, and nor does any other text."""
     own = _created_by(pa.cpp_version)
     if own == _created_by(release):
-        return data
-    whole = memoryview(data)
-    start = len(whole) - 8 - int.from_bytes(whole[-8:-4], "little")
-    before, _, after = bytes(whole[start:-8]).rpartition(_thrift_string(own))
-    footer = before + _thrift_string(_created_by(release)) + after
-    sink = pa.BufferOutputStream()
-    for piece in (whole[:start], footer, len(footer).to_bytes(4, "little"), whole[-4:]):
-        sink.write(piece)
-    return sink.getvalue()
+        return
+    with open(path, "r+b") as file:
+        file.seek(-8, os.SEEK_END)
+        size, magic = int.from_bytes(file.read(4), "little"), file.read(4)
+        start = file.seek(-8 - size, os.SEEK_END)
+        before, _, after = file.read(size).rpartition(_thrift_string(own))
+        footer = before + _thrift_string(_created_by(release)) + after
+        file.seek(start)
+        file.write(footer + len(footer).to_bytes(4, "little") + magic)
+        file.truncate()
 
 
 class TableFile:
-    """A table that is being written. It is stored only once it has been read back."""
+    """A table that is being written to a working file. It is stored only once it has been read back."""
 
-    def __init__(self, table: Table, release: str) -> None:
+    def __init__(self, table: Table, release: str, objects: Objects) -> None:
         self.table = table
         self._release = release
-        self._sink = pa.BufferOutputStream()
+        self._objects = objects
+        self._held = ExitStack()
         self._writer: pyarrow.parquet.ParquetWriter | None = None
         self._group = RowGroup(table.schema)
         self._written: list[int] = []
+
+    def __enter__(self) -> Self:
+        self._path = self._held.enter_context(self._objects.working_file())
+        return self
+
+    def __exit__(self, *failure: Any) -> None:
+        if self._writer:
+            # Or it would try again as it is collected, and print why it could not.
+            with suppress(OSError):
+                self._writer.close()
+        self._held.__exit__(*failure)
 
     def add(self, opening: bytes, batch: Batch) -> None:
         """A full group waits until now to be written, so that a large document's other copies are gone."""
@@ -83,47 +101,50 @@ class TableFile:
                 self._write_group()
             self._group.add(opening, batch)
 
-    def store(self, objects: Objects) -> tuple[Blob, int]:
+    def store(self) -> tuple[Blob, int]:
         """Return the file and its row count."""
-        data = self._finished() if self._group.rows else _empty(self.table, self._release)
-        return objects.add([memoryview(data)]), sum(self._written)
+        if self._group.rows:
+            return self._objects.add(self._finished()), sum(self._written)
+        key = (self.table.name, len(self.table.leading), self._release)
+        if key not in _empty_files:
+            _empty_files[key] = b"".join(self._finished())
+        return self._objects.add([_empty_files[key]]), 0
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:
         try:
             yield
         except (pa.ArrowInvalid, OSError) as error:
+            if isinstance(error, OSError) and error.errno:
+                raise
             message = f"The Parquet table {self.table.name} does not read back as it was written."
             raise Code.PROJECTION_INVALID(message) from error
 
     def _opened(self) -> pyarrow.parquet.ParquetWriter:
         if self._writer is None:
-            schema = self.table.schema
+            schema, sink = self.table.schema, self._held.enter_context(pa.OSFile(self._path, "wb"))
             ordered = [name for name in schema.names if name in _WITH_STATISTICS or name.endswith("_utc")]
-            self._writer = pyarrow.parquet.ParquetWriter(self._sink, schema, write_statistics=ordered, **_WRITER)
+            self._writer = pyarrow.parquet.ParquetWriter(sink, schema, write_statistics=ordered, **_WRITER)
         return self._writer
 
     def _write_group(self) -> None:
-        self._opened().write_table(self._group.table(), row_group_size=self._group.rows)
         self._written.append(self._group.rows)
-        self._group = RowGroup(self.table.schema)
+        table, self._group = self._group.table(), RowGroup(self.table.schema)
         pa.default_memory_pool().release_unused()
+        self._opened().write_table(table, row_group_size=len(table))
 
-    def _finished(self) -> pa.Buffer:
+    def _finished(self) -> Iterator[bytes]:
         with self._refusing():
             if self._group.rows:
                 self._write_group()
             self._opened().close()
-            data = _as_written_by(self._release, self._sink.getvalue())
-            file = pyarrow.parquet.ParquetFile(pa.BufferReader(data), pre_buffer=False)
+            _name_as_writer(self._release, self._path)
+            pa.default_memory_pool().release_unused()
+            data = self._held.enter_context(pa.OSFile(self._path))
+            file = pyarrow.parquet.ParquetFile(data, buffer_size=CHUNK, pre_buffer=False)
             groups = [len(file.read_row_group(group, use_threads=False)) for group in range(file.num_row_groups)]
             expected = (self._written, self.table.schema, _created_by(self._release))
             if (groups, file.schema_arrow, file.metadata.created_by) != expected:
                 raise pa.ArrowInvalid("The rows, the schema or the writer's name differ.")
-        return data
-
-
-@lru_cache(maxsize=16)
-def _empty(table: Table, release: str) -> pa.Buffer:
-    """A wide table costs milliseconds even without rows, and many exports have the same empty ones."""
-    return TableFile(table, release)._finished()
+        data.seek(0)
+        return file_chunks(data)

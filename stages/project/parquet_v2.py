@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import asdict
 from itertools import islice
 
@@ -14,7 +15,7 @@ from evibag.stages.project import grouping
 from evibag.stages.project.batches import Batch, batched
 from evibag.stages.project.declaration import Written
 from evibag.stages.project.parquet_file import TableFile
-from evibag.stages.project.parquet_tables import DECLARATION, REFERENCES, STUDY_RUNS, TABLES
+from evibag.stages.project.parquet_tables import DECLARATION, REFERENCES, STUDY_RUNS, TABLES, Table
 from evibag.stages.project.parquet_v2_rows import LEFT_OUT, batches_of
 from evibag.stages.project.runs import Run, Runs
 from evibag.stages.values import ports, study
@@ -25,15 +26,13 @@ from evibag.stages.values.task import Task
 _MEDIA_TYPE = "application/vnd.apache.parquet"
 
 
-def _references(runs: Runs, release: str) -> TableFile:
+def _add_references(runs: Runs, file: TableFile) -> None:
     """`validate` wrote these rows as Arrow reads them."""
-    file = TableFile(REFERENCES.over(runs), release)
     for each in runs:
         opening = each.opening(file.table.leading)
         with each.task.objects.open(each.task.digest(ports.LINKS)) as links:
             while lines := list(islice(links, grouping.ITEMS)):
                 file.add(opening, Batch(REFERENCES.name, len(lines), 0, b"".join(lines)))
-    return file
 
 
 def _add(run: Run, files: Mapping[str, TableFile]) -> list[Finding]:
@@ -56,22 +55,28 @@ def _roster(task: Task) -> Iterator[tuple[Json, int]]:
         yield asdict(row) | {"role": placed.role, "condition": placed.condition, "factor_levels": pairs}, 0
 
 
-def _stored(task: Task, file: TableFile) -> Written:
-    table, (blob, rows) = file.table, file.store(task.objects)
+def _stored(file: TableFile) -> Written:
+    table, (blob, rows) = file.table, file.store()
     sources = [table.contract] if table.contract else []
     return Written(f"{table.name}.parquet", _MEDIA_TYPE, blob, rows, table.row_order, sources, table.columns)
 
 
 def run(task: Task) -> None:
     runs, release = Runs(task), task.settings(Recorded).libraries["pyarrow"]
-    files = {table.name: TableFile(table.over(runs), release) for table in TABLES}
-    findings = [found for each in runs for found in each.disclosed(_add(each, files))]
-    written = [_stored(task, files.pop(table.name)) for table in TABLES]
-    written.append(_stored(task, _references(runs, release)))
-    if runs.in_study:
-        roster = TableFile(STUDY_RUNS, release)
-        for batch in batched(STUDY_RUNS.name, _roster(task)):
-            roster.add(b"{", batch)
-        written.append(_stored(task, roster))
+    with ExitStack() as held:
+
+        def begin(table: Table) -> TableFile:
+            return held.enter_context(TableFile(table, release, task.objects))
+
+        files = {table.name: begin(table.over(runs)) for table in TABLES}
+        findings = [found for each in runs for found in each.disclosed(_add(each, files))]
+        written = [_stored(file) for file in files.values()]
+        _add_references(runs, references := begin(REFERENCES.over(runs)))
+        written.append(_stored(references))
+        if runs.in_study:
+            roster = begin(STUDY_RUNS)
+            for batch in batched(STUDY_RUNS.name, _roster(task)):
+                roster.add(b"{", batch)
+            written.append(_stored(roster))
     pyarrow.default_memory_pool().release_unused()
     DECLARATION.deliver(task, written, findings)

@@ -1,23 +1,16 @@
-"""One row group of a table, gathered from batches of JSON Lines. Its values do not depend on how they are parsed.
-
-Arrow is given only memory of its own: a buffer that Python owns, if one of Arrow's threads releases it as Python
-exits, aborts the process.
-"""
+"""One row group of a table, gathered from batches of JSON Lines. Its values do not depend on how they are parsed."""
 
 from __future__ import annotations
 
 from functools import cached_property
 
-import msgspec
 import pyarrow as pa
-import pyarrow.json
 
+from evibag.stages.project import arrow_json
 from evibag.stages.project.batches import Batch
 
 _WEIGHT = 8 << 20
 _ROWS = 8_192
-# The JSON reader of pyarrow 27 refuses a line of 1,000,000 bytes.
-_LONGEST_LINE = 900_000
 _PARSED_AT = 1 << 20
 
 
@@ -60,9 +53,9 @@ class RowGroup:
         """Add the rows, with `opening` in place of the brace that starts each."""
         self.rows += batch.rows
         self._weight += batch.weight
-        if _has_long_line(batch.lines, _LONGEST_LINE - len(opening)):
+        if _has_long_line(batch.lines, arrow_json.LONGEST_LINE - len(opening)):
             self._parse()
-            self._convert(opening, batch.lines)
+            self._parse_long(opening, batch.lines)
             return
         self._lines.write(opening)
         self._lines.write(memoryview(batch.lines.replace(b"\n{", b"\n" + opening))[1:])
@@ -81,13 +74,11 @@ class RowGroup:
         if not self._lines.tell():
             return
         lines, self._lines = self._lines.getvalue(), pa.BufferOutputStream()
-        reading = pyarrow.json.ReadOptions(use_threads=False, block_size=lines.size)
-        parsing = pyarrow.json.ParseOptions(pa.schema(self._parsed_type), unexpected_field_behavior="error")
-        self._parsed.append(pyarrow.json.read_json(pa.BufferReader(lines), reading, parsing))
+        self._parsed.append(arrow_json.read_lines(lines, pa.schema(self._parsed_type)))
 
-    def _convert(self, opening: bytes, lines: bytes) -> None:
-        """By way of Python's values, which is slower and imports pandas, but takes a row of any length."""
-        leading = msgspec.json.decode(opening.removesuffix(b",") + b"}")
-        rows = [leading | row for row in msgspec.json.Decoder().decode_lines(lines)]
-        array = pa.array(rows, self._parsed_type)
-        self._parsed.append(pa.Table.from_struct_array(array))
+    def _parse_long(self, opening: bytes, lines: bytes) -> None:
+        # The C library keeps what the document's values took until it is asked for it.
+        pa.system_memory_pool().release_unused()
+        leading = arrow_json.fields_decoder.decode(opening.removesuffix(b",") + b"}")
+        rows = [leading | row for row in arrow_json.fields_decoder.decode_lines(lines)]
+        self._parsed.append(pa.Table.from_struct_array(arrow_json.structures(rows, self._parsed_type)))

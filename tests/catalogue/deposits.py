@@ -83,6 +83,9 @@ class Memory(Objects):
         self.held[digest_of(data)] = data
         return Blob(digest_of(data), len(data))
 
+    def working_file(self):
+        raise AssertionError("The catalogue needs no file.")
+
 
 def run_stage(about=ABOUT, entries=(), files=None, runs=RUNS, absent=()):
     """`entries` are the projections' in the dictionary, and `files` holds their bytes by path."""

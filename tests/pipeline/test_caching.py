@@ -202,6 +202,8 @@ def test_strict_publishes_nothing_unless_each_limitation_is_allowed(run, cli):
 
 PURITY = """
 import importlib, io, os, sys, time, random
+from contextlib import nullcontext
+from itertools import count
 from pathlib import Path
 from evibag.cas import results
 from evibag.cas.base.digest import digest_of
@@ -217,7 +219,10 @@ class InMemory(Objects):
         data = b"".join(map(bytes, chunks))
         held[digest_of(data)] = data
         return Blob(digest_of(data), len(data))
+    def working_file(self):
+        return nullcontext(b"working-%d" % next(numbers))
 
+numbers = count()
 with open_store(Path("store")) as store:
     recorded = [r for r in results.all_results(store) if r.parts.pure]
     held = {digest: store.read(digest) for r in results.all_results(store) for digest in r.objects}

@@ -13,13 +13,13 @@ import pyarrow.parquet as pq
 import pytest
 
 import evibag
-from evibag.cas.objects import Blob
+from evibag.cas.store import open_store
 from evibag.stages.project.batches import batch_of
 from evibag.stages.project.content_rows import ContentRows
 from evibag.stages.project.parquet_file import TableFile
 from evibag.stages.project.parquet_tables import CONTENT
 from evibag.stages.values.rows import Absent, InlineContent, SealedFile
-from tests.bundles import ANYONE, Contents, counts, export, sha256
+from tests.bundles import ANYONE, Contents, counts, export, refused, sha256
 from tests.conftest import SHARED_RUNS
 
 
@@ -73,12 +73,11 @@ def test_content_has_one_row_for_each_digest_and_nothing_that_an_omitted_file_sa
 
 
 def written_as(release, rows):
-    stored = []
-    file = TableFile(CONTENT, release)
-    if rows:
-        file.add(b"{", batch_of("content", rows, 0))
-    file.store(SimpleNamespace(add=lambda chunks: stored.extend(map(bytes, chunks)) or Blob("", 0)))
-    return pq.ParquetFile(io.BytesIO(stored[0]))
+    with open_store(Path("store")) as store, TableFile(CONTENT, release, store) as file:
+        if rows:
+            file.add(b"{", batch_of("content", rows, 0))
+        blob, _ = file.store()
+        return pq.ParquetFile(io.BytesIO(store.read(blob.digest)))
 
 
 @pytest.mark.parametrize("release", ["9.0.0", "22.0.0", "100.10.1", "1" * 200])
@@ -90,10 +89,20 @@ def test_a_table_names_the_recorded_release_as_its_writer(release, count):
     assert file.read(use_threads=False)["digest"].to_pylist() == digests
 
 
-def test_the_route_for_long_rows_gives_the_same_bytes(run, monkeypatch):
+@pytest.mark.parametrize("longest", [700, 40])
+def test_the_route_for_long_rows_gives_the_same_bytes(run, monkeypatch, longest):
     usual = export(run, projections="parquet").root
-    monkeypatch.setattr("evibag.stages.project.row_group._LONGEST_LINE", 700)
+    monkeypatch.setattr("evibag.stages.project.arrow_json.LONGEST_LINE", longest)
     assert export(run, "other.tar", projections="parquet", store="other").root == usual
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_disk_under_a_table_is_reported_as_one(run, monkeypatch):
+    real = pa.OSFile
+    monkeypatch.setattr(pa, "OSFile", lambda path, *mode: real("/dev/full" if mode else path, *mode))
+    with refused("io.disk-full", "write to the store"):
+        export(run, projections="parquet")
+    assert not list(Path().glob("**/work/*"))
 
 
 def test_arrow_reads_only_memory_of_its_own(run, monkeypatch):
