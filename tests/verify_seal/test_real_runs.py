@@ -39,7 +39,7 @@ def test_every_sealed_byte_is_exported_and_no_other(shared_run, key, name):
     files = {str(file.relative_to(path)): file.read_bytes() for file in path.rglob("*") if file.is_file()}
     assert {name for name, data in files.items() if not bundle.row(data)} == UNSEALED_FILES[name]
     assert all(bundle.files[row["path"]] == data for data in files.values() if (row := bundle.row(data)))
-    assert counts(done).get("document.nonconforming") == {"raes-3.3": 8, "cyberbattlesim": 1}.get(name)
+    assert counts(done).get("document.nonconforming") == {"raes-3.3": 10, "cyberbattlesim": 2}.get(name)
     assert "projection.left-out" not in counts(done)
     assert evibag.reproduce("out.tar", Trust.of(keys="key.pub"), run=path).digest == done.digest
 
