@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self, TypeVar
 
 from evibag.bundle.codes import Code
@@ -180,15 +181,15 @@ class Executor:
         """Start loading what is likely to run, so that its imports overlap other work."""
         for node in nodes:
             if node.slow_to_load and node.module not in sys.modules:
-                self._second.prepare(load, node.module)
+                self._second.prepare(partial(load, node.module))
 
     def _compute_pure(self, wave: list[Miss], later: list[Node]) -> None:
         self._progress(f"Running {', '.join(miss.node.name for miss in wave)}", 0, None)
-        # The worker takes the greater part: it can fork, which this process cannot while it has a worker.
+        # The worker takes the greater part, so that what those stages load and hold goes when it does.
         away = wave if len(wave) == 1 and self._second.is_prepared else wave[1:]
         pending = {}
         for miss in away:
-            if started := self._second.start(miss.node.name, compute, self.store, miss.parts):
+            if started := self._second.start(partial(compute, self.store, miss.parts)):
                 pending[miss.node.name] = miss, started
         for miss in wave:
             if miss.node.name not in pending:

@@ -12,13 +12,23 @@ from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
+from multiprocessing.context import ForkContext, SpawnContext
 from typing import Any
 
 
-def _stay_until_dismissed(dismissal: Connection) -> None:
+def process_context() -> ForkContext | SpawnContext:
+    """A fork is instant, but safe only while this process has a single thread."""
+    if sys.platform == "linux" and threading.active_count() == 1:
+        return multiprocessing.get_context("fork")
+    return multiprocessing.get_context("spawn")
+
+
+def stay_until_dismissed(*dismissal: Connection) -> None:
+    """In a worker: end as soon as the parent does, or says so."""
+
     def watch() -> None:
         parent = multiprocessing.parent_process()
-        wait([dismissal, parent.sentinel] if parent else [dismissal])
+        wait([*dismissal, parent.sentinel] if parent else dismissal)
         os._exit(1)
 
     # A terminal sends these to every process, and it is for the parent to stop the work.
@@ -31,13 +41,10 @@ def _stay_until_dismissed(dismissal: Connection) -> None:
 @contextmanager
 def worker_processes(count: int) -> Iterator[ProcessPoolExecutor]:
     """On leaving, these workers and no others end at once, which the store and publication are built to survive."""
-    # A fork is instant, but safe only while this process has a single thread.
-    context = multiprocessing.get_context(
-        "fork" if sys.platform == "linux" and threading.active_count() == 1 else "spawn"
-    )
+    context = process_context()
     dismissal, dismisser = context.Pipe(duplex=False)
     with dismissal, dismisser:
-        pool = ProcessPoolExecutor(count, context, _stay_until_dismissed, (dismissal,))
+        pool = ProcessPoolExecutor(count, context, stay_until_dismissed, (dismissal,))
         try:
             yield pool
         finally:

@@ -4,69 +4,52 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
-
-from evibag.bundle.codes import Code
+from typing import TYPE_CHECKING, Literal, Protocol, TypeVar
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor, Future
+    from concurrent.futures import ThreadPoolExecutor
+
+    from evibag.pipeline.pools.lone_process import LoneProcess
 
 Beside = Literal["process", "thread"] | None
-Value = TypeVar("Value")
+Value_co = TypeVar("Value_co", covariant=True)
 
 
-@dataclass(frozen=True)
-class Pending(Generic[Value]):
-    name: str
-    future: Future[Value]
+class Pending(Protocol[Value_co]):
+    def done(self) -> bool: ...
 
-    def done(self) -> bool:
-        return self.future.done()
-
-    def result(self) -> Value:
-        from concurrent.futures import BrokenExecutor
-
-        try:
-            return self.future.result()
-        except BrokenExecutor:
-            raise Code.WORKER_LOST(
-                f"The process for {self.name} died; it may have run out of memory.", "Try --jobs 1, which needs less."
-            ) from None
+    def result(self) -> Value_co: ...
 
 
 class SecondWorker:
     def __init__(self, beside: Beside) -> None:
         self._beside = beside
-        self._pool: Executor | None = None
+        self._worker: LoneProcess | ThreadPoolExecutor | None = None
         self._held = ExitStack()
 
     @property
     def is_prepared(self) -> bool:
-        return self._pool is not None
+        return self._worker is not None
 
-    def prepare(self, function: Callable[..., object], *arguments: Any) -> None:
+    def prepare(self, call: Callable[[], object]) -> None:
         """Begin work that later calls will gain from. A thread would only wait for the interpreter's lock."""
         if self._beside == "process":
-            self.start("loading", function, *arguments)
+            self.start(call)
 
-    def start(self, name: str, function: Callable[..., Value], *arguments: Any) -> Pending[Value] | None:
-        """None if there is no second worker."""
+    def start(self, call: Callable[[], Value_co]) -> Pending[Value_co] | None:
+        """None if there is no second worker. The call can be pickled."""
         # Loading these would add a tenth to a warm export, which starts no worker.
-        from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
+        from concurrent.futures import ThreadPoolExecutor
 
-        from evibag.pipeline.pools.local import worker_processes
+        from evibag.pipeline.pools.lone_process import LoneProcess
 
         if self._beside is None:
             return None
-        if self._pool is None:
-            pool = worker_processes(1) if self._beside == "process" else ThreadPoolExecutor(1, "evibag")
-            self._pool = self._held.enter_context(pool)
-        try:
-            return Pending(name, self._pool.submit(function, *arguments))
-        except BrokenExecutor:
-            return None
+        if self._worker is None:
+            self._worker = LoneProcess() if self._beside == "process" else ThreadPoolExecutor(1, "evibag")
+            self._held.push(self._worker)
+        return self._worker.submit(call)
 
     def dismiss(self) -> None:
         self._held.close()
-        self._pool = None
+        self._worker = None

@@ -21,7 +21,7 @@ from evibag.stages.values.rows import Finding, SealedFile, Verdict
 from evibag.stages.values.sealed import Sealed, SealedDocument
 
 BLOCK = 512
-_HELD_BYTES = 32 << 20
+_HELD_BYTES = 8 << 20
 _NUMEROUS = (paths.RECORD, paths.MEASURE)
 
 

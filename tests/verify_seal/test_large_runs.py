@@ -1,0 +1,80 @@
+"""What only a large run sets off, with the bounds lowered: workers, and arrays read in pieces."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from evibag.cas.base import forking
+from evibag.stages.verify_seal import intake, pieces, witness
+from tests.bundles import counts, export, refused, stored_bytes
+from tools.run_builder import compact
+
+SECRET = b"the-answer-is-4417"
+
+
+@pytest.fixture
+def in_blocks(monkeypatch):
+    """Call it with a number of cores. It returns a list that grows by one for each fork."""
+    if sys.platform != "linux":
+        pytest.skip("workers are forked only on Linux")
+    forks, fork = [], forking.os.fork
+    monkeypatch.setattr(forking.os, "fork", lambda: forks.append(1) or fork())
+
+    def lower(cores):
+        monkeypatch.setattr(intake, "_WORKERS_FROM", 2)
+        monkeypatch.setattr(intake, "_BLOCK", 3)
+        monkeypatch.setattr(witness, "_BLOCK", 500)
+        for module in (intake, forking):
+            monkeypatch.setattr(module, "usable_cores", lambda: cores)
+            monkeypatch.setattr(module, "may_fork", lambda: True)
+        return forks
+
+    return lower
+
+
+@pytest.fixture
+def varied(builder):
+    for number in range(10):
+        builder.record(b"content %d" % number)
+    builder.record(bytes(100_000))
+    builder.record(SECRET, redaction_state="withheld")
+    gone = builder.record(b"gone")["raw_content"]["content_uri"]
+    run = builder.seal()
+    (run.path / gone).unlink()
+    return run
+
+
+@pytest.mark.parametrize("cores", [2, 3])
+def test_workers_give_the_bytes_of_one_core_and_store_nothing_that_is_omitted(varied, in_blocks, cores):
+    alone = export(varied, "alone.tar", withheld="omit", store="other")
+    forks = in_blocks(cores)
+    assert export(varied, withheld="omit", store="store").digest == alone.digest
+    assert len(forks) >= 2 * cores
+    assert b"content 7" in stored_bytes()
+    assert SECRET not in stored_bytes() + Path("out.tar").read_bytes()
+
+
+@pytest.mark.parametrize("warm", [False, True])
+def test_a_changed_file_is_named_whichever_worker_meets_it(varied, in_blocks, warm):
+    in_blocks(2)
+    if warm:
+        export(varied, "first.tar", withheld="omit")
+    blob = next(path for path in varied.path.glob("evidence/blobs/*") if path.read_bytes() == b"content 4")
+    blob.write_bytes(b"content X")
+    with refused("source.changed", blob.name):
+        export(varied, withheld="omit")
+
+
+@pytest.mark.parametrize("last", [b"1", b'{"a":1,"a":2}', b'"\\ud800"', b"NaN", b'{"schema_version":"experiment-x"}'])
+def test_an_array_in_pieces_gives_the_bytes_of_the_whole(builder, monkeypatch, last):
+    records = [builder.record_document(builder.blob(b"content %d" % number)) for number in range(6)]
+    records.append(builder.record_document(builder.blob(SECRET), redaction_state="withheld"))
+    builder.write("records.json", compact(records)[:-1] + b", %b]" % last)
+    run = builder.seal()
+    (run.path / records[4]["raw_content"]["content_uri"]).unlink()
+    whole = export(run, "whole.tar", withheld="omit", store="other")
+    monkeypatch.setattr(pieces, "_PIECE", 2 * len(compact(records[0])))
+    assert export(run, withheld="omit").digest == whole.digest
+    assert counts(whole)["content.missing"] == 1
+    assert SECRET not in Path("out.tar").read_bytes()
