@@ -20,7 +20,8 @@ class Code(Codes):
         Exit.UNTRUSTED,
         (
             "Check the pin: it is the SHA-256 of a run's seal.json or inventory.json, or the root that export "
-            "printed, and not the checksum of a tar file. If it is right, this is not what was pinned."
+            "printed, and not the checksum of a tar file. A study's own inventory.json pins only the runs whose "
+            "markers it lists. If the pin is right, this is not what was pinned."
         ),
     )
     TRUST_STATEMENT = "trust.statement", Exit.UNTRUSTED, "Use the attestation that was made for this purpose."

@@ -195,12 +195,13 @@ class Archive(Container):
         if self._take(len(ustar.END), "in its end marker") != ustar.END:
             raise Code.BUNDLE_DAMAGED(f"Something other than the end marker follows {paths.TAG_MANIFEST}.")
         end = self._cursor.position
+        remedy = f"Cut them off the uncompressed tar, and verify that: head -c {end} BUNDLE > exact.tar"
         if any(bytes(piece).strip(b"\0") for piece in self._cursor.pieces(_PADDING)) or self._cursor.take(1):
-            raise Code.BUNDLE_DAMAGED("Bytes follow the end of the bundle.")
+            raise Code.BUNDLE_DAMAGED("Bytes follow the end of the bundle, which is intact up to there.", remedy)
         if zeros := self._cursor.position - end:
             raise Code.BUNDLE_PADDED(
                 f"The bundle is intact, but {zeros:,} zero bytes were added after it, as tapes and dd do.",
-                f"Cut them off the uncompressed tar, and verify that: head -c {end} BUNDLE > exact.tar",
+                remedy,
             )
 
 
@@ -213,10 +214,7 @@ class Folder(Container):
             prefix for prefix in ("", *(f"{bag}/" for bag in paths.BAGS)) if tree.status(prefix + paths.ENVELOPE)
         ]
         if not prefixes:
-            raise Code.NOT_A_BUNDLE(
-                f"{shown(name)} holds no {paths.ENVELOPE}, so it is not an unpacked bundle.",
-                "For a folder of bundles, give its files: FOLDER/*.",
-            )
+            raise foreign_files.diagnose_folder(tree, name)
         self._prefix = prefixes[0]
         self._expected = {*order.HEAD, *order.TAIL}
 

@@ -5,11 +5,14 @@ from __future__ import annotations
 import re
 from itertools import product
 from operator import eq
+from pathlib import Path
 
 from evibag.bundle import paths
 from evibag.bundle.archive import order, ustar, zstd
 from evibag.bundle.codes import Code
-from evibag.cas.base.errors import EvibagError
+from evibag.bundle.seals.marker import NAMES
+from evibag.cas.base.errors import EvibagError, shown
+from evibag.cas.base.tree import Tree
 
 _WRAPPERS = {
     b"\x1f\x8b": ("gzip", "gunzip"),
@@ -72,3 +75,16 @@ def diagnose(head: bytes) -> EvibagError:
             "Untar it and run `evibag verify` on the folder, or get the original file.",
         )
     return Code.NOT_A_BUNDLE("This is a tar archive, but not an evidence bundle.")
+
+
+def diagnose_folder(tree: Tree, name: Path) -> EvibagError:
+    """Explain a folder that holds no envelope."""
+    if tree.status(paths.BAGIT) and tree.status(paths.MANIFEST) and tree.status(paths.INVENTORY):
+        return Code.BUNDLE_DAMAGED(f"{paths.ENVELOPE} is missing.")
+    if tree.status("study_runs.parquet"):
+        return Code.BUNDLE_DAMAGED(f"{paths.DEPOSITED} is missing from the deposit {shown(name)}.")
+    is_run = any(map(tree.status, NAMES))
+    return Code.NOT_A_BUNDLE(
+        f"{shown(name)} holds no {paths.ENVELOPE}, so it is not an unpacked bundle.",
+        "It is a run: `evibag export` checks it." if is_run else "For a folder of bundles, give its files: FOLDER/*.",
+    )

@@ -17,7 +17,7 @@ def _within(folder: str) -> re.Pattern[str]:
 EVALUATOR = _within("evaluator")
 BLOBS = _within("evidence/blobs")
 RECORDS = _within("evidence/records")
-CAPTURE_PLANS = _within("capture-plans")
+CAPTURE_PLANS = re.compile(r"(?:^|/)capture[-_]plans?(?:/|[^/]*\.json(?:\.[^/]*)?$)", re.IGNORECASE)
 ENV_FILE = re.compile(r"(?:^|/)(?:\.env(?:[._-][^/]*)?|\.envrc|[^/]+\.env)$", re.IGNORECASE)
 
 # Each matches one whole step of a path: a file, or a folder and so all that is in it.

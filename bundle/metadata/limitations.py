@@ -46,11 +46,11 @@ class Limitation(Enum):
         "seal.passed-over",
         "Files in the run's folder were passed over when it was sealed, such as keys, links or other tools' files.",
     )
-    NO_RUN = "source.missing-run", "No RAES run record was sealed."
-    NO_TASK = "source.missing-task", "No task was sealed."
-    NO_AUTHORING_INPUT = "source.missing-authoring-input", "No authoring input was sealed."
-    NO_CAPTURE_SPEC = "source.missing-capture-spec", "No capture spec was sealed."
-    NO_PROVENANCE = "source.missing-provenance", "No provenance was sealed."
+    NO_RUN = "source.missing-run", "The bundle holds no readable RAES run record."
+    NO_TASK = "source.missing-task", "The bundle holds no readable task."
+    NO_AUTHORING_INPUT = "source.missing-authoring-input", "The bundle holds no readable authoring input."
+    NO_CAPTURE_SPEC = "source.missing-capture-spec", "The bundle holds no readable capture spec."
+    NO_PROVENANCE = "source.missing-provenance", "The bundle holds no readable provenance."
     ARTIFACT_MISSING = "artifact.missing", "A document points to an artifact that is not in the bundle."
     REFERENCE_MISMATCH = (
         "reference.mismatch",

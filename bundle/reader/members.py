@@ -32,6 +32,9 @@ if TYPE_CHECKING:
     import pyarrow
 
 
+_OUTCOME = "trial-outcome/v1"
+
+
 class Document(NamedTuple):
     """One RAES document, with the member that holds it and, in an array file, its position."""
 
@@ -185,12 +188,22 @@ class Bundle:
         return self._packaging(paths.VALIDATION, "validation")
 
     def documents(self, contract: str | None = None, *, holding: Sequence[bytes] = (b"",)) -> Iterator[Document]:
-        """The RAES documents, or those whose `schema_version` is `contract`, in files `holding` one of these texts."""
-        for member, _ in self.bag.inventory.near(contract or '"raes/'):
-            if member.role.startswith("raes/") and contract in (None, *member.contracts):
+        """The RAES documents, or those whose `schema_version` is `contract`, in files `holding` one of these texts.
+
+        Asked for evidence records, it also gives those inside a trial's outcome, at that document's position.
+        """
+        wanted = {contract, _OUTCOME} if contract == paths.RECORD else {contract}
+        for member, _ in self.bag.inventory.near(*(name or '"raes/' for name in wanted)):
+            if member.role.startswith("raes/") and not wanted.isdisjoint((None, *member.contracts)):
                 data = self._whole(member)
-                if any(text in data for text in holding):
-                    yield from (each for each in self._parse(member, data) if contract in (None, each.contract))
+                if not any(text in data for text in holding):
+                    continue
+                for each in self._parse(member, data):
+                    if contract in (None, each.contract):
+                        yield each
+                    elif each.contract in wanted:
+                        nested = documents.records_in(each.contract, each.value)
+                        yield from (Document(member, each.position, paths.RECORD, record) for record in nested)
 
     def _parse(self, member: Member, data: bytes) -> list[Document]:
         try:

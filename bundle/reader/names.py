@@ -112,10 +112,10 @@ class Names:
 
     def _read(self, digest: str) -> _Said:
         if digest not in self._said:
-            identities, pointed = [], defaultdict[str, list[str]](list)
-            for _, _, document in documents.raes_documents(self.value(digest)):
-                if identity := identity_of(document):
-                    identities.append(identity)
+            identities, pointed = list[Identity](), defaultdict[str, list[str]](list)
+            for _, contract, document in documents.raes_documents(self.value(digest)):
+                nested = () if contract == paths.RECORD else documents.records_in(contract, document)
+                identities += filter(None, map(identity_of, (document, *nested)))
                 for checksum, uri, _ in map(documents.pointer_in, documents.holders_in(document)):
                     pointed[checksum or ""] += paths_of(uri)
             self._said[digest] = _Said(tuple(identities), dict(pointed))

@@ -29,7 +29,8 @@ OF_A_VALUE = {
 }
 SENTENCES = {
     "more-faults": "the document has more faults than are listed",
-    "not-json": "the file is not JSON in UTF-8",
+    "not-json": "it is not one JSON value in UTF-8",
+    "nested-record": "it holds evidence records inside another value",
     "duplicate-key": "the file repeats a key within one object",
     "non-finite-number": "the file holds a number that is not finite",
     "lone-surrogate": "the file holds text that is not valid Unicode",

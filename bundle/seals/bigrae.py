@@ -17,14 +17,14 @@ def _inventory(seal: Json) -> list[Listing]:
 
 def _trial(seal: Json) -> Marker:
     record = seal["run_record_digest"].lower()
-    return Marker(_NAME, str(seal["run_id"]), record, _inventory(seal), form.limitations_in(seal))
+    return Marker(_NAME, form.run_id_in(seal), record, _inventory(seal), form.limitations_in(seal))
 
 
 def _assigned_trial(seal: Json) -> Marker:
     outcome, inventory = seal["outcome_digest"].lower(), _inventory(seal)
     if not any(listing[:2] == (_OUTCOME, outcome) for listing in inventory):
         raise Malformed(f"does not list an {_OUTCOME} with its outcome_digest")
-    return Marker(_NAME, str(seal["run_id"]), outcome, inventory, form.limitations_in(seal))
+    return Marker(_NAME, form.run_id_in(seal), outcome, inventory, form.limitations_in(seal))
 
 
 TRIAL_SEAL = form.versioned(_NAME, "bigrae.trial-seal/v1", _trial)

@@ -70,6 +70,10 @@ def listings(name: str, entries: Json, checksum_of: Callable[[Json], Json]) -> l
     return found
 
 
+def run_id_in(seal: Json) -> str | None:
+    return None if seal["run_id"] is None else str(seal["run_id"])
+
+
 def require_sealed(state: Json) -> None:
     if state != "sealed":
         raise Malformed("does not say that the run is sealed")
@@ -77,10 +81,12 @@ def require_sealed(state: Json) -> None:
 
 def limitations_in(seal: Json) -> list[str]:
     """Pointers to what a seal's `completeness` admits. Anything but a list there is one limitation."""
-    completeness = seal.get("completeness") or {}
+    completeness = seal.get("completeness")
+    if type(completeness) is not dict:
+        return [] if completeness is None else ["/completeness"]
     listed = completeness.get("limitations")
     if not listed:
-        return ["/completeness/complete"] if completeness.get("complete") is False else []
+        return [] if completeness.get("complete", True) is True else ["/completeness/complete"]
     if type(listed) is list:
         return [f"/completeness/limitations/{n}" for n in range(len(listed))]
     return ["/completeness/limitations"]

@@ -52,9 +52,10 @@ def check_bindings(notes: Notes, known: Mapping[str, Claim]) -> Counter[Digest |
     marked, attested = listed["marker"], listed["attestation"]
     pointed: set[tuple[str, Digest]] = set()
     in_time = set(marked)
+    inline = {checksum for checksum, *_, content in notes.pointers if content and content[3]}
     for checksum, size, referrer, referrer_is_late, _, _, content in notes.pointers:
         if (claim := known.get(checksum)) is None:
-            if not (content and content[3]):
+            if not (content[3] if content else checksum in inline):
                 missing[referrer] += 1
             continue
         if size is not None and size != claim[1]:

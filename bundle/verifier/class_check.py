@@ -144,7 +144,7 @@ def _class_fault(role: str | None, claimed: str | None, said: int, is_edition: b
     if role is None and claimed is None:
         return "is a record's content, and is left out as a key" if said & _CONTENT else None
     if role and role not in OPAQUE and not said & (_WITHHELD | _CONTENT | _IN_BLOBS):
-        return "is a document, which has no class" if claimed and not is_edition else None
+        return "is a document, which has no class" if claimed not in (None, WITHHELD) and not is_edition else None
     decided = _decided(said)
     if claimed in (decided, WITHHELD) or (claimed and is_edition and STRICTNESS[claimed] < STRICTNESS[decided]):
         return None

@@ -21,7 +21,9 @@ def bundle_origin(bundle: Bundle, choices: Choices, progress: Progress) -> Origi
         raise CasCode.USAGE(
             "That is a study, not a run's bundle.", "`evibag study STUDY -o NEW` makes another edition of it."
         )
-    if choices.withheld == "include" and envelope.withheld == "omit":
+    # Format 1 shipped some files that are withheld now, so its choice does not cover them.
+    earlier = envelope.withheld if envelope.profile.classed else None
+    if choices.withheld == "include" and earlier == "omit":
         raise Code.WITHHELD_GONE("The bundle omitted its withheld content, which cannot be asked back.")
     account = envelope.account
     seal = Seal(
@@ -29,6 +31,6 @@ def bundle_origin(bundle: Bundle, choices: Choices, progress: Progress) -> Origi
         bundle.read(paths.MARKER) if account.marker else None,
         bundle.read(paths.RUN_ATTESTATION) if account.attestation else None,
     )
-    if choices.withheld is None and envelope.withheld == "include":
+    if choices.withheld is None and earlier == "include":
         choices = replace(choices, withheld="include")
     return Origin(seal, bundle, choices, progress)

@@ -22,7 +22,9 @@ from evibag.bundle.seals.marker import NAME, NAMES, Listing, Marker, parse_marke
 from evibag.cas.base import strict_json
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import EvibagError, shown
+from evibag.cas.base.strict_json import Json
 from evibag.cas.base.tree import Tree
+from evibag.stages.verify_seal.codes import SourceCode
 from evibag.stages.verify_seal.producer_lists import check_listed, contradicted
 from evibag.stages.verify_seal.run_files import find_marker
 
@@ -30,16 +32,32 @@ from evibag.stages.verify_seal.run_files import find_marker
 _RUN_RECORD = re.compile(r"(.+)/runs/[^/]+/run\.json")
 _BACKEND_RECORD = "aptl.run-record/v2"
 _RECORD_BYTES = 16 << 20
+RECORDS = ("manifest.json", "run.json")
 
 
-def holds_a_run_record(path: Path) -> bool:
+def _ids_in_run_record(path: Path) -> list[Json]:
+    """One for each run that the file is a record of."""
     with suppress(OSError, strict_json.JsonError):
         if path.is_file() and path.stat().st_size <= _RECORD_BYTES:
             data = path.read_bytes()
             value = strict_json.parse_lenient(data)
-            is_backends = type(value) is dict and value.get("schema_version") == _BACKEND_RECORD
-            return is_backends or bool(run_records(digest_of(data), value))
-    return False
+            if type(value) is dict and value.get("schema_version") == _BACKEND_RECORD:
+                return [value.get("run_id")]
+            return [record.run_id for record in run_records(digest_of(data), value)]
+    return []
+
+
+def holds_a_run_record(path: Path) -> bool:
+    return bool(_ids_in_run_record(path))
+
+
+def claimed_run_id(folder: Path) -> str | None:
+    """What a run that cannot be used calls itself. Nothing vouches for it."""
+    names = [name for record in RECORDS for name in _ids_in_run_record(folder / record)]
+    with suppress(EvibagError, OSError):
+        if found := marker_in(folder):
+            names.insert(0, parse_marker(found[1]).run_id)
+    return next((name for name in names if type(name) is str and name.isprintable() and len(name) <= 256), None)
 
 
 def marker_in(folder: Path) -> tuple[str, bytes] | None:
@@ -125,3 +143,12 @@ def container_of(folder: Path, data: bytes, marker: Marker) -> Container | None:
     if any(listing.path.endswith(".json") and holds_a_run_record(folder / listing.path) for listing in own):
         return None
     return Container(folder, marker.name, digest_of(data), own, dict(runs))
+
+
+def refuse_container(folder: Path, data: bytes) -> None:
+    """Taken as one run, it would give a bundle of the runs' markers and none of their evidence."""
+    if b'"run_record_digest"' not in data and container_of(folder, data, parse_marker(data)):
+        raise SourceCode.SEVERAL_RUNS(
+            f"The marker of {shown(folder)} lists other runs, and none of its own.",
+            "Use `export_many`, `seal_many` or `study`, which find the runs in it.",
+        )

@@ -13,22 +13,25 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from evibag.api.containers import Container, container_of, holds_a_run_record, marker_in
+from evibag.api.containers import RECORDS, Container, container_of, holds_a_run_record, marker_in
 from evibag.api.origins import is_bundle
 from evibag.bundle import paths
 from evibag.bundle.evidence.places import tool_of
+from evibag.bundle.profiles import limits
 from evibag.bundle.seals.marker import NAME, NAMES, parse_marker
+from evibag.bundle.trust import dsse
 from evibag.cas.base.arguments import refuse_secret
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import EvibagError, shown
+from evibag.cas.base.named_files import read_bounded
 from evibag.stages.verify_seal.authenticate import ATTESTATION_SUFFIX, attestation_beside
 from evibag.stages.verify_seal.codes import SourceCode
-from evibag.stages.verify_seal.run_archive import may_hold_a_run
+from evibag.stages.verify_seal.run_archive import foreign_may_hold_a_run, may_hold_a_run
 from evibag.stages.verify_seal.run_files import is_run_archive
 
 _ARCHIVE = re.compile(r"(?<=[^/])\.(?:tar(?:\.gz|\.zst)?|tgz)\Z", re.IGNORECASE)
-_RECORDS = ("manifest.json", "run.json")
-_SIGNS = {*_RECORDS, "outcome.json", "attempt-intent.json", "provenance.json", "checksums.sha256"}
+_FOREIGN = re.compile(r"\.(?:zip|7z|rar|t[xb]z2?|tar\.\w+)\Z", re.IGNORECASE)
+_SIGNS = {*RECORDS, "outcome.json", "attempt-intent.json", "provenance.json", "checksums.sha256"}
 _DEPTH = 64
 
 
@@ -56,6 +59,8 @@ class Discovered:
     """Runs that a container lists and that are absent or contradict it, and a container whose own files do."""
     passed_over: list[Path] = field(default_factory=list)
     """Folders and archives with no sign of a run, links that lead back or nowhere, and stray attestations."""
+    orphaned: list[Found] = field(default_factory=list)
+    """The runs of those stray attestations, each with the marker that it attests."""
     containers: list[Digest] = field(default_factory=list)
     """The digest of each container's marker, so that a pin on one is not taken for a run that is absent."""
 
@@ -71,10 +76,19 @@ def _own_name(path: Path) -> str:
 
 def _is_certainly_a_run(folder: Path, names: Iterable[str]) -> bool:
     return any(
-        (name in _RECORDS and holds_a_run_record(folder / name))
+        (name in RECORDS and holds_a_run_record(folder / name))
         or (name == "evidence" and any((folder / name / part).is_dir() for part in ("records", "blobs")))
         for name in names
     )
+
+
+def _marker_attested_in(path: Path) -> list[Digest | None]:
+    """Nothing if the file is no run's attestation, and None if that run had no marker."""
+    try:
+        subjects = dsse.parse_attestation(read_bounded(path, limits.SEAL_BYTES)).subjects(dsse.RUN_PREDICATE)
+    except EvibagError:
+        return []
+    return [next((subjects[name] for name in NAMES if name in subjects), None)]
 
 
 class _Search:
@@ -147,9 +161,11 @@ class _Search:
         for name, entry in sorted(entries.items()):
             path, is_folder = folder / name, os.path.isdir(entry)
             target = os.path.realpath(path) if entry.is_symlink() else os.path.join(real, name)
-            if path in self._refused or target in self._outside or tool_of(name):
+            if path in self._refused or target in self._outside:
                 continue
-            if not is_folder:
+            if tool_of(name):
+                result.passed_over.extend([path] if os.path.exists(path / NAME) else [])
+            elif not is_folder:
                 result.add(self._file(path, entries))
             elif depth >= _DEPTH or (entry.is_symlink() and self._leads_back(target, real)):
                 result.passed_over.append(path)
@@ -158,6 +174,7 @@ class _Search:
                 result.add(inner)
             elif path not in self._above_refused:
                 empty.append(path)
+                result.orphaned.extend(inner.orphaned)
         for path in empty:
             if beside_a_run and path.name not in listed:
                 result.unsealed.append(self._found(path))
@@ -172,9 +189,15 @@ class _Search:
         return is_above or target in self._entered or Path(target).is_relative_to(top)
 
     def _file(self, path: Path, beside: dict[str, os.DirEntry[str]]) -> Discovered:
-        if path.name.endswith(ATTESTATION_SUFFIX) and path.name.removesuffix(ATTESTATION_SUFFIX) not in beside:
-            return Discovered(passed_over=[path])
+        if path.name.endswith(ATTESTATION_SUFFIX) and not os.path.exists(run := str(path)[: -len(ATTESTATION_SUFFIX)]):
+            orphaned = [self._found(Path(run), marker) for marker in _marker_attested_in(path)]
+            return Discovered(passed_over=[path], orphaned=orphaned)
         if not _ARCHIVE.search(path.name):
+            if _FOREIGN.search(path.name):
+                # One that holds a run is tried, so that it fails and says how to unpack it.
+                return (
+                    Discovered([self._found(path)]) if foreign_may_hold_a_run(path) else Discovered(passed_over=[path])
+                )
             return Discovered(passed_over=[] if os.path.exists(path) else [path])
         if path.name + ATTESTATION_SUFFIX not in beside and is_run_archive(path) and not may_hold_a_run(path):
             return Discovered(passed_over=[path])

@@ -7,7 +7,7 @@ its files as well as by its seals. The store is a cache: where it cannot tell, i
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -102,11 +102,12 @@ def _by_path(store: Store, records: list[Result], path: Path) -> set[Digest]:
     )
 
 
-def forget(store: Store, run: str) -> gc.Removed:
-    """`run` is a run's folder or archive, a folder of runs, a bundle, a study, a seal's digest or a root."""
-    records, path = list(results.all_results(store)), Path(run)
-    with attempting(f"read {shown(path)}"):
-        found = _by_path(store, records, path) if path.exists() else _by_digest(records, run)
+def forget(store: Store, runs: Iterable[str]) -> gc.Removed:
+    """Each is a run's folder or archive, a folder of runs, a bundle, a study, a seal's digest or a root."""
+    records, found = list(results.all_results(store)), set[Digest]()
+    for run in runs:
+        with attempting(f"read {shown(run)}"):
+            found |= _by_path(store, records, Path(run)) if Path(run).exists() else _by_digest(records, run)
     # A run that was exported both by its marker and by an attestation goes by both.
     found.update(*(result.origin for result in records if not found.isdisjoint(result.origin)))
     removed = gc.forget(store, found)

@@ -8,13 +8,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from evibag.api.archive_markers import recall_marker, remember_marker
+from evibag.api.containers import refuse_container
 from evibag.api.store_settings import store_path
 from evibag.bundle import paths
+from evibag.bundle.codes import Code
 from evibag.bundle.profiles import limits
 from evibag.bundle.seals import marker
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.digest import Digest, digest_of
-from evibag.cas.base.errors import CasCode, shown
+from evibag.cas.base.errors import CasCode, EvibagError, shown
 from evibag.cas.base.named_files import read_bounded
 from evibag.cas.base.streams import Progress
 from evibag.pipeline.options import Options
@@ -22,6 +24,8 @@ from evibag.stages.verify_seal.authenticate import attestation_beside, authentic
 from evibag.stages.verify_seal.origin import Origin
 from evibag.stages.verify_seal.run_archive import RunArchive
 from evibag.stages.verify_seal.run_files import is_run_archive, open_run
+
+UNPACK = "A run is read as a folder, a tar or a tar.gz file. If this holds one in another form, unpack it."
 
 
 def is_sealed_run(path: Path) -> bool:
@@ -49,6 +53,19 @@ def seal_digests(path: Path, attestation: Path | None = None) -> list[Digest]:
 
 
 @contextmanager
+def _hinting_at_runs(source: Path) -> Iterator[None]:
+    """Whatever is no run's archive is tried as a bundle, but a file that is neither may hold a run all the same."""
+    try:
+        yield
+    except EvibagError as error:
+        if error.code != Code.NOT_A_BUNDLE.code:
+            raise
+        raise Code.NOT_A_BUNDLE(
+            f"{shown(source)} is no run or bundle. {error.message}", f"{UNPACK} {error.hint}"
+        ) from None
+
+
+@contextmanager
 def open_origin(source: Path, trust: Trust, options: Options, progress: Progress) -> Iterator[Origin]:
     attestation = options.attestation
     if not source.exists() and source != Path("-"):
@@ -63,13 +80,17 @@ def open_origin(source: Path, trust: Trust, options: Options, progress: Progress
         from evibag.bundle.reader.opening import open_bundle
 
         trust.require_authentication("Exporting from a bundle")
-        with open_bundle(source, trust, progress=progress) as bundle:
+        with _hinting_at_runs(source):
+            bundle = open_bundle(source, trust, progress=progress)
+        with bundle:
             yield bundle_origin(bundle, options.choices, progress)
     else:
         with open_run(source) as files:
             if isinstance(files, RunArchive) and not options.recheck:
                 recall_marker(files, store_path(options.store))
             seal = authenticate(files, trust, attestation or attestation_beside(source))
+            if seal.marker and not seal.attestation and not isinstance(files, RunArchive):
+                refuse_container(source, seal.marker)
             yield Origin(seal, files, options.choices, progress)
             if isinstance(files, RunArchive):
                 remember_marker(files, seal, store_path(options.store))

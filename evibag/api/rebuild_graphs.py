@@ -40,6 +40,8 @@ from evibag.stages.verify_seal.authenticate import read_marker
 from evibag.stages.verify_seal.origin import Origin
 from evibag.stages.verify_seal.run_files import RunFiles, open_run
 
+_ONE_RUN = "Give --from that run, or a larger edition of its bundle."
+
 
 @dataclass(frozen=True)
 class RebuildGraph:
@@ -86,9 +88,13 @@ def _source_files(original: Bundle, origin: Origin, source: Path, progress: Prog
                 error.code, f"--from {shown(source)}: {error.message}", error.hint, error.exit_code
             ) from None
         with large:
+            if large.envelope.runs:
+                raise CasCode.USAGE(f"{shown(source)} is a study, and the bundle is one run's.", _ONE_RUN)
             _check_edition(original, large, source)
             yield large
         return
+    if [found.path for found in discover([source]).found] != [source]:
+        raise CasCode.USAGE(f"{shown(source)} is a folder of runs, and the bundle is one run's.", _ONE_RUN)
     with open_run(source) as run:
         if origin.seal.marker not in (None, read_marker(run)):
             raise _not_its_source(
@@ -157,7 +163,7 @@ def _study_graph(study: Bundle, source: Path | None, progress: Progress) -> Iter
         )
 
         def rooted(store: Store) -> Node:
-            collector = Collector(expected, options, Workers(), store, None, progress)
+            collector = Collector(expected, options, Workers(), store, None, progress, {})
             whole = partial(collector.require_whole, incomplete=False)
             return study_graph.rooted(Runs(collector.collect), Added(about_files(study)), options, whole)
 

@@ -9,9 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from evibag.api.containers import marker_in, refuse_container
 from evibag.api.discovery import Found, discover
 from evibag.api.exporting import Failed
-from evibag.api.origins import is_bundle
+from evibag.api.origins import UNPACK, is_bundle
 from evibag.bundle.evidence.places import tool_of
 from evibag.bundle.profiles import limits
 from evibag.bundle.report.words import counted
@@ -110,9 +111,12 @@ def _seal_with(
     with attempting(f"seal {shown(run)}"):
         if run.is_file() and is_bundle(run):
             raise CasCode.USAGE(
-                f"{shown(run)} is not a run's folder, tar or tar.gz.", "To sign a bundle, use `evibag sign`."
+                f"{shown(run)} is not a run's folder, tar or tar.gz.", f"{UNPACK} To sign a bundle, use `evibag sign`."
             )
-        chosen = select(run, [os.fspath(path) for path in add], all_files, progress)
+        added = [os.fspath(path) for path in add]
+        if not (added or all_files or attestation) and (found := marker_in(run)):
+            refuse_container(run, found[1])
+        chosen = select(run, added, all_files, progress)
     _attest(path, chosen, key, tidy)
     passed_over, signer = _summarised(chosen.passed_over), key.public.fingerprint
     return SealedRun(

@@ -61,6 +61,8 @@ def _inspection_lines(name: str, found: Inspection) -> Iterator[str]:
     yield from (f"  {held.files:>7,}  {held.role:<24}{report.size_in_words(held.size):>11}" for held in found.holdings)
     if checks := [_check_line(check) for check in found.checks if check.passed or check.failed or check.not_run]:
         yield from ("Validation, as the exporter reports it", *checks)
+        if idle := len(found.checks) - len(checks):
+            yield f"  {'not run':<9}{counted(idle, 'other check')}, with nothing to check"
     yield report.limitations_heading(bool(envelope.limitations), found.verified.is_study)
     for limitation in envelope.limitations:
         yield from _limitation_lines(limitation, found)

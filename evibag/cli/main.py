@@ -116,8 +116,10 @@ def run() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         signal.signal(signal.SIGHUP, _hung_up)
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    for name in ("stdout", "stderr"):
+        # Python gives None for one that the caller closed.
+        setattr(sys, name, stream := getattr(sys, name) or open(os.devnull, "w"))  # noqa: SIM115
+        stream.reconfigure(errors="backslashreplace")
     code = main(sys.argv[1:])
     gc.freeze()  # Spares the interpreter a last collection on its way out.
     sys.exit(code)

@@ -99,7 +99,8 @@ def check(store: Path | None, as_json: bool) -> None:
 @click.option(
     "--forget",
     metavar="RUN",
-    help="Remove all of one run's content. Give its folder, a folder of runs, a bundle or a digest.",
+    multiple=True,
+    help="Remove all of a run's content. Give its folder, a folder of runs, a bundle or a digest. Repeatable.",
 )
 @click.option("--all", "everything", is_flag=True, help="Remove everything that is not in use.")
 @options.store
@@ -107,7 +108,7 @@ def check(store: Path | None, as_json: bool) -> None:
 def collect(
     older_than: str | None,
     max_size: str | None,
-    forget: str | None,
+    forget: tuple[str, ...],
     everything: bool,
     store: Path | None,
     as_json: bool,
@@ -118,15 +119,14 @@ def collect(
       evibag store gc --older-than 30d --max-size 5GiB
       evibag store gc --forget runs/trial-7
     """
-
-    if forget is not None and (older_than or max_size or everything):
+    if forget and (older_than or max_size or everything):
         raise CasCode.USAGE("--forget goes alone.")
     size = 0 if everything else parse_size(max_size) if max_size else store_cap()
     age = 0 if everything else _parse_age(older_than) if older_than else None
     with opened(store) as held:
-        removed = gc.trim(held, max_size=size, max_age=age) if forget is None else forgetting.forget(held, forget)
+        removed = forgetting.forget(held, forget) if forget else gc.trim(held, max_size=size, max_age=age)
     _report(removed, "file", as_json)
-    if forget is not None and not removed.files:
+    if forget and not removed.files:
         click.echo("This store held nothing of that run.", err=True)
 
 

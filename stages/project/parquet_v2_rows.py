@@ -35,6 +35,8 @@ def _rows(content: ContentRows, verdicts: Verdicts, document: SealedDocument) ->
     file, position, contract, text = document
     if text is None:
         raise Misfit("flawed-json")
+    if contract not in MAIN_TABLES:
+        raise Misfit("nested-record")
     nulls: list[str] = []
     value = decode_exact(text)
     checksums = content_checksums(value) if contract == paths.RECORD else ()
@@ -66,11 +68,16 @@ def _of_block(content: ContentRows, verdicts: Verdicts, block: list[SealedDocume
     return [batch_of(table, rows, weights[table]) for table, rows in tables.items()]
 
 
+def _is_for_a_table(document: SealedDocument) -> bool:
+    """A record inside another document has no row, as it has no position of its own, and that is disclosed."""
+    return document.contract in MAIN_TABLES or b'"raw_content"' in (document.text or b"")
+
+
 def _made(task: Task) -> Iterator[Batch]:
     with Sealed(task) as sealed:
         content = ContentRows(sealed)
         yield from batched(CONTENT, content)
-        tabled = ((each, len(each.text or b"")) for each in sealed.documents() if each.contract in MAIN_TABLES)
+        tabled = ((each, len(each.text or b"")) for each in sealed.documents() if _is_for_a_table(each))
         blocks = grouping.grouped(tabled, grouping.WEIGHT)
         for made in grouping.on_every_core(partial(_of_block, content, Verdicts(task)), blocks):
             yield from made

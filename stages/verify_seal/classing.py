@@ -1,20 +1,31 @@
 """Giving each file of a closure its class: the first that applies, by digest, across all of its paths.
 
-Safety does not rest on understanding a broken file. What no readable document describes is withheld
-if there is any sign that it may need to be.
+Safety does not rest on understanding a broken file. A file is withheld if there is any sign that it may
+need a stricter class than the readable documents give it.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache, partial
 
 from evibag.bundle import paths
 from evibag.bundle.evidence import places
-from evibag.bundle.metadata.classes import HIDDEN, SENSITIVITIES, STRICTNESS, UNDECLARED, VISIBILITIES, WITHHELD, Ground
+from evibag.bundle.evidence.documents import Pointer
+from evibag.bundle.metadata.classes import (
+    HIDDEN,
+    PUBLIC,
+    SENSITIVITIES,
+    STRICTNESS,
+    UNDECLARED,
+    VISIBILITIES,
+    WITHHELD,
+    Ground,
+)
 from evibag.stages.verify_seal.closure import Closure
+from evibag.stages.verify_seal.disclosure import Disclosure
 from evibag.stages.verify_seal.examining import NO_SIGNS, Signs, examine
-from evibag.stages.verify_seal.facts import Disclosure
 from evibag.stages.verify_seal.intake import File, Intake
 from evibag.stages.verify_seal.sources import Grade
 from evibag.stages.verify_seal.tracing import Use, in_blobs, in_evaluator
@@ -31,6 +42,13 @@ def _grade(file_class: str, ground: Ground) -> Grade:
 
 def _is_set_apart(name: str) -> bool:
     return in_evaluator(name) or in_blobs(name)
+
+
+def _is_a_captured_plan(use: Use) -> bool:
+    """It is sealed where plans are, but a record's content is never read."""
+    if use.is_document or not (use.listed and use.disclosures):
+        return False
+    return any(not in_blobs(name) and places.CAPTURE_PLANS.search(name) for name in use.names)
 
 
 def stricter(one: Grade | None, other: Grade | None) -> Grade | None:
@@ -55,13 +73,42 @@ class Classing:
             for key in (name, None):
                 self._planned[key] = max(self._planned.get(key, visibility), visibility, key=VISIBILITIES.index)
         found = [each for file, each in signs.items() if each is not NO_SIGNS and file in closure.uses]
-        self._unreadable_plan = None in plans or any(each.unreadable_plan for each in found)
+        self._unreadable_plan = (
+            None in plans
+            or any(each.unreadable_plan for each in found)
+            or any(each.nests_plan for each in facts)
+            or any(map(_is_a_captured_plan, closure.uses.values()))
+        )
         pointers = [pointer for each in facts for pointer in each.also_withholds]
         pointers += (pointer for each in found for pointer in each.withheld)
         self._withheld = closure.named_by(pointers)
-        self._withheld_checksums = {pointer.checksum for pointer in pointers}
-        self._mentioned = closure.named_by(pointer for each in found for pointer in each.mentioned)
-        self._lost_record = any(each.may_withhold and not closure.named_by(each.withheld) for each in found)
+        self._withheld_checksums = {pointer.checksum for pointer in pointers if pointer.checksum}
+        spoiled = any(each.may_withhold and not closure.named_by(each.withheld) for each in found)
+        named = max((each.names_records for each in facts), default=0)
+        self._lost_record = spoiled or named > sum(each.records for each in facts)
+        self._asked = self._asked_by_loose_records()
+
+    def _asked_by_loose_records(self) -> dict[File, int]:
+        """The strictness that they ask of the files that they name, and of those that hold their content."""
+        pointers: dict[int, list[Pointer]] = defaultdict(list)
+        holders: dict[int, set[File]] = defaultdict(set)
+        for file, use in self._closure.uses.items():
+            for each in (use.facts if use.facts and use.is_document else self._signs.get(file, NO_SIGNS)).loose:
+                rank = STRICTNESS[self.inline_grade(each.pointer.checksum, each.disclosure).file_class]
+                pointers[rank].append(each.pointer)
+                if each.inline:
+                    holders[rank].add(file)
+        return {
+            file: rank
+            for rank in sorted(pointers, reverse=True)
+            for file in holders[rank] | self._opaque(self._closure.named_by(pointers[rank]))
+        }
+
+    def _opaque(self, files: set[File]) -> set[File]:
+        return {file for file in files if not self._closure.uses[file].is_document}
+
+    def _is_asked_for_more(self, file: File, file_class: str) -> bool:
+        return file in self._asked and self._asked[file] < STRICTNESS[file_class]
 
     def _examine(self, intake: Intake) -> None:
         files = [
@@ -98,26 +145,27 @@ class Classing:
         return None
 
     def _unproven(self, file: File, use: Use) -> Ground | None:
+        # Whoever leaves out what is internal leaves out what is undeclared.
+        more = self._is_asked_for_more(file, use.sensitivity or "internal")
+        if use.disclosures:
+            return Ground.UNREADABLE_RECORD if more else None
         among_blobs, signs = any(map(in_blobs, use.names)), self._signs.get(file, NO_SIGNS)
-        if use.sensitivity:
-            # A blob that only another document describes may be the content of the record that was lost.
-            return Ground.UNREADABLE_RECORD if among_blobs and self._lost_record else None
-        if among_blobs:
+        if among_blobs and not use.sensitivity:
             return Ground.UNDESCRIBED_BLOB
-        if signs.may_withhold or file in self._mentioned:
+        # A blob that only another document describes may be the content of the record that was lost.
+        if more or signs.may_withhold or (among_blobs and self._lost_record):
             return Ground.UNREADABLE_RECORD
         if signs.holds_secret:
             return Ground.SECRET
-        return Ground.TOOL_FILE if any(map(places.tool_of, use.names)) else None
+        return Ground.TOOL_FILE if not use.sensitivity and any(map(places.tool_of, use.names)) else None
 
     def grade(self, file: File, use: Use) -> Grade | None:
         """None for what always ships, and for a key or `.env` file, which never does."""
         if file in self._secrets:
             return None
         if not use.disclosures and use.is_document and not any(map(_is_set_apart, use.names)):
-            return None
-        ground = self._declared(use, file in self._withheld) or (None if use.disclosures else self._unproven(file, use))
-        if ground:
+            return _grade(WITHHELD, Ground.UNREADABLE_RECORD) if self._is_asked_for_more(file, PUBLIC) else None
+        if ground := self._declared(use, file in self._withheld) or self._unproven(file, use):
             return _grade(WITHHELD, ground)
         return _BY_SENSITIVITY[use.sensitivity] if use.sensitivity else _UNDECLARED
 
@@ -127,7 +175,7 @@ class Classing:
             if signs.archive and (use := self._closure.uses.get(file)) and not use.sensitivity:
                 yield file, _grade(WITHHELD, Ground.ARCHIVE)
 
-    def inline_grade(self, checksum: str, disclosure: Disclosure) -> Grade:
+    def inline_grade(self, checksum: str | None, disclosure: Disclosure) -> Grade:
         ground = self._declared(Use(disclosures=(disclosure,)), checksum in self._withheld_checksums)
         return _grade(WITHHELD, ground) if ground else _BY_SENSITIVITY[disclosure.sensitivity]
 

@@ -44,8 +44,13 @@ class Closure:
 
     @property
     def dangling(self) -> list[tuple[File, Claim]]:
-        """The pointers to bytes that are neither sealed nor inside their own record."""
-        return [(file, claim) for file, claim in self._trace.unresolved if claim.inline is None]
+        """The pointers to bytes that are neither sealed nor inside a record."""
+        inline = {claim.checksum for _, claim in self._trace.unresolved if claim.inline is not None}
+        return [
+            (file, claim)
+            for file, claim in self._trace.unresolved
+            if claim.inline is None and (claim.content or claim.checksum not in inline)
+        ]
 
     def resolve(self, checksum: str | None) -> File | None:
         return self._by_checksum.get(checksum or "")

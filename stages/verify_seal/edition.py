@@ -24,8 +24,9 @@ from evibag.stages.values.rows import InlineContent
 from evibag.stages.values.settings import Choices
 from evibag.stages.verify_seal.classing import Classing, stricter
 from evibag.stages.verify_seal.closure import Closure
+from evibag.stages.verify_seal.disclosure import Disclosure
 from evibag.stages.verify_seal.examining import Signs
-from evibag.stages.verify_seal.facts import Claim, Disclosure
+from evibag.stages.verify_seal.facts import Claim
 from evibag.stages.verify_seal.intake import File, Intake
 from evibag.stages.verify_seal.sources import Grade
 
@@ -37,6 +38,12 @@ def _pattern(glob: str) -> tuple[str, re.Pattern[str]]:
     pattern = unicodedata.normalize("NFC", glob).removeprefix("./").rstrip("/")
     forms = (translate(form) for each in {pattern, pattern.replace("**/", "")} for form in (each, f"{each}/*"))
     return re.split(r"[*?[]", pattern)[0], re.compile("|".join(forms))
+
+
+def _was_chosen(file: File, intake: Intake) -> bool:
+    """Whether the source is a bundle that has left it out, or has shipped it as withheld."""
+    earlier = intake.source.grade_of(file.digest)
+    return bool(file.omitted or (earlier and earlier.file_class == WITHHELD))
 
 
 class Edition:
@@ -56,7 +63,7 @@ class Edition:
         while silenced := self._omitted_documents():
             closure.retrace(unread := unread | silenced)
             self.classing = self._class(intake)
-        self._refuse_what_cannot_be_done()
+        self._refuse_what_cannot_be_done(intake)
 
     def omission(self, file: File) -> str | None:
         """The limitation under which a file is left out, if it is."""
@@ -145,7 +152,7 @@ class Edition:
             self.idle_globs.append(glob)
         return found
 
-    def _refuse_what_cannot_be_done(self) -> None:
+    def _refuse_what_cannot_be_done(self, intake: Intake) -> None:
         """Content that a record holds in itself ships with it."""
         for file, held in self.inline.items():
             for content in held:
@@ -161,7 +168,7 @@ class Edition:
         found = [
             (self.name_of(file), grade.ground)
             for file, grade in self.grades.items()
-            if grade.file_class == WITHHELD and not file.omitted and file in self._closure.uses
+            if grade.file_class == WITHHELD and file in self._closure.uses and not _was_chosen(file, intake)
         ]
         for file, held in self.inline.items():
             found += ((self.name_of(file), "inline") for content in held if content.file_class == WITHHELD)

@@ -11,7 +11,7 @@ from evibag.bundle.evidence.documents import Pointer
 from evibag.bundle.evidence.sniffing import JSON_START
 from evibag.bundle.profiles import limits
 from evibag.stages.verify_seal import secret_files
-from evibag.stages.verify_seal.unreadable import Records, named_in_text, read_records
+from evibag.stages.verify_seal.unreadable import Loose, Records, may_hide, named_in_text, read_records
 
 Contents = Callable[[], Iterable[bytes]]
 
@@ -33,8 +33,7 @@ class Signs:
     may_withhold: bool = False
     """It is a record that cannot be read, and that does not plainly withhold nothing."""
     withheld: Sequence[Pointer] = ()
-    mentioned: Sequence[Pointer] = ()
-    """The content of records in it that withhold nothing, but that no pointer describes."""
+    loose: Sequence[Loose] = ()
     unreadable_plan: bool = False
 
 
@@ -79,7 +78,7 @@ def examine(names: Collection[str], size: int, contents: Contents) -> Signs:
         archive,
         may_withhold=bool(unknown or found.withholding),
         withheld=named_in_text(_windows(contents)) if unknown else found.withheld,
-        mentioned=found.others,
+        loose=found.loose,
         unreadable_plan=(plan or filed_as_plan)
-        and not (plan and found.parsed and not any(b"-only" in text for text in _windows(contents))),
+        and not (plan and found.parsed and not any(map(may_hide, _windows(contents)))),
     )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 import msgspec
 
@@ -18,16 +17,9 @@ from evibag.bundle.metadata.classes import HIDDEN, SENSITIVITIES, WITHHELD
 from evibag.cas.base import strict_json
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.strict_json import Json
+from evibag.stages.verify_seal.disclosure import Disclosure, disclosure_of
 from evibag.stages.verify_seal.pieces import pieces_of
-from evibag.stages.verify_seal.unreadable import anything_named_in, read_records
-
-
-class Disclosure(NamedTuple):
-    """What an evidence record says about its content."""
-
-    sensitivity: str
-    labels: tuple[str, ...]
-    requirement: str | None
+from evibag.stages.verify_seal.unreadable import Loose, anything_named_in, may_hide, read_records
 
 
 class Claim(msgspec.Struct, gc=False):
@@ -59,6 +51,12 @@ class Facts(msgspec.Struct, gc=False):
     """Why something in it that looks like a document could not be read as one."""
     also_withholds: Sequence[Pointer] = ()
     """What a document withholds without a pointer that can be followed."""
+    loose: Sequence[Loose] = ()
+    """What it says of content in any way but a pointer that is followed."""
+    nests_plan: bool = False
+    records: int = 0
+    names_records: int = 0
+    """How many evidence records it holds, and how many a run in it says that it has."""
     planned: Mapping[str, str] | None = None
     """For a capture plan whose meaning is plain, each requirement's visibility."""
     run_records: Sequence[RunRecord] = ()
@@ -75,19 +73,6 @@ def strictest(one: str | None, other: str | None) -> str | None:
     return max(one, other, key=SENSITIVITIES.index)
 
 
-def _disclosure(record: Json) -> Disclosure:
-    content, requirement = record.get("raw_content"), record.get("capture_requirement_ref")
-    labels: tuple[str, ...] = ("loss",) if type(content) is dict and content.get("loss_disclosure") else ()
-    if record.get("redaction_state") != "none":
-        if documents.withholds(record):
-            labels += (WITHHELD,)
-        elif documents.state_in(record["redaction_state"]) == "redacted":
-            labels += ("redacted",)
-    sensitivity = documents.sensitivity_in(record) or SENSITIVITIES[-1]
-    disclosure: Disclosure = _shared(Disclosure(sensitivity, labels, requirement if type(requirement) is str else None))
-    return disclosure
-
-
 def _run_of(contract: str, document: Json) -> str | None:
     if contract == paths.RECORD:
         reference = document.get("run_ref")
@@ -97,17 +82,25 @@ def _run_of(contract: str, document: Json) -> str | None:
     return run_id if type(run_id) is str else None
 
 
+def _records_named_by(run: Json) -> int:
+    traceability = run.get("traceability")
+    references = traceability.get("evidence_record_refs") if type(traceability) is dict else None
+    if type(references) is not list:
+        return 0
+    return len({each["ref_id"] for each in references if type(each) is dict and type(each.get("ref_id")) is str})
+
+
 class _Reading:
     """The RAES documents of one file."""
-
-    __slots__ = ("also_withholds", "claims", "contracts", "disclosures", "records", "run_records", "runs")
 
     def __init__(self) -> None:
         self.claims: list[Claim] = []
         self.contracts: set[str] = set()
         self.disclosures: dict[Disclosure, None] = {}
         self.also_withholds: list[Pointer] = []
+        self.loose: list[Loose] = []
         self.records = 0
+        self.names_records = 0
         self.run_records: list[RunRecord] = []
         self.runs: list[tuple[int | None, str]] = []
 
@@ -117,10 +110,11 @@ class _Reading:
             self.runs.append((position, _shared(run_id)))
         if contract == paths.RUN:
             self.run_records += run_records(Digest(""), document)
+            self.names_records = max(self.names_records, _records_named_by(document))
         holders, owners = documents.holders_in(document), {}
         for record in documents.records_in(contract, document):
             self.records += 1
-            self.disclosures[disclosure := _disclosure(record)] = None
+            self.disclosures[disclosure := disclosure_of(record)] = None
             raw = record.get("raw_content")
             own = holders if len(holders) == 1 and holders[0] is raw else documents.holders_in(raw)
             for holder in own:
@@ -136,6 +130,8 @@ class _Reading:
             claim = Claim(checksum, uri, tuple(dict.fromkeys(paths_of(uri))), size, media_type, sensitivity, None, None)
             if owner := owners.get(id(holder)):
                 claim.content, claim.inline = owner[1], documents.inline_size(owner[0], checksum)
+                if checksum is None:
+                    self.loose.append(Loose(owner[1], Pointer(None, uri, size), inline=False))
             self.claims.append(claim)
 
     def facts(self, items: list[str | None] | None) -> Facts:
@@ -148,6 +144,9 @@ class _Reading:
             runs=_shared(tuple(self.runs)) if len(self.runs) == 1 else self.runs,
             disclosures=_shared(tuple(self.disclosures)),
             also_withholds=tuple(self.also_withholds),
+            loose=tuple(self.loose),
+            records=self.records,
+            names_records=self.names_records,
             run_records=tuple(self.run_records),
         )
 
@@ -166,7 +165,7 @@ def _backend_facts(value: Json, data: bytes, flaw: str | None) -> Facts:
     if name == paths.CAPTURE_PLAN and not flaw:
         planned = documents.planned_visibility(value)
         # A plan that speaks of hiding something, and of which nothing hidden was read, was not understood.
-        if not (HIDDEN.isdisjoint(planned.values()) and any(f'"{word}"'.encode() in data for word in HIDDEN)):
+        if not (HIDDEN.isdisjoint(planned.values()) and any(f'"{word}"'.encode() in data.lower() for word in HIDDEN)):
             facts.planned = planned
     return facts
 
@@ -208,12 +207,24 @@ def _parsed_facts(data: bytes) -> Facts:
     return facts
 
 
+def _add_what_was_not_read(facts: Facts, data: bytes) -> None:
+    """A document may hold records and plans where no reader of it looks."""
+    is_backends = facts.contracts[0] not in documents.RAES_CONTRACTS
+    in_part = facts.flaw or facts.unread or (facts.items and None in facts.items)
+    if in_part or (is_backends and b'"raw_content"' in data):
+        found, read = read_records(data), {(claim.content, claim.checksum) for claim in facts.claims}
+        facts.also_withholds = (*facts.also_withholds, *found.withheld)
+        facts.loose = (*facts.loose, *(e for e in found.loose if (e.disclosure, e.pointer.checksum) not in read))
+    if (in_part or is_backends) and paths.CAPTURE_PLAN not in facts.contracts:
+        facts.nests_plan = b'"visibility_class"' in data and paths.CAPTURE_PLAN.encode() in data and may_hide(data)
+
+
 def read_facts(data: bytes) -> Facts | None:
     """Return None for a file that is no document of a known kind."""
     try:
         facts = _parsed_facts(data)
     except strict_json.JsonError:
         return Facts(paths.BACKEND_FILE, (), unread="not-json")
-    if facts.contracts and (facts.flaw or facts.unread or (facts.items and None in facts.items)):
-        facts.also_withholds = (*facts.also_withholds, *read_records(data).withheld)
+    if facts.contracts:
+        _add_what_was_not_read(facts, data)
     return facts if facts.contracts or facts.unread else None

@@ -28,8 +28,9 @@ from evibag.stages.values.task import Task
 from evibag.stages.verify_seal import findings
 from evibag.stages.verify_seal.authenticate import Seal
 from evibag.stages.verify_seal.closure import Closure
+from evibag.stages.verify_seal.disclosure import Disclosure
 from evibag.stages.verify_seal.edition import Edition
-from evibag.stages.verify_seal.facts import Disclosure, strictest
+from evibag.stages.verify_seal.facts import strictest
 from evibag.stages.verify_seal.intake import File, Intake
 from evibag.stages.verify_seal.packing import Packing
 from evibag.stages.verify_seal.sources import Source

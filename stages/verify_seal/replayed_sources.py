@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from evibag.bundle import paths
 from evibag.bundle.metadata.classes import WITHHELD, Ground
 from evibag.bundle.metadata.limitations import OMISSIONS, Limitation
-from evibag.bundle.metadata.rows import LimitationRow, Member
+from evibag.bundle.metadata.rows import Member
 from evibag.bundle.reader.members import Bundle
 from evibag.cas.base.digest import Digest
 from evibag.stages.values.sealed import Sealed
@@ -28,8 +29,11 @@ class BundleSource(Source):
         row = self._bundle.by_checksum.get(digest) if self._replays else None
         if row and row.file_class and row.ground:
             return Grade(row.file_class, row.ground)
-        # Format 1 had no classes, and left out only what a record withholds.
-        withheld = isinstance(row, LimitationRow) and row.code == Limitation.WITHHELD_OMITTED.code
+        # Format 1 had no classes, and left out or labelled only what a record withholds.
+        if isinstance(row, Member):
+            withheld = row.role == paths.CONTENT and WITHHELD in row.disclosures
+        else:
+            withheld = row is not None and row.code == Limitation.WITHHELD_OMITTED.code
         return Grade(WITHHELD, Ground.RECORD.value) if withheld else None
 
     def open(self, names: Iterable[str], checksum: str | None) -> Opened | Omitted | None:

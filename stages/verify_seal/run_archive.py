@@ -29,6 +29,7 @@ from evibag.stages.verify_seal.witness import settled_signature
 _BUNDLE_FILES = (paths.BAGIT, "backend/run-manifest.json")
 _RUN_FILES = (*NAMES, "manifest.json")
 _CLASSING_FOLDER = re.compile(r"(?:^|/)(?:evidence|evaluator)(?:/.*)?$", re.IGNORECASE)
+_ADAPTERS_RECORD = re.compile(r"(|.*/)runs/[^/]+/run\.json")
 _TELLING_FILES = "|".join(map(re.escape, (*NAMES, paths.BAGIT, "trial/record.json")))
 _SIGN_OF_A_RUN = re.compile(f"(?:^|/)(?:evidence/(?:records|blobs)/|(?:{_TELLING_FILES})$)")
 
@@ -42,12 +43,21 @@ def _shared_folder(names: Collection[str]) -> str:
     return posixpath.join(_CLASSING_FOLDER.sub("", folder), "")
 
 
+def _marked_folders(names: Collection[str]) -> Iterator[str]:
+    """Other programs write an `inventory.json` too, so that is a sign only above an adapter's run record."""
+    for name in names:
+        folder, slash, last = name.rpartition("/")
+        if last == NAMES[0]:
+            yield folder + slash
+        elif (record := _ADAPTERS_RECORD.fullmatch(name)) and record[1] + NAMES[-1] in names:
+            yield record[1]
+
+
 def _run_folder(names: Collection[str], shared: str) -> str:
     """The shared folder, unless that is no run and has one marked run somewhere inside it."""
-    if any(shared + name in names for name in _RUN_FILES) or any(n.startswith(f"{shared}evidence/") for n in names):
+    if f"{shared}manifest.json" in names or any(name.startswith(f"{shared}evidence/") for name in names):
         return shared
-    markers = (name.rpartition("/") for name in names if not tool_of(name.removeprefix(shared)))
-    marked = sorted(f"{folder}/" for folder, _, last in markers if last == NAMES[0])
+    marked = sorted(folder for folder in _marked_folders(names) if not tool_of(folder.removeprefix(shared)))
     if not marked:
         return shared
     if others := [folder for folder in marked if not folder.startswith(marked[0])]:
@@ -62,6 +72,21 @@ def may_hold_a_run(path: Path) -> bool:
             return any(_SIGN_OF_A_RUN.search(member.name) for member in tar_members(tar_stream(file.fileno())))
     except (EvibagError, OSError):
         return True
+
+
+def foreign_may_hold_a_run(path: Path) -> bool:
+    """Whether a zip file, or a tar in a compression that no run is read from, shows a sign of one."""
+    import tarfile  # No other search needs these two.
+    import zipfile
+
+    try:
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                return any(map(_SIGN_OF_A_RUN.search, archive.namelist()))
+        with tarfile.open(path, "r|*") as members:
+            return any(_SIGN_OF_A_RUN.search(member.name) for member in members)
+    except (OSError, EOFError, ValueError, tarfile.TarError, zipfile.BadZipFile):
+        return False
 
 
 class RunArchive:

@@ -11,10 +11,13 @@ from evibag.bundle.evidence.places import ENV_FILE
 KEY_BYTES = 1 << 16
 
 _LABEL = rb"[A-Z0-9 ]{0,40}PRIVATE KEY(?: BLOCK)? ?-{4,5}"
-_ARMOURED = rb"-{4,5} ?BEGIN " + _LABEL + rb"\s*+(?:(?!-{4}).){1,32768}+-{4,5} ?END " + _LABEL
+_FIELDS = rb"\s*+(?:[A-Za-z-]+: [^\n]*+\s*+)*+"
+_ONE_WORD_A_LINE = rb"(?:(?:(?!-{4})\S)++[ \t\r]*+(?:\n\s*+|(?=-{4})))++"
+_ARMOURED = rb"-{4,5} ?BEGIN " + _LABEL + _FIELDS + _ONE_WORD_A_LINE + rb"-{4,5} ?END " + _LABEL
 _PUTTY = rb"PuTTY-User-Key-File-\d: .{1,32768}?Private-MAC: [0-9a-f]+"
 _AGE = rb"AGE-SECRET-KEY-1[0-9A-Z]{10,}"
-_IS_KEY = re.compile(rb"(?:\s++|#[^\n]*+)*+(?:(?:%b|%b|%b)\s*+)+" % (_ARMOURED, _PUTTY, _AGE), re.DOTALL)
+_AGE_COMMENTS = rb"(?:# (?:created|public key): [^\n]*+\s*+)*+"
+_IS_KEY = re.compile(rb"\s*+(?:(?:%b|%b|%b)\s*+)+" % (_ARMOURED, _PUTTY, _AGE_COMMENTS + _AGE), re.DOTALL)
 _IS_DER_KEY = re.compile(
     rb"\x30(?:\x82..|\x81.|.)\x02\x01[\x00\x01](?:\x30.\x06|\x02\x82|\x04[\x20\x30\x42])", re.DOTALL
 )
@@ -52,9 +55,8 @@ def holds_key(text: bytes) -> bool:
         for header, end in zip(headers, [*(later.start() for later in headers[1:]), len(text)], strict=False):
             rest = text[header.end() : min(end, header.end() + KEY_BYTES)]
             footer = _FOOTER.search(rest)
-            if _BODY.search(rest, 0, _BODY_STARTS_WITHIN) or (
-                footer and len(rest[: footer.start()].strip(b"-\\rn\r\n ")) > 7
-            ):
+            between = rest[: footer.start()].strip(b"-\\rn\r\n ") if footer else b""
+            if _BODY.search(rest, 0, _BODY_STARTS_WITHIN) or (len(between) > 7 and b" " not in between):
                 return True
     return (b"AGE-SECRET" in text or b"Private-Lines" in text) and bool(_OTHER_KEY.search(text))
 

@@ -12,17 +12,28 @@ from codecs import BOM_UTF8
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from io import BytesIO
+from typing import NamedTuple
 
 from evibag.bundle.evidence import documents
 from evibag.bundle.evidence.documents import Pointer
 from evibag.cas.base import strict_json
 from evibag.cas.base.digest import HEX_LENGTH
 from evibag.cas.base.strict_json import Json
+from evibag.stages.verify_seal.disclosure import Disclosure, disclosure_of
 from evibag.stages.verify_seal.pieces import pieces_of
 
 _FIELDS = ("raw_content", "redaction_state")
+_DECIDING = (*_FIELDS, "sensitivity", "capture_requirement_ref")
 _DIGITS = re.compile(rb"(?<![0-9a-fA-F])[0-9a-fA-F]{64,128}+")
 _QUOTED = re.compile(rb"""uri\\?["']?\s*[:=]\s*(?:\\?"([^"\n]{1,4096})|'?([^\s',}]{1,4096}))""")
+
+
+class Loose(NamedTuple):
+    """What a record says of some content, where that is no pointer of a readable document."""
+
+    disclosure: Disclosure
+    pointer: Pointer
+    inline: bool
 
 
 @dataclass
@@ -33,8 +44,11 @@ class Records:
     count: int = 0
     withholding: int = 0
     withheld: list[Pointer] = field(default_factory=list)
-    others: list[Pointer] = field(default_factory=list)
-    """The content of those that withhold nothing."""
+    loose: list[Loose] = field(default_factory=list)
+
+
+def may_hide(plan: bytes) -> bool:
+    return b"-only" in plan.lower()
 
 
 def named_in_text(chunks: Iterable[bytes]) -> list[Pointer]:
@@ -63,17 +77,19 @@ def _add_records(text: bytes, found: Records) -> None:
         record = dict(pairs)
         if not record.keys().isdisjoint(_FIELDS):
             # Parsers disagree on which of two keys counts, so every one does.
-            versions = [record | {key: value} for key, value in pairs if key in _FIELDS]
-            pointers = [
-                documents.pointer_in(each) for v in versions for each in documents.holders_in(v.get(_FIELDS[0]))
-            ]
+            overridden = ((key, value) for key, value in pairs if key in _DECIDING and value is not record[key])
+            versions = [record, *(record | {key: value} for key, value in overridden)]
+            pointers = []
+            for version in versions:
+                for pointer in map(documents.pointer_in, documents.holders_in(version.get("raw_content"))):
+                    inline = documents.inline_size(version, pointer.checksum) is not None
+                    found.loose.append(Loose(disclosure_of(version), pointer, inline))
+                    pointers.append(pointer)
             found.count += 1
             if any(map(documents.withholds, versions)):
                 found.withholding += 1
                 usable = pointers and all(pointer.checksum for pointer in pointers)
                 found.withheld += pointers if usable else pointers + anything_named_in(record)
-            else:
-                found.others += pointers
         return record
 
     strict_json.parse_lenient(text)

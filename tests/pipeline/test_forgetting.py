@@ -60,3 +60,12 @@ def test_it_fails_beside_a_running_export(run, cli):
     export(run)
     with open_store(Path("store")):
         assert "store.not-forgotten" in cli("store", "gc", "--forget", "run", code=4).err
+
+
+def test_several_runs_at_once(cli):
+    for name in "ab":
+        builder = RunBuilder(Path(name), name)
+        builder.record(f"forget {name}".encode())
+        export(builder.seal(), "out/")
+    cli("store", "gc", "--forget", "a", "--forget", "b")
+    assert b"forget " not in stored_bytes()

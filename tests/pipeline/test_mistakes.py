@@ -58,3 +58,8 @@ def test_a_hang_up_cleans_up_unless_it_is_ignored(bundle, ignored):
         if ignored:
             pipe.write(Path("bundle.tar").read_bytes())
     assert (process.returncode, os.listdir("out")) == ((0, ["bag"]) if ignored else (130, []))
+
+
+def test_a_closed_standard_output_is_no_failure():
+    done = subprocess.run(["sh", "-c", f"'{sys.executable}' -m evibag keygen lab >&-"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "") and Path("lab.pub").exists()

@@ -146,7 +146,6 @@ def test_a_study_is_whole_or_says_why_not(make):
     assert not os.path.exists("study.tar")
     done = make(trust=pins, incomplete=True)
     assert states(done) == {
-        "high-tide-1": "absent",
         "high-tide/1": "refused",
         "low-tide-3": "absent",
         "low-tide/copy": "repeated",
@@ -156,12 +155,50 @@ def test_a_study_is_whole_or_says_why_not(make):
     assert {row.code: row.count for row in done.limitations if row.code.startswith("run.")} == {
         "run.refused": 1,
         "run.unsealed": 1,
-        "run.absent": 3,
+        "run.absent": 2,
         "run.repeated": 1,
     }
     assert (
         evibag.reproduce("study.tar", signed()).digest == make("study.tar", "again.tar", add=()).digest == done.digest
     )
+
+
+def test_a_run_in_another_form_or_with_only_its_attestation_left_is_not_lost_in_silence(make):
+    for label, form in (("high-tide/1", "zip"), ("high-tide/2", "xztar")):
+        shutil.make_archive(f"runs/{label}", form, f"runs/{label}")
+    shutil.make_archive("runs/figures", "zip", "runs/low-tide/1/inputs")
+    for label in ("high-tide/1", "high-tide/2", "high-tide/3", "low-tide/1"):
+        shutil.rmtree(f"runs/{label}")
+    os.symlink("nowhere", "runs/low-tide/1")
+    for label in ("high-tide/1", "high-tide/2"):
+        os.remove(f"runs/{label}.dsse.json")
+    with refused("study.incomplete", "unpack it", "move its attestation away"):
+        make(add=())
+    done = make(add=(), incomplete=True)
+    assert states(done) == {
+        "high-tide/1.zip": "refused",
+        "high-tide/2.tar.xz": "refused",
+        "high-tide/3": "absent",
+        "low-tide/1": "absent",
+    }
+    assert Path("runs/figures.zip") in done.passed_over
+
+
+def test_an_edition_does_not_ship_as_an_added_file_what_it_withholds(make):
+    another_run()
+    Path("answers.txt").write_bytes(b"the-answer-is-4417")
+    make(add="answers.txt", withheld="include")
+    with refused("study.add-refused", "answers.txt", "withheld"):
+        make("study.tar", "public.tar", add=(), omit="content", store="other")
+    assert b"the-answer-is-4417" not in stored_bytes("other")
+
+
+def test_a_study_or_a_folder_of_runs_is_no_source_for_reproducing_one_run(make):
+    make()
+    evibag.export("runs/low-tide/1", "one.tar", signed())
+    for source in ("runs", "study.tar"):
+        with refused("usage", "one run's"):
+            evibag.reproduce("one.tar", ANYONE, run=source)
 
 
 def test_the_same_label_twice_and_a_study_of_nothing_are_refused(make):

@@ -60,7 +60,47 @@ def without(record, field):
     return {name: value for name, value in record.items() if name != field}
 
 
+def listed_as_artifact(builder, name, data):
+    builder.artifacts.append(artifact("listed", name, builder.write(name, data)))
+
+
+def by_path_alone(builder, **fields):
+    builder.write("captures/truth", TRUTH)
+    builder.record({"content_uri": "captures/truth"}, **fields)
+
+
+def in_lines(builder, **fields):
+    listed_as_artifact(builder, "captures/truth", TRUTH)
+    builder.write("records.jsonl", (compact(described(builder, **fields)) + b"\n") * 2)
+
+
+HIDING = plan("evaluator-only")
 WAYS = {
+    "no checksum": ("unreadable-record", lambda b: by_path_alone(b, sensitivity="restricted")),
+    "no checksum, and a plan": ("unreadable-record", lambda b: (by_path_alone(b), b.write("plan.json", HIDING))),
+    "JSON Lines, of an artifact": ("unreadable-record", lambda b: in_lines(b, sensitivity="restricted")),
+    "JSON Lines, and a plan": ("unreadable-record", lambda b: (in_lines(b), b.write("plan.json", HIDING))),
+    "two sensitivities": (
+        "unreadable-record",
+        lambda b: b.write("r.json", compact(described(b, sensitivity="restricted"))[:-1] + b',"sensitivity":"public"}'),
+    ),
+    "a deleted record that the run names": (
+        "unreadable-record",
+        lambda b: (listed_as_artifact(b, "evidence/blobs/1", TRUTH), b.record_document({})),
+    ),
+    "a compressed plan": (
+        "unreadable-plan",
+        lambda b: (recorded(b), b.write("Capture-Plan.json.gz", gzip.compress(compact(HIDING)))),
+    ),
+    "a nested plan": (
+        "unreadable-plan",
+        lambda b: (recorded(b), b.write("rr.json", {"schema_version": "aptl-correlation/v1", "plan": HIDING})),
+    ),
+    "a plan in an array": ("unreadable-plan", lambda b: (recorded(b), b.write("p.json", [plan("EVALUATOR-ONLY")]))),
+    "a captured plan": (
+        "unreadable-plan",
+        lambda b: (recorded(b), b.record(b.blob(compact(HIDING), listed=True, uri="evidence/capture-plans/p.json"))),
+    ),
     "a record": ("record", lambda b: recorded(b, redaction_state="withheld")),
     "an unknown state": ("record", lambda b: recorded(b, redaction_state="witheld")),
     "no state": ("record", lambda b: b.write("r.json", without(described(b), "redaction_state"))),
@@ -114,9 +154,55 @@ def test_what_is_not_shown_to_be_harmless_ships_only_when_asked_for(builder, way
     assert evibag.reproduce("less.tar", ANYONE).root == less.root
 
 
+def holding(builder, **fields):
+    content = {"content_uri": "urn:x:1", "content_checksum": checksum(TRUTH), "payload_summary": TRUTH.decode()}
+    return builder.record_document(content, **fields)
+
+
+HOLDERS = {
+    "a later contract": lambda b, record: b.write(
+        "records.json", [b.record_document(b.blob(b"1")), record | {"schema_version": "experiment-evidence-record/v2"}]
+    ),
+    "no contract": lambda b, record: b.write(
+        "records.json", [b.record_document(b.blob(b"1")), without(record, "schema_version")]
+    ),
+    "a backend record": lambda b, record: b.write(
+        "c.json", {"schema_version": "aptl-correlation/v1", "records": [without(record, "schema_version")]}
+    ),
+    "JSON Lines": lambda b, record: b.write("records.jsonl", (compact(record) + b"\n") * 2),
+    "an artifact": lambda b, record: listed_as_artifact(b, "records.jsonl", (compact(record) + b"\n") * 2),
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+@pytest.mark.parametrize("fields", [{"redaction_state": "withheld"}, {"sensitivity": "restricted"}], ids=str)
+def test_a_file_is_withheld_if_a_record_that_was_not_read_holds_such_content_in_it(builder, holder, fields):
+    HOLDERS[holder](builder, holding(builder, **fields))
+    run = builder.seal()
+    with refused("withheld.undecided"):
+        export(run)
+    less = export(run, "less.tar", omit="restricted", projections="jsonl")
+    assert TRUTH not in Path("less.tar").read_bytes() + stored_bytes()
+    whole = export(run, withheld="include")
+    again = evibag.export("out.tar", "again.tar", Trust.of(pin=whole.root), omit="restricted", projections="jsonl")
+    assert again.root == less.root == evibag.reproduce("less.tar", ANYONE, run="out.tar").root
+
+
+def test_a_key_in_an_artifact_is_withheld_and_an_artifact_that_a_record_holds_is_not_missing(builder):
+    listed_as_artifact(builder, "session.log", log := b"$ cat id\n" + KEY)
+    builder.write("record.json", holding(builder))
+    builder.artifacts.append(artifact("inline", "urn:x:1", TRUTH))
+    done = export(builder.seal(), withheld="include")
+    assert classed(log) == ("withheld", "secret") and "artifact.missing" not in counts(done)
+
+
 @pytest.mark.parametrize(
     ("name", "data", "expected"),
     [
+        ("a.log", b"# whoami\n# cat id\n" + KEY, "withheld"),
+        ("a.log", b"\n$ ls -l\n$ tail -1 id\n".join(KEY.splitlines()[::2]), "undeclared"),
+        ("id", KEY.replace(b"KEY-----\n", b"KEY-----\nProc-Type: 4,ENCRYPTED\n\n", 1).replace(b"\n", b"\r\n"), None),
+        ("age", b"# created: today\n# public key: age1\nAGE-SECRET-KEY-1" + b"INVENTED" * 7 + b"\n", None),
         ("a.log", b"$ head -1 id\n" + KEY.splitlines()[0] + b"\n$ exit\n", "undeclared"),
         ("a.log", b"$ grep KEY id\n" + b"\n".join(KEY.splitlines()[::2]), "undeclared"),
         ("a.log", b"$ cat id\r\n" + KEY.replace(b"\n", b"\r\n") + b"$ exit", "withheld"),

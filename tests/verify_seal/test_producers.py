@@ -106,3 +106,35 @@ def test_an_inventory_counts_under_an_attestation_only_as_a_subject(key):
     evibag.seal("run", "key", all_files=True)
     os.rename("aside", "run/inventory.json")
     assert evibag.export("run", "out.tar", Trust.of(keys="key.pub")).envelope.account.marker is None
+
+
+def test_an_assigned_trials_nested_records_are_listed_and_their_absence_from_the_tables_is_disclosed():
+    done = export(producers.bigrae_assigned_trial(Path("run")), projections="parquet")
+    assert counts(done)["projection.left-out"] == 1
+    with evibag.open("out.tar", evibag.Trust.of(pin=done.root), lazy=True) as bundle:
+        (record,) = bundle.documents("experiment-evidence-record/v1")
+        assert b"assigned" in b"".join(bundle.content(record))
+        assert bundle.names.ids(record.member.digest) == (("record", "record-0000"),)
+
+
+@pytest.mark.parametrize("completeness", [False, "partial", {"complete": "false"}, {"complete": 0}])
+def test_a_seal_that_does_not_plainly_say_it_is_complete_has_a_limitation(builder, completeness):
+    done = export(builder.seal(marker={"completeness": completeness, "run_id": None}))
+    assert counts(done)["seal.limitation"] == 1 and "document.other-run" not in counts(done)
+
+
+@pytest.mark.parametrize("list_markers", [True, False])
+def test_a_container_is_never_taken_for_one_run(list_markers, key):
+    study = producers.adapters_study(Path("study"), list_markers=list_markers)
+    for source in (study.path, producers.archive(study.path, Path("study.tgz"))):
+        with refused("archive.several-runs"):
+            export(study._replace(path=source))
+        with refused("archive.several-runs"):
+            evibag.seal(source, "key")
+
+
+def test_an_adapters_run_is_found_inside_the_archive_of_its_attempt():
+    run = producers.adapters_run(Path("attempt/portable"))
+    Path("attempt/record.json").write_text("{}")
+    kept = producers.archive(Path("attempt"), Path("attempt.tgz"))
+    assert export(run._replace(path=kept), "kept.tar").root == export(run).root

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from evibag.api.containers import claimed_run_id
 from evibag.api.studies.members import Exported, Handover, Opener, export_member
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.metadata.rows import RunRow
-from evibag.cas.base.digest import Digest
+from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import EvibagError, Exit, first_few, shown
 from evibag.cas.base.forking import in_parallel
 from evibag.cas.base.streams import Progress
@@ -47,10 +48,11 @@ class Expectation:
     disclosed: set[str] = field(default_factory=set)
     """The labels of those that a source study had already been published without."""
 
-    def refuse(self, label: str, error: EvibagError, state: str | None = None) -> None:
+    def refuse(self, label: str, path: Path | None, error: EvibagError, state: str | None = None) -> None:
+        """The run's ID lets the RAES study's name for it find this row, so that the run is not also called absent."""
         self.errors[label] = error
         state = state or ("unsealed" if error.code in _UNSEALED else "refused")
-        self.lacking.append(RunRow(label, state, reason=error.code))
+        self.lacking.append(RunRow(label, state, claimed_run_id(path) if path else None, reason=error.code))
 
 
 class Collector:
@@ -62,7 +64,9 @@ class Collector:
         store: Store,
         handover: Handover | None,
         progress: Progress,
+        added: Mapping[str, bytes],
     ) -> None:
+        self._added = {digest_of(data): name for name, data in added.items()}
         self.seals: list[Digest] = []
         self.cached: set[str] = set()
         self.written_with = Counter[str]()
@@ -78,7 +82,7 @@ class Collector:
 
     def _results(self) -> Generator[tuple[Wanted, Exported | EvibagError], None, None]:
         def call(wanted: Wanted, place: Store | Handover) -> partial[Exported]:
-            return partial(export_member, wanted.label, wanted.opener, self._options, place)
+            return partial(export_member, wanted.label, wanted.opener, self._options, place, self._added)
 
         inside = [each for each in self._expected.wanted if each.path is None]
         outside = [each for each in self._expected.wanted if each.path]
@@ -97,7 +101,7 @@ class Collector:
         # A choice that was not made, or a fault of this machine, says nothing of the run.
         if result.exit_code in (Exit.USAGE, Exit.ENVIRONMENT):
             raise EvibagError(result.code, f"{shown(wanted.label)}: {result.message}", result.hint, result.exit_code)
-        self._found.refuse(wanted.label, result)
+        self._found.refuse(wanted.label, wanted.path, result)
         return None
 
     def collect(self) -> list[Collected]:

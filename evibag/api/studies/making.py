@@ -136,7 +136,7 @@ def study(
             make_folders(folder := (out.path if out.is_folder else out.path.parent).absolute())
             handover = Handover(held.enter_context(scratch(folder, folder=True))[0])
         store = held.enter_context(capped_store(root))
-        collector = Collector(found.expected, asked, workers, store, handover, progress)
+        collector = Collector(found.expected, asked, workers, store, handover, progress, added.files)
         identity = digest_of("\n".join(sorted(each.label for each in found.expected.wanted)).encode())
         executor = held.enter_context(Executor(store, [identity], recheck=asked.recheck, progress=progress))
         executor.made_from = collector.seals

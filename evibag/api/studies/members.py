@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from evibag.api.store_settings import capped_store, store_path
+from evibag.bundle.codes import Code
 from evibag.bundle.metadata.envelope import parse_envelope
+from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.metadata.rows import INCLUDED, RunRow
 from evibag.cas.base.digest import Digest, hex_of
-from evibag.cas.base.errors import attempting
+from evibag.cas.base.errors import attempting, shown
 from evibag.cas.base.streams import file_chunks
 from evibag.cas.store import Store, damaged
 from evibag.pipeline import study_graph
@@ -59,9 +61,24 @@ class Handover:
                         raise damaged(digest)
 
 
-def export_member(label: str, opener: Opener, options: Options, place: Store | Handover) -> Exported:
+def _refuse_to_add_what_is_withheld(made: Task, added: Mapping[Digest, str]) -> None:
+    for row in made.rows(ports.FINDINGS, containing=Limitation.WITHHELD_OMITTED.code.encode()):
+        if row.digest and row.digest in added:
+            raise Code.ADD_REFUSED(
+                f"The added file {shown(added[row.digest])} is a withheld file of this run, which this edition omits.",
+                "Do not add it. If it comes from the source study, --add another file of that name in its place.",
+            )
+
+
+def export_member(
+    label: str, opener: Opener, options: Options, place: Store | Handover, added: Mapping[Digest, str]
+) -> Exported:
+    """`added` names the study's own files by their digests."""
+
     def exported(made: Task) -> Exported:
         summary, envelope = made.value(ports.SUMMARY), parse_envelope(made.read(ports.ENVELOPE))
+        if added and any(total.omitted for total in envelope.classes):
+            _refuse_to_add_what_is_withheld(made, added)
         status, outcome = summary.status or (None, None)
         row = RunRow(label, INCLUDED, summary.run_id, status, outcome, summary.source, made.digest(ports.ENVELOPE))
         limitations = {each.code: each.count for each in envelope.limitations}

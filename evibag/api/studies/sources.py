@@ -85,9 +85,17 @@ class Sources:
         for found in map(_label, (*discovered.expected, *discovered.unsealed)):
             labelled.append(found)
             error = found.error or Code.SEAL_ABSENT("It has no marker and no attestation.")
-            self.expected.refuse(found.label, error, None if found.path.exists() else "absent")
+            self.expected.refuse(found.label, found.path, error, None if found.path.exists() else "absent")
         require_distinct_labels(labelled)
-        labels = {found.label for found in labelled}
+        labels, markers = {found.label for found in labelled}, {found.marker for found in labelled if found.marker}
+        for found in map(_label, discovered.orphaned):
+            if found.label not in labels and found.marker not in markers:
+                labels.add(found.label)
+                pins.match([found.marker])
+                error = Code.SOURCE_ABSENT(
+                    "Its attestation is there, and the run is not.", "Restore the run, or move its attestation away."
+                )
+                self.expected.refuse(found.label, None, error, "absent")
         self.expected.lacking += (RunRow(pin, "absent", reason="pin") for pin in pins.unmatched if pin not in labels)
 
     def _add_study(self, study: Bundle, choices: Choices) -> None:
