@@ -10,7 +10,7 @@ import os
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from copy import copy
 from io import BytesIO
 from itertools import accumulate, chain, product
@@ -25,8 +25,8 @@ from evibag.bundle.profiles import limits
 from evibag.cas.base.cursor import Cursor
 from evibag.cas.base.digest import Chunk, digest_of_chunks
 from evibag.cas.base.errors import EvibagError, first_few, shown
-from evibag.cas.base.forking import in_parallel
-from evibag.cas.base.streams import CHUNK, Progress, read_chunks, read_range, silent
+from evibag.cas.base.forking import in_parallel, may_fork
+from evibag.cas.base.streams import CHUNK, Progress, ahead, read_chunks, read_range, silent
 from evibag.cas.base.tree import Tree
 
 Part = TypeVar("Part")
@@ -116,31 +116,32 @@ class Archive(Container):
             deque(self._cursor.pieces(_PADDING), 0)
         raise diagnosis
 
-    def _cursor_at(self, position: int, length: int | None = None) -> Cursor:
-        assert self._extent
-        descriptor, offset, size = self._extent
-        rest = size - position if length is None else min(length, size - position)
-        return Cursor(read_range(descriptor, offset + position, rest), position)
-
     def _in_parts(
         self, check: Callable[[Container, Part], Value], parts: Sequence[tuple[Part, int]]
     ) -> Generator[Value, None, None]:
-        if not self._extent or len(parts) < 2:
+        if not self._extent or len(parts) < 2 or not may_fork():
             yield from (check(self, part) for part, _ in parts)
             return
+        descriptor, offset, size = self._extent
         starts = list(accumulate((length for _, length in parts), initial=self._cursor.position))
 
+        def between(start: int, end: int) -> Iterator[bytes]:
+            return read_range(descriptor, offset + start, min(end, size) - start)
+
         def check_part(number: int) -> tuple[Value, int]:
-            (part, length), archive = parts[number], copy(self)
-            archive._cursor = self._cursor_at(starts[number], length)
-            return check(archive, part), archive._cursor.position
+            (part, length), start, archive = parts[number], starts[number], copy(self)
+            chunks = between(start, start + length)
+            # A part that is most of the bundle leaves a core free to read while this one hashes.
+            with closing(ahead(chunks)) if length > size // 2 else nullcontext(chunks) as read:
+                archive._cursor = Cursor(read, start)
+                return check(archive, part), archive._cursor.position
 
         for number, (value, end) in enumerate(in_parallel(check_part, range(len(parts))), 1):
             yield value
             if end != starts[number]:
                 raise Code.BUNDLE_MALFORMED(f"The members do not lie where {paths.INVENTORY} puts them.")
-            self._progress("Verifying", end, self._extent[2])
-        self._cursor = self._cursor_at(starts[-1])
+            self._progress("Verifying", end, size)
+        self._cursor = Cursor(between(starts[-1], size), starts[-1])
 
     def last_bytes(self) -> bytes:
         if self._extent:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,6 +14,7 @@ from evibag.bundle.trust.rules import Trust, load_public_keys
 from evibag.bundle.verifier.deposit_check import check_copies, is_deposit
 from evibag.bundle.verifier.one_pass import Verified, verify_container
 from evibag.cas.base.errors import attempting, shown
+from evibag.cas.base.forking import may_fork
 from evibag.cas.base.named_files import StrPath, open_named
 from evibag.cas.base.streams import Progress, ahead, read_chunks, reporting, silent
 from evibag.cas.base.tree import Tree
@@ -39,11 +40,10 @@ def tar_chunks(
     with open_tar(path) as file, attempting(f"read {shown(path)}"):
         size = os.fstat(file.fileno()).st_size
         chunks, compressed = uncompressed(reporting(read_chunks(file.fileno()), progress, "Verifying", size or None))
-        if compressed or path == STDIN or not size or not file.seekable():  # A device gives its size as 0.
-            with closing(ahead(chunks)) as prefetched:
-                yield prefetched, file, None, compressed
-        else:
-            yield chunks, file, (file.fileno(), 0, size), False
+        in_order = compressed or path == STDIN or not size or not file.seekable()  # A device gives its size as 0.
+        # A thread that reads ahead would keep workers from being forked.
+        with closing(ahead(chunks)) if in_order or not may_fork() else nullcontext(chunks) as read:
+            yield read, file, None if in_order else (file.fileno(), 0, size), compressed
 
 
 def with_copies(path: Path, verified: Verified) -> Verified:

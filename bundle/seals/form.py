@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from evibag.bundle.evidence.documents import checksum_in, media_type_in
@@ -26,8 +25,7 @@ class Listing(NamedTuple):
     media_type: str | None = None
 
 
-@dataclass(frozen=True)
-class Marker:
+class Marker(NamedTuple):
     name: str
     """Its file name in the run."""
     run_id: str | None

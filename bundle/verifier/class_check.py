@@ -45,7 +45,7 @@ Held = tuple[Digest, str, int]
 """Content that a record holds in itself: the record's file, and the content's class and size."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class RunWide:
     """What bears on the class of any file of the run."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from evibag.bundle import paths
 from evibag.bundle.archive import order
@@ -16,8 +16,7 @@ from evibag.cas.base.digest import Digest, digest_of, hex_of
 from evibag.cas.base.errors import EvibagError, Exit
 
 
-@dataclass(frozen=True)
-class Head:
+class Head(NamedTuple):
     attestation: bytes | None
     data: bytes
     """The envelope's bytes."""

@@ -49,7 +49,7 @@ class BlockCheck(ABC, Generic[Found]):
     def findings(self) -> Found: ...
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Tally:
     """What any block gives."""
 

@@ -37,7 +37,7 @@ _REFERENCE = frozenset({"ref_id", "ref_kind", "ref_version"})
 _NOTES_HELD = 16_384
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class RunFindings:
     shelved: list[list[bytes]] = field(default_factory=list)
     totals: ClassTotals = field(default_factory=ClassTotals)

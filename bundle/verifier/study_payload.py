@@ -40,7 +40,7 @@ class _Inner(NamedTuple):
     source_signers: tuple[str, ...]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class StudyFindings:
     runs: tuple[RunRow, ...] = ()
     inner: list[tuple[str, _Inner | EvibagError]] = field(default_factory=list)

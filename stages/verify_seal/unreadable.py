@@ -69,6 +69,7 @@ def anything_named_in(record: Json) -> list[Pointer]:
     content = record.get("raw_content")
     texts = content.values() if type(content) is dict else [content]
     named = named_in_text([json.dumps(record, ensure_ascii=False).encode(errors="replace")])
+    named += map(documents.pointer_in, documents.holders_in(content))
     return named + [Pointer(None, text, None) for text in texts if type(text) is str]
 
 

@@ -14,6 +14,8 @@ from evibag import EvibagError
 from evibag.bundle.archive.containers import Archive
 from evibag.bundle.verifier import blocks, ledger, run_block, spool
 from evibag.bundle.verifier.one_pass import verify_container
+from evibag.stages.publish import stage as publish
+from evibag.stages.values.layout import archive_chunks
 from tests.bundle.test_verifier import FORGERIES
 from tests.bundles import ANYONE, Contents, export
 from tests.conftest import REPO
@@ -139,3 +141,27 @@ def test_a_folder_in_blocks_still_notices_an_added_file(bundle, small_parts):
     assert verdict(evibag.verify, "bag") == bundle.root
     Path("bag/data/content/extra").write_text("x")
     assert "'data/content/extra' was added" in verdict(evibag.verify, "bag")[1]
+
+
+@pytest.mark.parametrize("large_member", [0, 1 << 40], ids=["on its way", "read back"])
+def test_nothing_is_published_that_does_not_verify(run, monkeypatch, large_member):
+    def rotten(objects, parts):
+        tar = b"".join(archive_chunks(objects, parts))
+        yield tar.replace(b'"result":"denied"', b'"result":"passed"')
+
+    monkeypatch.setattr(publish, "_LARGE_MEMBER", large_member)
+    assert verdict(evibag.verify, export(run).path).startswith("sha256:")
+    monkeypatch.setattr(publish, "archive_chunks", rotten)
+    with pytest.raises(EvibagError, match=r"data/content/\w+ was changed"):
+        export(run, "out/rotten.tar", store="other")
+    assert not list(Path("out").iterdir())
+
+
+@pytest.mark.parametrize("name", ["answers.txt", 'the "answers".txt'])
+def test_a_file_that_a_record_withholds_by_path_alone_cannot_be_passed_off(builder, name):
+    builder.write(name, b"ground truth")
+    builder.record({"artifact_ref": {"uri": name, "checksum": None}}, redaction_state="withheld")
+    export(builder.seal(), withheld="include")
+    forged = Contents()
+    forged.row(b"ground truth").update({"class": "undeclared", "ground": "undescribed"})
+    assert "is withheld by the sealed documents" in verdict(evibag.verify, forged.forge())[1]
