@@ -14,6 +14,7 @@ import pyarrow.json
 from msgspec import Raw
 
 from evibag.stages.project import grouping
+from evibag.stages.project.arrow_memory import FRUGAL_POOL
 
 # The JSON reader of pyarrow 27 refuses a line of 1,000,000 bytes.
 LONGEST_LINE = 900_000
@@ -41,13 +42,14 @@ def structures(rows: Sequence[Mapping[str, Raw]], kind: pa.StructType) -> pa.Str
 def _array(values: Iterable[Raw], kind: pa.DataType) -> pa.Array:
     groups = grouping.grouped(((value, len(value)) for value in values), LONGEST_LINE)
     parts = [_long(group[0], kind) if length > LONGEST_LINE else _short(group, kind) for group, length in groups]
-    return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
+    return parts[0] if len(parts) == 1 else pa.concat_arrays(parts, FRUGAL_POOL)
 
 
 def _short(values: Iterable[Raw], kind: pa.DataType) -> pa.Array:
     lines = pa.BufferOutputStream()
     lines.write(msgspec.json.Encoder().encode_lines([{"value": value} for value in values]))
-    return read_lines(lines.getvalue(), pa.schema({"value": kind}))["value"].combine_chunks()
+    table = read_lines(lines.getvalue(), pa.schema({"value": kind}))
+    return pa.concat_arrays(table["value"].chunks, FRUGAL_POOL)
 
 
 def _long(value: Raw, kind: pa.DataType) -> pa.Array:

@@ -18,6 +18,7 @@ import pyarrow.parquet
 from evibag.bundle.codes import Code
 from evibag.cas.base.streams import CHUNK, file_chunks
 from evibag.cas.objects import Blob, Objects
+from evibag.stages.project.arrow_memory import FRUGAL_POOL
 from evibag.stages.project.batches import Batch
 from evibag.stages.project.parquet_tables import Table
 from evibag.stages.project.row_group import RowGroup
@@ -36,6 +37,7 @@ _WRITER = {
     "data_page_size": 1 << 20,
     "dictionary_pagesize_limit": 1 << 20,
     "write_batch_size": 1024,
+    "memory_pool": FRUGAL_POOL,
 }
 # A wide table costs milliseconds even without rows, and many exports have the same empty ones.
 _empty_files: dict[tuple[str, int, str], bytes] = {}
@@ -128,10 +130,10 @@ class TableFile:
         return self._writer
 
     def _write_group(self) -> None:
+        self._opened().write_table(self._group.table(), row_group_size=self._group.rows)
         self._written.append(self._group.rows)
-        table, self._group = self._group.table(), RowGroup(self.table.schema)
+        self._group = RowGroup(self.table.schema)
         pa.default_memory_pool().release_unused()
-        self._opened().write_table(table, row_group_size=len(table))
 
     def _finished(self) -> Iterator[bytes]:
         with self._refusing():
@@ -139,9 +141,9 @@ class TableFile:
                 self._write_group()
             self._opened().close()
             _name_as_writer(self._release, self._path)
-            pa.default_memory_pool().release_unused()
-            data = self._held.enter_context(pa.OSFile(self._path))
-            file = pyarrow.parquet.ParquetFile(data, buffer_size=CHUNK, pre_buffer=False)
+            data = self._held.enter_context(pa.OSFile(self._path, memory_pool=FRUGAL_POOL))
+            file = pyarrow.parquet.ParquetReader(FRUGAL_POOL)
+            file.open(data, buffer_size=CHUNK, pre_buffer=False)
             groups = [len(file.read_row_group(group, use_threads=False)) for group in range(file.num_row_groups)]
             expected = (self._written, self.table.schema, _created_by(self._release))
             if (groups, file.schema_arrow, file.metadata.created_by) != expected:

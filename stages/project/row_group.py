@@ -7,6 +7,7 @@ from functools import cached_property
 import pyarrow as pa
 
 from evibag.stages.project import arrow_json
+from evibag.stages.project.arrow_memory import trim_heap
 from evibag.stages.project.batches import Batch
 
 _WEIGHT = 8 << 20
@@ -77,8 +78,7 @@ class RowGroup:
         self._parsed.append(arrow_json.read_lines(lines, pa.schema(self._parsed_type)))
 
     def _parse_long(self, opening: bytes, lines: bytes) -> None:
-        # The C library keeps what the document's values took until it is asked for it.
-        pa.system_memory_pool().release_unused()
         leading = arrow_json.fields_decoder.decode(opening.removesuffix(b",") + b"}")
         rows = [leading | row for row in arrow_json.fields_decoder.decode_lines(lines)]
         self._parsed.append(pa.Table.from_struct_array(arrow_json.structures(rows, self._parsed_type)))
+        trim_heap()

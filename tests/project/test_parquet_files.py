@@ -99,7 +99,7 @@ def test_the_route_for_long_rows_gives_the_same_bytes(run, monkeypatch, longest)
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
 def test_a_full_disk_under_a_table_is_reported_as_one(run, monkeypatch):
     real = pa.OSFile
-    monkeypatch.setattr(pa, "OSFile", lambda path, *mode: real("/dev/full" if mode else path, *mode))
+    monkeypatch.setattr(pa, "OSFile", lambda path, mode: real("/dev/full", mode))
     with refused("io.disk-full", "write to the store"):
         export(run, projections="parquet")
     assert not list(Path().glob("**/work/*"))
