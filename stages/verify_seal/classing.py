@@ -6,6 +6,7 @@ need a stricter class than the readable documents give it.
 
 from __future__ import annotations
 
+import posixpath
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache, partial
@@ -51,6 +52,11 @@ def _is_a_captured_plan(use: Use) -> bool:
     return any(not in_blobs(name) and places.CAPTURE_PLANS.search(name) for name in use.names)
 
 
+def _folders_of_content(closure: Closure) -> set[str]:
+    """Where the run's readable records keep theirs. The run's top holds all sorts, so it is no sign."""
+    return {posixpath.dirname(name) for use in closure.uses.values() if use.disclosures for name in use.names} - {""}
+
+
 def stricter(one: Grade | None, other: Grade | None) -> Grade | None:
     if one is None or other is None or one == other:
         return one or other
@@ -86,6 +92,7 @@ class Classing:
         spoiled = any(each.may_withhold and not closure.named_by(each.withheld) for each in found)
         named = max((each.names_records for each in facts), default=0)
         self._lost_record = spoiled or named > sum(each.records for each in facts)
+        self._content_folders = _folders_of_content(closure) if self._lost_record else set()
         self._asked = self._asked_by_loose_records()
 
     def _asked_by_loose_records(self) -> dict[File, int]:
@@ -152,8 +159,9 @@ class Classing:
         among_blobs, signs = any(map(in_blobs, use.names)), self._signs.get(file, NO_SIGNS)
         if among_blobs and not use.sensitivity:
             return Ground.UNDESCRIBED_BLOB
-        # A blob that only another document describes may be the content of the record that was lost.
-        if more or signs.may_withhold or (among_blobs and self._lost_record):
+        # What lies among content, and is no readable record's, may be that of the record that was lost.
+        among_content = among_blobs or not self._content_folders.isdisjoint(map(posixpath.dirname, use.names))
+        if more or signs.may_withhold or (among_content and self._lost_record):
             return Ground.UNREADABLE_RECORD
         if signs.holds_secret:
             return Ground.SECRET

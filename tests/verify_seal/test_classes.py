@@ -88,6 +88,13 @@ WAYS = {
         "unreadable-record",
         lambda b: (listed_as_artifact(b, "evidence/blobs/1", TRUTH), b.record_document({})),
     ),
+    "a compressed record, and other content beside its own": (
+        "unreadable-record",
+        lambda b: (
+            b.record(b.blob(b"1", uri="captures/1")),
+            b.write("evidence/records/r.gz", gzip.compress(hidden(b))),
+        ),
+    ),
     "a compressed plan": (
         "unreadable-plan",
         lambda b: (recorded(b), b.write("Capture-Plan.json.gz", gzip.compress(compact(HIDING)))),
