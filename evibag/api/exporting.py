@@ -28,7 +28,7 @@ from evibag.pipeline import export_graph
 from evibag.pipeline.executor import Executor, StageRun
 from evibag.pipeline.graph import Node
 from evibag.pipeline.options import Keywords, Options
-from evibag.pipeline.pools.second_worker import Beside
+from evibag.pipeline.pools.second_worker import Beside, beside_a_host
 from evibag.stages.attest.stage import Signer
 from evibag.stages.publish.destination import Destination
 from evibag.stages.values import ports
@@ -155,4 +155,4 @@ def export(
     The keywords are the flags of `evibag export`. Raises `EvibagError`, having published nothing.
     """
     job = Job(Path(source), Path(output), names_folder(output), trust, Options.of(**options))
-    return run_job(job, signer_for(key, passphrase), "thread", progress)
+    return run_job(job, signer_for(key, passphrase), beside_a_host(), progress)

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 import click
 
+from evibag.cas.base import own_process
 from evibag.cas.base.arguments import screen, unplaced
 from evibag.cas.base.errors import CasCode, EvibagError, printable, reader_left, unforeseen
 from evibag.cli.output import report_failure
@@ -109,10 +110,7 @@ def _hung_up(*_: object) -> None:
 
 
 def run() -> None:
-    # An export makes millions of small objects and almost no cycles.
-    gc.set_threshold(200_000, 20, 100)
-    # pyarrow loads these two if they are installed, which takes half a second. No command has a use for them.
-    sys.modules.update(dict.fromkeys(("numpy", "pandas")))  # type: ignore[arg-type]
+    own_process.tune()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         signal.signal(signal.SIGHUP, _hung_up)

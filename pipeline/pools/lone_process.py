@@ -10,6 +10,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, Self
 
 from evibag.bundle.codes import Code
+from evibag.cas.base import own_process
 from evibag.cas.base.errors import EvibagError
 from evibag.pipeline.pools.driving import caught
 from evibag.pipeline.pools.local import process_context, stay_until_dismissed
@@ -17,6 +18,7 @@ from evibag.pipeline.pools.local import process_context, stay_until_dismissed
 
 def _serve(connection: Connection) -> None:
     stay_until_dismissed()
+    own_process.tune()
     try:
         while True:
             connection.send(caught(connection.recv()))
@@ -47,7 +49,6 @@ class LoneProcess:
     def __exit__(self, *_: object) -> None:
         self._process.kill()
         self._process.join()
-        self._process.close()
         self._connection.close()
 
     def submit(self, call: Callable[[], object]) -> Started:

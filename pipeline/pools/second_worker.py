@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import sys
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack
+from itertools import count
 from typing import TYPE_CHECKING, Literal, Protocol, TypeVar
+
+from evibag.cas.base.forking import may_fork
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +18,19 @@ if TYPE_CHECKING:
 
 Beside = Literal["process", "thread"] | None
 Value_co = TypeVar("Value_co", covariant=True)
+_library_calls = count()
+
+
+def beside_a_host() -> Beside:
+    """For a call from Python. A process loads RAES while the run is read, but takes it along when it ends.
+
+    So only a program's first call has one: a second shows that it is worth loading RAES here, once.
+    """
+    if next(_library_calls) or "raes_contracts" in sys.modules or threading.active_count() > 1 or not may_fork():
+        return "thread"
+    # A daemonic process, as a worker of `multiprocessing.Pool` is, may start no other.
+    hosts = sys.modules.get("multiprocessing")
+    return "thread" if hosts and hosts.current_process().daemon else "process"
 
 
 class Pending(Protocol[Value_co]):
