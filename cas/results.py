@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NewType
 
@@ -37,9 +38,12 @@ class KeyParts:
     code: Mapping[str, str]
     libraries: Mapping[str, str]
 
-    @property
+    def as_json(self) -> dict[str, Json]:
+        return {name: value for name, value in vars(self).items() if name != "key"}
+
+    @cached_property
     def key(self) -> StageKey:
-        return StageKey(hex_of(digest_of(canonical_json(vars(self)))))
+        return StageKey(hex_of(digest_of(canonical_json(self.as_json()))))
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ def result_path(store: Store, key: StageKey) -> Path:
 
 
 def record(store: Store, result: Result) -> None:
-    line = json.dumps(vars(result) | {"parts": vars(result.parts)}).encode()
+    line = json.dumps(vars(result) | {"parts": result.parts.as_json()}).encode()
     blob, staged = store.stage((line, b"\n", digest_of(line).encode()))
     store.place(staged, str(result_path(store, result.parts.key)), blob.size)
 

@@ -76,7 +76,13 @@ def show(key: str, store: Path | None, as_json: bool) -> None:
     lines.append(f"Code: {len(parts.code)} files; --json lists them.")
     emit(
         as_json,
-        {"key": parts.key, **vars(parts), "outputs": found.outputs, "run": found.origin[0], "seconds": found.seconds},
+        {
+            "key": parts.key,
+            **parts.as_json(),
+            "outputs": found.outputs,
+            "run": found.origin[0],
+            "seconds": found.seconds,
+        },
         lines,
     )
 

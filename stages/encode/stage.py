@@ -15,11 +15,19 @@ from evibag.bundle.metadata.envelope import profile_of
 from evibag.cas.base.digest import Digest
 from evibag.cas.objects import Blob
 from evibag.stages.values import ports, study
-from evibag.stages.values.rows import Part
+from evibag.stages.values.rows import Part, Row
 from evibag.stages.values.sealed import PACKED_UP_TO, Sealed
-from evibag.stages.values.task import Port, Task
+from evibag.stages.values.task import Port, RowsPort, Task
 
 _FRAME = Digest("the frame")
+
+
+class _Listed(Row):
+    """What the layout needs of an inventory row."""
+
+    path: str
+    digest: Digest
+    size: int
 
 
 class _Parts:
@@ -59,7 +67,7 @@ def _frame(task: Task, sealed: Sealed, parts: _Parts) -> Iterator[bytes]:
     tag_files, packs = _tag_files(task), [digest for port in ports.PACKS for digest in task.digests(port)]
     bag = profile_of(tag_files.envelope).bag
     layouts = {each.tar.digest: each.task(task).digest(ports.LAYOUT) for each in task.rows(study.COLLECTED) if each.tar}
-    payload = (Entry(row.path, row.digest, row.size) for row in task.rows(ports.INVENTORY))
+    payload = (Entry(row.path, row.digest, row.size) for row in task.rows(RowsPort(ports.INVENTORY.name, _Listed)))
     for path, digest, size, data in tag_files.around(payload):
         file = sealed.by_checksum.get(digest) if digest[7:] in path else None
         if file and file.offset is not None:

@@ -10,15 +10,15 @@ import re
 
 from evibag.bundle.codes import Code
 
-# Each pattern has a literal that is searched for first, which is many times faster.
+# Each pattern has a literal that is searched for first, which is many times faster. One rare byte is fastest.
 _SHAPES = {
-    b"PRIVATE KEY": rb"PRIVATE KEY-----",
-    b"AKIA": rb"AKIA[0-9A-Z]{16}",
+    b"V": rb"PRIVATE KEY-----",
+    b"K": rb"AKIA[0-9A-Z]{16}",
     b"ghp_": rb"ghp_[0-9A-Za-z]{30}",
     b"hf_": rb"hf_[0-9A-Za-z]{30}",
     b"xox": rb"xox[abprs]-[0-9A-Za-z-]{10}",
     b"J": rb"eyJ[0-9A-Za-z_-]{8,}\.[0-9A-Za-z_-]{8,}\.",
-    b"Bearer ": rb"Bearer [0-9A-Za-z._~+/-]{16}",
+    b"B": rb"Bearer [0-9A-Za-z._~+/-]{16}",
     b"@": rb"://[^/\s:@\"]+:[^/\s:@\"]+@",
 }
 

@@ -12,7 +12,6 @@ import msgspec
 
 from evibag.bundle import paths
 from evibag.bundle.evidence.documents import planned_visibility
-from evibag.cas.base import strict_json
 from evibag.cas.base.strict_json import Json
 from evibag.stages.validate import raes_release as raes
 from evibag.stages.validate.cross_checks import CrossChecks
@@ -22,7 +21,7 @@ from evibag.stages.validate.reading import Reading
 from evibag.stages.validate.references import References
 from evibag.stages.values import ports
 from evibag.stages.values.rows import SealedFile, encode
-from evibag.stages.values.sealed import Sealed
+from evibag.stages.values.sealed import Sealed, parse_again
 from evibag.stages.values.task import Task
 
 _FEW = 8
@@ -40,7 +39,7 @@ def run(task: Task) -> None:
     with Sealed(task) as sealed:
 
         def load(file: SealedFile) -> Json:
-            return strict_json.parse_lenient(sealed.read(file))
+            return parse_again(sealed.read(file), file.flaw)
 
         read = Reading(sealed)
         tally, contracts = read.tally, {document.contract for document, _ in read.named}

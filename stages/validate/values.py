@@ -4,20 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-import msgspec
-
 from evibag.cas.base import strict_json
 from evibag.cas.base.strict_json import Json
-from evibag.stages.values.sealed import Sealed, SealedDocument
-
-_decode = msgspec.json.Decoder().decode
+from evibag.stages.values.sealed import Sealed, SealedDocument, parse_again
 
 
 def with_values(sealed: Sealed, documents: Iterable[SealedDocument]) -> Iterator[tuple[SealedDocument, Json]]:
     flawed, whole = None, None
     for document in documents:
         if document.text is not None:
-            yield document, _decode(document.text)
+            yield document, parse_again(document.text, None)
             continue
         if flawed is not document.file:
             flawed, whole = document.file, strict_json.parse_lenient(sealed.read(document.file))

@@ -16,6 +16,7 @@ from typing import BinaryIO, NamedTuple, Self
 import msgspec
 
 from evibag.cas.base.streams import file_chunks
+from evibag.cas.base.strict_json import Json, parse_lenient
 from evibag.stages.values import ports
 from evibag.stages.values.rows import Absent, SealedFile, Stored, Summary
 from evibag.stages.values.task import RowsPort, Task
@@ -26,6 +27,11 @@ PACKED_UP_TO = 64 << 10
 def pack_of(size: int, is_document: bool) -> int | None:
     """Which pack a shipped file is in, if any. A pack holds its files in the order of their paths in the bundle."""
     return None if size > PACKED_UP_TO else 0 if is_document else 1
+
+
+def parse_again(data: bytes, flaw: str | None) -> Json:
+    """The value of a document that gathering has read. Without a flaw parsers agree, so the fastest will do."""
+    return parse_lenient(data) if flaw else msgspec.json.decode(data.removeprefix(BOM_UTF8))
 
 
 class SealedDocument(NamedTuple):

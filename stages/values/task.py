@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import islice
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
@@ -36,6 +37,12 @@ class RowsPort(Port, Generic[Kind]):
     """Any number of rows, as JSON Lines."""
 
     kind: type[Kind]
+
+
+@cache
+def _decoder(port: ValuePort[Any] | RowsPort[Any]) -> msgspec.json.Decoder[Any]:
+    """Making one costs more than decoding a small run's rows."""
+    return msgspec.json.Decoder(port.kind)
 
 
 def as_lines(rows: Iterable[object]) -> Iterator[bytes]:
@@ -76,7 +83,7 @@ class Task:
         return self.objects.read(self.digest(port))
 
     def values(self, port: ValuePort[Kind]) -> list[Kind]:
-        return [msgspec.json.decode(self.objects.read(digest), type=port.kind) for digest in self.digests(port)]
+        return [_decoder(port).decode(self.objects.read(digest)) for digest in self.digests(port)]
 
     def value(self, port: ValuePort[Kind]) -> Kind:
         (value,) = self.values(port)
@@ -91,7 +98,7 @@ class Task:
 
     def rows(self, port: RowsPort[Kind], containing: bytes = b"") -> Iterator[Kind]:
         """Lines without the bytes `containing` are passed over, which is far cheaper than decoding them."""
-        decoder = msgspec.json.Decoder(port.kind)
+        decoder = _decoder(port)
         for block in self.blocks(port):
             if not containing:
                 yield from decoder.decode_lines(block)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import groupby
 
 from evibag.bundle import paths
@@ -11,10 +11,10 @@ from evibag.bundle.evidence.locating import Locator, steps_to
 from evibag.bundle.metadata.envelope import Account
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.seals.marker import Marker
-from evibag.cas.base import strict_json
 from evibag.stages.values.rows import Absent, Finding, SealedFile, finding, in_places
+from evibag.stages.values.sealed import parse_again
 from evibag.stages.verify_seal.closure import Closure
-from evibag.stages.verify_seal.facts import Claim
+from evibag.stages.verify_seal.facts import Claim, Facts
 from evibag.stages.verify_seal.intake import Intake
 from evibag.stages.verify_seal.pieces import pieces_of
 
@@ -64,10 +64,11 @@ def of_other_runs(closure: Closure, run_ids: set[str]) -> Iterator[Finding]:
                     yield finding(Limitation.OTHER_RUN, file.digest, None if position is None else f"/{position}")
 
 
-def _places(data: bytes, claims: Sequence[Claim], unresolved: set[int]) -> Iterator[tuple[Claim, str]]:
+def _places(data: bytes, facts: Facts, unresolved: set[int]) -> Iterator[tuple[Claim, str]]:
     """Where these claims are. The same walk of the same bytes finds the claims' objects in the same order."""
-    remaining, before = iter(claims), 0
-    for value in map(strict_json.parse_lenient, pieces_of(data)):
+    remaining, before = iter(facts.claims), 0
+    for piece in pieces_of(data):
+        value = parse_again(piece, facts.flaw)
         for at, _, document in documents.raes_documents(value):
             held = zip(documents.holders_in(document), remaining, strict=False)
             if gaps := [(holder, claim) for holder, claim in held if id(claim) in unresolved]:
@@ -79,8 +80,8 @@ def _places(data: bytes, claims: Sequence[Claim], unresolved: set[int]) -> Itera
 
 def of_dangling_pointers(closure: Closure, intake: Intake) -> Iterator[Finding]:
     for file, dangling in groupby(closure.dangling, key=lambda pair: pair[0]):
-        claims = file.facts.claims if file.facts else ()
-        for claim, at in _places(intake.whole(file), claims, {id(claim) for _, claim in dangling}):
+        assert file.facts
+        for claim, at in _places(intake.whole(file), file.facts, {id(claim) for _, claim in dangling}):
             limitation = Limitation.CONTENT_MISSING if claim.content else Limitation.ARTIFACT_MISSING
             yield finding(
                 limitation, file.digest, at, reason="not-in-closure" if claim.checksum else "no-usable-checksum"
