@@ -15,6 +15,7 @@ from typing import Self, TypeVar
 
 from evibag.bundle.codes import Code
 from evibag.cas import results
+from evibag.cas.base import freed_memory
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import CasCode, EvibagError, Exit
 from evibag.cas.base.streams import Progress, silent
@@ -29,6 +30,7 @@ from evibag.stages.values.world import SAW
 
 Value = TypeVar("Value")
 _ATTEMPTS = 4
+_LONG_STAGE = 0.5  # Seconds. A shorter one leaves too little freed memory to be worth giving back.
 
 
 @dataclass(frozen=True)
@@ -164,6 +166,8 @@ class Executor:
             self.store, result := Result(parts, outputs, objects, self.origin, seconds, notes, self.made_from)
         )
         self._finish(miss.node, result, False, seconds)
+        if seconds > _LONG_STAGE:
+            freed_memory.give_back()
 
     def _compute(self, wave: list[Miss], later: list[Node]) -> None:
         if pure := [miss for miss in wave if miss.node.world is None]:

@@ -26,6 +26,33 @@ def test_the_host_may_have_modules_named_like_our_folders(run):
     script("evibag.verify(evibag.export('run', 'out.tar', ANYONE).path, ANYONE)")
 
 
+def test_a_first_export_leaves_no_process_or_setting_and_later_ones_give_its_bytes(run):
+    script("""
+import os, sys
+
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+before = gc.get_threshold()
+first = evibag.export("run", "first.tar", ANYONE, store="first")
+assert sys.platform != "linux" or "raes_contracts" not in sys.modules
+assert (gc.get_threshold(), threading.active_count(), "numpy" in sys.modules) == (before, 1, False)
+try:
+    raise SystemExit(os.waitpid(-1, os.WNOHANG))
+except ChildProcessError:
+    pass
+assert evibag.export("run", "second.tar", ANYONE, store="second").digest == first.digest
+assert "raes_contracts" in sys.modules
+""")
+
+
+def test_an_export_works_in_a_worker_that_may_have_no_children(run):
+    script("""
+if __name__ == "__main__":
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        pool.apply(evibag.export, ("run", "out.tar", ANYONE))
+    evibag.verify("out.tar", ANYONE)
+""")
+
+
 def test_a_batch_spares_a_child_that_its_caller_starts_meanwhile(tmp_path):
     for name in "ab":
         example(tmp_path / "runs" / name, withheld=name == "a")

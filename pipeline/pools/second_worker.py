@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Beside = Literal["process", "thread"] | None
 Value_co = TypeVar("Value_co", covariant=True)
+_VALIDATE = "evibag.stages.validate.stage"
 _library_calls = count()
 
 
@@ -26,7 +27,7 @@ def beside_a_host() -> Beside:
 
     So only a program's first call has one: a second shows that it is worth loading RAES here, once.
     """
-    if next(_library_calls) or "raes_contracts" in sys.modules or threading.active_count() > 1 or not may_fork():
+    if next(_library_calls) or _VALIDATE in sys.modules or threading.active_count() > 1 or not may_fork():
         return "thread"
     # A daemonic process, as a worker of `multiprocessing.Pool` is, may start no other.
     hosts = sys.modules.get("multiprocessing")

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
 
 from evibag.bundle import paths
-from evibag.bundle.archive.order import manifest_line
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.classes import ClassTotal, ClassTotals, withheld_choice
 from evibag.bundle.metadata.envelope import NO_ACCOUNT, Account, Envelope, RunCount
@@ -21,20 +20,18 @@ from evibag.bundle.profiles.registry import WRITTEN, WRITTEN_STUDY
 from evibag.cas.base.canonical import canonical_json
 from evibag.cas.base.digest import Digest
 from evibag.cas.objects import Blob
-from evibag.stages.inventory.rows import made_row, sealed_row
+from evibag.stages.inventory.lines import Lines, lines_of, sealed_lines
+from evibag.stages.inventory.rows import made_row
 from evibag.stages.inventory.secrets import screened
 from evibag.stages.values import ports, study
 from evibag.stages.values.rows import (
     Finding,
-    InventoryRow,
     Made,
-    encode,
     made,
 )
 from evibag.stages.values.settings import Recorded
 from evibag.stages.values.task import Task, as_lines
 
-_BATCH = 1024
 _RANK = {code: rank for rank, code in enumerate(BY_CODE)}
 
 
@@ -67,22 +64,17 @@ def _packaging(task: Task, written: Profile, findings: list[Finding]) -> list[Ma
     ]
 
 
-def _rows(task: Task, written: Profile, findings: list[Finding]) -> Iterator[InventoryRow]:
+def _lines(task: Task, written: Profile, findings: list[Finding]) -> list[Lines]:
     codes: dict[Digest, list[str]] = defaultdict(list)
     for found in findings:
         # A missing target concerns every document that refers to it; an omitted file concerns none.
         for digest in (found.source, *found.referrers) if found.source else ():
             if found.code not in codes[digest]:
                 codes[digest].append(found.code)
-    # Files and annotations are both in the order of their digests.
-    notes = task.rows(ports.ANNOTATIONS)
-    note = next(notes, None)
-    for file in task.rows(ports.FILES):
-        own = note if note and note.digest == file.digest else None
-        note = next(notes, None) if own else note
-        if not file.omitted:
-            yield sealed_row(file, own, codes)
-    yield from (made_row(file, codes) for file in (*task.rows(ports.MEMBERS), *_packaging(task, written, findings)))
+    lines = list(sealed_lines(task, codes))
+    lines += (lines_of([made_row(file, codes)]) for file in task.rows(ports.MEMBERS))
+    lines += (lines_of([made_row(file, codes)]) for file in _packaging(task, written, findings))
+    return sorted(lines)
 
 
 class _Subject(NamedTuple):
@@ -109,15 +101,14 @@ def run(task: Task) -> None:
     findings = sorted(task.rows(ports.FINDINGS), key=lambda found: _RANK[found.code])
     subject = _subject(task)
     written = subject.profile
-    rows = sorted((row.path, row.digest, row.sealed_after_run, encode(row)) for row in _rows(task, written, findings))
-    limits.require(len(rows), limits.MEMBERS, "The number of members")
-    batches = [rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH)]
-    inventory = _add(task, paths.INVENTORY, (b"\n".join([row[3] for row in batch]) + b"\n" for batch in batches))
-    manifest = task.objects.add(b"".join([manifest_line(row[1], row[0]) for row in batch]) for batch in batches)
+    lines = _lines(task, written, findings)
+    limits.require(members := sum(each.members for each in lines), limits.MEMBERS, "The number of members")
+    inventory = _add(task, paths.INVENTORY, (each.inventory for each in lines))
+    manifest = task.objects.add(each.manifest for each in lines)
     recorded = task.settings(Recorded)
     envelope = Envelope(
         profile=written,
-        sealed_after_run=sum(late for _, _, late, _ in rows),
+        sealed_after_run=sum(each.sealed_after_run for each in lines),
         classes=subject.classes,
         withheld=withheld_choice(subject.classes),
         account=subject.account,
@@ -127,7 +118,7 @@ def run(task: Task) -> None:
         projections=recorded.projections,
         libraries=recorded.libraries,
         limitations=tuple(count_of(*pair) for pair in Counter(found.code for found in findings).items()),
-        members=len(rows),
+        members=members,
         inventory=inventory.digest,
         inventory_size=inventory.size,
         manifest=manifest.digest,

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from evibag.cas.base import forking
+from evibag.stages.inventory import lines
+from evibag.stages.values import task
 from evibag.stages.verify_seal import intake, pieces, witness
 from tests.bundles import counts, export, refused, stored_bytes
 from tools.run_builder import compact
@@ -25,6 +27,8 @@ def in_blocks(monkeypatch):
         monkeypatch.setattr(intake, "_WORKERS_FROM", 2)
         monkeypatch.setattr(intake, "_BLOCK", 3)
         monkeypatch.setattr(witness, "_BLOCK", 500)
+        monkeypatch.setattr(task, "CHUNK", 1500)
+        monkeypatch.setattr(lines, "_HELD_BLOCKS", 4)
         for module in (intake, forking):
             monkeypatch.setattr(module, "usable_cores", lambda: cores)
             monkeypatch.setattr(module, "may_fork", lambda: True)
@@ -50,7 +54,7 @@ def test_workers_give_the_bytes_of_one_core_and_store_nothing_that_is_omitted(va
     alone = export(varied, "alone.tar", withheld="omit", store="other")
     forks = in_blocks(cores)
     assert export(varied, withheld="omit", store="store").digest == alone.digest
-    assert len(forks) >= 2 * cores
+    assert len(forks) >= 3 * cores
     assert b"content 7" in stored_bytes()
     assert SECRET not in stored_bytes() + Path("out.tar").read_bytes()
 
