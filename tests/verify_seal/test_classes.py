@@ -92,7 +92,7 @@ WAYS = {
         "unreadable-record",
         lambda b: (
             b.record(b.blob(b"1", uri="captures/1")),
-            b.write("evidence/records/r.gz", gzip.compress(hidden(b))),
+            b.write("evidence/records/r", gzip.compress(hidden(b))),
         ),
     ),
     "a compressed plan": (
