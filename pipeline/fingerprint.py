@@ -35,6 +35,7 @@ def _listing(folder: str) -> dict[str, Traversable]:
     return {entry.name: entry for entry in place.iterdir()} if place and place.is_dir() else {}
 
 
+@cache
 def _file_of(module: str) -> str | None:
     path = module.replace(".", "/")
     folder, _, name = path.rpartition("/")
@@ -56,7 +57,8 @@ def _statements(node: ast.AST) -> Iterator[ast.AST]:
     for field in ("body", "orelse", "finalbody", "handlers", "cases"):
         for child in getattr(node, field, ()):
             yield child
-            yield from _statements(child)
+            if not isinstance(child, ast.Import | ast.ImportFrom):
+                yield from _statements(child)
 
 
 def _imports(source: bytes, package: str) -> Iterator[str]:
@@ -69,7 +71,8 @@ def _imports(source: bytes, package: str) -> Iterator[str]:
             base = resolve_name("." * node.level + (node.module or ""), package)
             if base.partition(".")[0] == top:
                 yield base
-                yield from filter(_file_of, (f"{base}.{alias.name}" for alias in node.names))
+                if _listing(base.replace(".", "/")):
+                    yield from filter(_file_of, (f"{base}.{alias.name}" for alias in node.names))
 
 
 @cache

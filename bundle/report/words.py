@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from evibag.bundle.evidence.run_records import RunStatus
 from evibag.bundle.metadata.classes import WITHHELD
@@ -11,9 +12,12 @@ from evibag.bundle.metadata.envelope import Account, Envelope
 from evibag.bundle.metadata.limitations import BY_CODE, GRAVE, Limitation, LimitationCount
 from evibag.bundle.metadata.remedies import GROUND_WORDS, UNITS
 from evibag.bundle.metadata.rows import INCLUDED, LIMITATION_OF_STATE, LimitationRow, RunRow
-from evibag.bundle.verifier.one_pass import Verified
 from evibag.cas.base.errors import printable, shown
 from evibag.cas.base.strict_json import Json
+
+if TYPE_CHECKING:
+    # A warm export says these words, and does not load the verifier.
+    from evibag.bundle.verifier.one_pass import Verified
 
 Facts = list[tuple[str, str]]
 

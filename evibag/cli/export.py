@@ -1,4 +1,4 @@
-"""`evibag export` and `evibag plan`."""
+"""`evibag export`."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ import click
 from evibag.api.discovery import Discovered, discover
 from evibag.api.exporting import Exported, Failed, run_job, signer_for
 from evibag.api.job import Job
-from evibag.api.planning import plan_many
 from evibag.bundle.metadata.classes import ClassTotals
 from evibag.bundle.metadata.limitations import BY_CODE, GRAVE, count_of
 from evibag.bundle.report import words as report
@@ -24,7 +23,7 @@ from evibag.cas.base.errors import exit_code_of, first_few, shown
 from evibag.cas.base.forking import one_core
 from evibag.cas.base.named_files import names_folder
 from evibag.cli import options, releases
-from evibag.cli.output import emit, progress, report_failure, table
+from evibag.cli.output import emit, progress, report_failure
 from evibag.pipeline.executor import StageRun
 from evibag.pipeline.options import Options
 
@@ -101,7 +100,6 @@ def exported_json(result: Exported | Failed) -> dict[str, object]:
 
 
 def _lines(done: Exported) -> Iterator[str]:
-
     members = report.counted(done.envelope.members, "member")
     yield f"Exported {shown(done.path)}: {members}, {report.size_in_words(done.size)}"
     signed = "yes" if done.signed else "no; give the receiver the root, or use `evibag sign`"
@@ -112,7 +110,6 @@ def _lines(done: Exported) -> Iterator[str]:
 
 
 def _batch_lines(batch: Batch) -> Iterator[str]:
-
     limitations, classes = Counter[str](), ClassTotals()
     for result in batch.results:
         if isinstance(result, Failed):
@@ -166,7 +163,6 @@ def export(
       evibag export trial-7.tar -o with-tables.tar --trust me.pub -p parquet
       evibag export runs -o bundles/ --pin-file pins.txt
     """
-
     asked, signer = Options.of(**request), signer_for(key, options.passphrase_for(key, passphrase_file))
     discovered = discover(sources, [Path(output)])
     if _is_one(discovered, sources) and not scheduler:
@@ -197,59 +193,4 @@ def export(
     return exit_code_of(failed.error for failed in batch.failures)
 
 
-@click.command()
-@source_arguments
-@click.option("-o", "--output", help="The export's output. It is looked at, and nothing is written.")
-@releases.raes
-@options.trust
-@request_options
-@click.option("--mermaid", is_flag=True, help="Draw the graph as a Mermaid flowchart.")
-def plan(
-    sources: tuple[Path, ...],
-    trust: Trust,
-    key: Path | None,
-    output: str | None,
-    mermaid: bool,
-    as_json: bool,
-    **request: Any,
-) -> int:
-    """Show which stages of an export are cached, why the others would run, and what would refuse it.
-
-    It takes the arguments of `evibag export`, runs no stage and publishes nothing.
-
-    \b
-      evibag plan runs/trial-7 --trust lab.pub -p parquet
-    """
-
-    asked = Options.of(**{k: v for k, v in request.items() if k not in ("passphrase_file", "jobs", "scheduler")})
-    runs = [each.path for each in discover(sources, [Path(output)] if output else []).found]
-    with progress() as shows:
-        plans = plan_many(runs, output, trust, asked, bool(key), shows)
-    lines = []
-    for each in plans:
-        rows = (
-            [stage.name, stage.state, (stage.key or "")[:12], ", ".join(stage.after), "; ".join(stage.reasons)]
-            for stage in each.stages
-        )
-        lines += (
-            [each.mermaid()]
-            if mermaid
-            else [f"Plan for {shown(each.source)}", *table(("stage", "state", "key", "after", "why"), rows)]
-        )
-    values = [
-        {
-            "source": each.source,
-            "stages": list(map(vars, each.stages)),
-            "mermaid": each.mermaid(),
-            "refusal": each.refusal and each.refusal.as_json(),
-        }
-        for each in plans
-    ]
-    emit(as_json, values[0] if runs == [sources[0]] else {"results": values}, lines)
-    refusals = {each.source: each.refusal for each in plans if each.refusal}
-    for source, refusal in refusals.items():
-        report_failure(refusal, about=f"The export of {shown(source)} would be refused")
-    return exit_code_of(refusals.values())
-
-
-COMMANDS = (export, plan)
+COMMANDS = (export,)

@@ -23,7 +23,7 @@ INTERRUPTED = 130
 # Each command's module, in the order of the help.
 _MODULES = {
     **dict.fromkeys(("keygen", "seal"), "seal"),
-    **dict.fromkeys(("export", "plan"), "export"),
+    **{name: name for name in ("export", "plan")},
     **dict.fromkeys(("study", "deposit"), "study"),
     **dict.fromkeys(("verify", "unpack"), "verify"),
     **dict.fromkeys(("inspect", "diff"), "inspect"),

@@ -9,8 +9,10 @@ from __future__ import annotations
 import os
 import posixpath
 import re
+import tarfile
 import threading
 import time
+import zipfile
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Self
@@ -76,9 +78,6 @@ def may_hold_a_run(path: Path) -> bool:
 
 def foreign_may_hold_a_run(path: Path) -> bool:
     """Whether a zip file, or a tar in a compression that no run is read from, shows a sign of one."""
-    import tarfile  # No other search needs these two.
-    import zipfile
-
     try:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
