@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from evibag.cas.base.forking import in_parallel
-
 Item = TypeVar("Item")
-Value = TypeVar("Value")
 
 ITEMS = 1024
 WEIGHT = 1 << 20
-_IN_HAND = 16 << 20
 
 
 def grouped(weighed: Iterable[tuple[Item, int]], limit: int) -> Iterator[tuple[list[Item], int]]:
@@ -27,10 +23,3 @@ def grouped(weighed: Iterable[tuple[Item, int]], limit: int) -> Iterator[tuple[l
         total += weight
     if group:
         yield group, total
-
-
-def on_every_core(function: Callable[[Item], Value], weighed: Iterable[tuple[Item, int]]) -> Iterator[Value]:
-    """An ordered map that holds only so many bytes of the items at a time."""
-    for group, _ in grouped(weighed, _IN_HAND):
-        yield from in_parallel(function, group)
-        group.clear()

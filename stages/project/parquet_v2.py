@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import ExitStack, closing
 from dataclasses import asdict
-from itertools import islice
+from itertools import chain, islice, zip_longest
 
 import msgspec
 import pyarrow
@@ -26,23 +26,23 @@ from evibag.stages.values.task import Task
 _MEDIA_TYPE = "application/vnd.apache.parquet"
 
 
-def _add_references(runs: Runs, file: TableFile) -> None:
+def _references(task: Task) -> Generator[Batch]:
     """`validate` wrote these rows as Arrow reads them."""
-    for each in runs:
-        opening = each.opening(file.table.leading)
-        with each.task.objects.open(each.task.digest(ports.LINKS)) as links:
-            while lines := list(islice(links, grouping.ITEMS)):
-                file.add(opening, Batch(REFERENCES.name, len(lines), 0, b"".join(lines)))
+    with task.objects.open(task.digest(ports.LINKS)) as links:
+        while lines := list(islice(links, grouping.ITEMS)):
+            yield Batch(REFERENCES.name, len(lines), 0, b"".join(lines))
 
 
 def _add(run: Run, files: Mapping[str, TableFile]) -> list[Finding]:
     left_out = []
-    for batch in batches_of(run.task):
-        if batch.table == LEFT_OUT:
-            left_out += [DECLARATION.left_out(*row) for row in msgspec.json.Decoder().decode_lines(batch.lines)]
-        else:
-            file = files[batch.table]
-            file.add(run.opening(file.table.leading), batch)
+    with closing(batches_of(run.task)) as made, closing(_references(run.task)) as references:
+        # In turn, so that Arrow has the references to work on while the other rows are being made.
+        for batch in filter(None, chain.from_iterable(zip_longest(made, references))):
+            if batch.table == LEFT_OUT:
+                left_out += [DECLARATION.left_out(*row) for row in msgspec.json.Decoder().decode_lines(batch.lines)]
+            else:
+                file = files[batch.table]
+                file.add(run.opening(file.table.leading), batch)
     return left_out
 
 
@@ -68,11 +68,9 @@ def run(task: Task) -> None:
         def begin(table: Table) -> TableFile:
             return held.enter_context(TableFile(table, release, task.objects))
 
-        files = {table.name: begin(table.over(runs)) for table in TABLES}
+        files = {table.name: begin(table.over(runs)) for table in (*TABLES, REFERENCES)}
         findings = [found for each in runs for found in each.disclosed(_add(each, files))]
         written = [_stored(file) for file in files.values()]
-        _add_references(runs, references := begin(REFERENCES.over(runs)))
-        written.append(_stored(references))
         if runs.in_study:
             roster = begin(STUDY_RUNS)
             for batch in batched(STUDY_RUNS.name, _roster(task)):

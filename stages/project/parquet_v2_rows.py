@@ -6,11 +6,12 @@ For a study it is also a stage of each run's graph, so that adding a run makes n
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Generator
+from contextlib import closing
 
 from evibag.bundle import paths
 from evibag.bundle.evidence.documents import content_checksums
+from evibag.cas.base.streams import ahead
 from evibag.cas.base.strict_json import Json
 from evibag.stages.project import batches, grouping
 from evibag.stages.project.batches import Batch, batch_of, batched
@@ -73,23 +74,25 @@ def _is_for_a_table(document: SealedDocument) -> bool:
     return document.contract in MAIN_TABLES or b'"raw_content"' in (document.text or b"")
 
 
-def _made(task: Task) -> Iterator[Batch]:
+def _made(task: Task) -> Generator[Batch]:
     with Sealed(task) as sealed:
         content = ContentRows(sealed)
         yield from batched(CONTENT, content)
         tabled = ((each, len(each.text or b"")) for each in sealed.documents() if _is_for_a_table(each))
-        blocks = grouping.grouped(tabled, grouping.WEIGHT)
-        for made in grouping.on_every_core(partial(_of_block, content, Verdicts(task)), blocks):
-            yield from made
+        verdicts = Verdicts(task)
+        for block, _ in grouping.grouped(tabled, grouping.WEIGHT):
+            yield from _of_block(content, verdicts, block)
 
 
-def batches_of(task: Task) -> Iterator[Batch]:
+def batches_of(task: Task) -> Generator[Batch]:
     """The rows of every table but `references`, which `validate` has written."""
     if task.has(ROWS):
         with task.objects.open(task.digest(ROWS)) as file:
             yield from batches.unpacked(file)
     else:
-        yield from _made(task)
+        # Arrow, which takes these, frees the interpreter while it works.
+        with closing(_made(task)) as made:
+            yield from ahead(made)
 
 
 def run(task: Task) -> None:
