@@ -14,10 +14,12 @@ import pyarrow.json
 from msgspec import Raw
 
 from evibag.stages.project import grouping
-from evibag.stages.project.arrow_memory import FRUGAL_POOL
 
 # The JSON reader of pyarrow 27 refuses a line of 1,000,000 bytes.
 LONGEST_LINE = 900_000
+
+# For what may be large. Arrow's default pool parses faster, but keeps much of what it has freed.
+FRUGAL_POOL = pa.system_memory_pool()
 
 _NULL = Raw(b"null")
 fields_decoder = msgspec.json.Decoder(dict[str, Raw])

@@ -18,7 +18,7 @@ import pyarrow.parquet
 from evibag.bundle.codes import Code
 from evibag.cas.base.streams import CHUNK, file_chunks
 from evibag.cas.objects import Blob, Objects
-from evibag.stages.project.arrow_memory import FRUGAL_POOL
+from evibag.stages.project.arrow_json import FRUGAL_POOL
 from evibag.stages.project.batches import Batch
 from evibag.stages.project.parquet_tables import Table
 from evibag.stages.project.row_group import RowGroup

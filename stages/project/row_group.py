@@ -6,8 +6,8 @@ from functools import cached_property
 
 import pyarrow as pa
 
+from evibag.cas.base.freed_memory import give_back
 from evibag.stages.project import arrow_json
-from evibag.stages.project.arrow_memory import trim_heap
 from evibag.stages.project.batches import Batch
 
 _WEIGHT = 8 << 20
@@ -81,4 +81,4 @@ class RowGroup:
         leading = arrow_json.fields_decoder.decode(opening.removesuffix(b",") + b"}")
         rows = [leading | row for row in arrow_json.fields_decoder.decode_lines(lines)]
         self._parsed.append(pa.Table.from_struct_array(arrow_json.structures(rows, self._parsed_type)))
-        trim_heap()
+        give_back()

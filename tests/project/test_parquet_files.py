@@ -1,6 +1,7 @@
 """What the tables say of content, who can read them, and what shapes their bytes."""
 
 import io
+import threading
 from datetime import datetime
 from pathlib import Path
 from types import SimpleNamespace
@@ -97,12 +98,18 @@ def test_the_route_for_long_rows_gives_the_same_bytes(run, monkeypatch, longest)
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
-def test_a_full_disk_under_a_table_is_reported_as_one(run, monkeypatch):
+def test_a_full_disk_under_a_table_is_reported_as_one_and_leaves_nothing(builder, monkeypatch):
+    for number in range(30):
+        builder.record(b"%d" % number)
+    run, threads = builder.seal(), set(threading.enumerate())
+    monkeypatch.setattr("evibag.stages.project.grouping.WEIGHT", 1_000)
+    monkeypatch.setattr("evibag.stages.project.row_group._ROWS", 10)
     real = pa.OSFile
     monkeypatch.setattr(pa, "OSFile", lambda path, mode: real("/dev/full", mode))
     with refused("io.disk-full", "write to the store"):
         export(run, projections="parquet")
     assert not list(Path().glob("**/work/*"))
+    assert set(threading.enumerate()) <= threads
 
 
 def test_arrow_reads_only_memory_of_its_own(run, monkeypatch):
