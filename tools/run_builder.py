@@ -130,7 +130,8 @@ class RunBuilder:
         } | ({} if self.legacy else {"output_contract": "experiment-evidence-record-v1"})
         if fields.get("redaction_state", "none") != "none":
             record["raw_content"] = raw_content | {"loss_disclosure": "Hidden from the participants."}
-            record |= {} if self.legacy else {"redaction_policy": "evaluator-only/v1"}
+            if not self.legacy:
+                record["redaction_policy"] = "evaluator-only/v1"
         record |= fields
         self.specs.setdefault(record["capture_spec_ref"]["ref_id"], record["capture_spec_ref"])
         self.record_ids.append(str(record["evidence_record_id"]))

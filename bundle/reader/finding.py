@@ -44,7 +44,9 @@ class Found(NamedTuple):
 
     @property
     def digest(self) -> str | None:
-        return digest_of(self.inline) if self.inline is not None else self.file.digest if self.file else None
+        if self.inline is not None:
+            return digest_of(self.inline)
+        return self.file.digest if self.file else None
 
     def stream(self, bundle: Bundle) -> Iterator[bytes]:
         if self.inline is not None:
@@ -95,9 +97,8 @@ def _in_documents(bundle: Bundle, name: str, path: str) -> Iterator[Found]:
         if identity and identity.id == name and identity.kind != "record":
             yield Found(f"The {identity.kind} {shown(name)}", member)
         for record in documents.records_in(contract, value):
-            own = content_of(bundle, record, member) if record.get("evidence_record_id") == name else None
-            if own:
-                yield own
+            if record.get("evidence_record_id") == name:
+                yield content_of(bundle, record, member)
             elif path in _content_paths(record) and (found := content_of(bundle, record, member)).inline is not None:
                 yield found
         for checksum, uri, _ in map(documents.pointer_in, documents.holders_in(value)):

@@ -231,7 +231,9 @@ class Bundle:
     def evidence_of(self, measure: Document) -> dict[str, Document | None]:
         """The records that a derived measure cites, by ID. None is for an ID and version that fit none, or several."""
         cited, found = measure.value.get("source_evidence_refs"), {}
-        for reference in cited if type(cited) is list else ():
+        if type(cited) is not list:
+            return {}
+        for reference in cited:
             if type(reference) is dict and type(name := reference.get("ref_id")) is str:
                 named = self._records.get(name, []) if reference.get("ref_kind") == "evidence-record" else []
                 fits = [

@@ -135,12 +135,9 @@ class Names:
             found += sorted(name for each in said for checksum in checksums for name in each.get(checksum, ()))
         return list(dict.fromkeys(found))
 
-    def paths(self, checksum: str) -> list[str]:
-        file = self.file(checksum)
-        return self.of(file) if file else []
-
     def title(self, checksum: str) -> str:
         """The one name to call a file by: a path in the run, or else its path in the bundle, or else its digest."""
         file = self.file(checksum)
-        found = self.of(file, pointed=False) if file else []
-        return found[0] if found else file.path if isinstance(file, Member) else checksum
+        if file and (found := self.of(file, pointed=False)):
+            return found[0]
+        return file.path if isinstance(file, Member) else checksum

@@ -18,7 +18,7 @@ from evibag.bundle.reader.bag import Bag, head_of
 from evibag.bundle.reader.members import Bundle
 from evibag.bundle.reader.schema_audit import check_documents
 from evibag.bundle.reader.storage import Slice, Storage, Unpacked, Unrolling, spool
-from evibag.bundle.reader.verifying import STDIN, is_unpacked, open_tar, tar_chunks, verify, with_copies
+from evibag.bundle.reader.verifying import STDIN, is_unpacked, open_tar, tar_chunks, with_copies
 from evibag.bundle.trust.ed25519 import PublicKey
 from evibag.bundle.trust.rules import Trust, load_public_keys
 from evibag.bundle.verifier.head import Head, read_head
@@ -27,8 +27,6 @@ from evibag.cas.base.errors import CasCode, attempting, shown
 from evibag.cas.base.named_files import StrPath
 from evibag.cas.base.streams import Progress, passing_to, read_chunks, read_range, silent
 from evibag.cas.base.tree import Tree
-
-__all__ = ["open_bundle", "verify", "verify_deeply"]
 
 
 def open_bundle(

@@ -36,7 +36,9 @@ def check_documents(bundle: Bundle) -> int:
     for document in bundle.documents():
         digest, tests = document.member.digest, schemas.get(document.contract, ())
         checked += bool(tests)
-        if digest in whole_files if document.position is None else (digest, str(document.position)) in disclosed:
+        if document.position is None and digest in whole_files:
+            continue
+        if document.position is not None and (digest, str(document.position)) in disclosed:
             continue
         try:
             conforms = any(test(document.value) for test in tests)

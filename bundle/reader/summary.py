@@ -42,10 +42,8 @@ class Inspection:
     compressed: bool
     holdings: tuple[Holding, ...]
     checks: tuple[Check, ...]
-    examples: Mapping[str, list[LimitationRow]]
-    """The first few limitations of each code, or all if that was asked for."""
     explanations: Mapping[str, list[Explanation]]
-    """The same in words."""
+    """The first few limitations of each code, or all if that was asked for."""
     titles: Mapping[str, str]
     """If all were asked for, the name in the run of each of their referrers."""
     html: Path | None = None
@@ -66,4 +64,4 @@ def summarize(bundle: Bundle, *, every: bool = False) -> Inspection:
     explanations = {code: list(map(explain, rows)) for code, rows in examples.items()}
     referrers = {digest for listed in explanations.values() for each in listed for digest in each.referrers}
     titles: dict[str, str] = {digest: bundle.names.title(digest) for digest in referrers} if every else {}
-    return Inspection(bundle.verified, bundle.compressed, holdings, checks, examples, explanations, titles)
+    return Inspection(bundle.verified, bundle.compressed, holdings, checks, explanations, titles)

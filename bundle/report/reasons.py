@@ -149,7 +149,8 @@ def _of_a_document(row: LimitationRow, reason: str) -> str | None:
     if reason == "unknown-field":
         return f"the field {field} is not allowed here" if field else "a field is not one that the contract has"
     if reason in OF_A_VALUE:
-        return OF_A_VALUE[reason].format(f"the field {field}" if field else "a value" if last else "the document")
+        unnamed = "a value" if last else "the document"
+        return OF_A_VALUE[reason].format(f"the field {field}" if field else unnamed)
     return SENTENCES.get(reason)
 
 

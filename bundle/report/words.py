@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 Facts = list[tuple[str, str]]
 
+UNAUTHENTICATED_FACT = ("trust", "integrity only: nothing shows who made it")
+
 _WITHHELD = {"include": "shipped and labelled; it may reveal ground truth", "omit": "left out, by digest and size"}
 
 _EXPECTED_BY = {"study": "the RAES study names it", "pin": "it is pinned"}
@@ -77,14 +79,18 @@ def run_facts(envelope: Envelope, status: RunStatus | None) -> Facts:
     return [*facts, *class_facts(envelope), ("projections", ", ".join(envelope.projections) or "none")]
 
 
-def count_in_words(code: str, count: int) -> str:
-    """A number of limitation rows, with what each of them stands for."""
-    return counted(count, UNITS.get(code, "case"))
+def releases_in_words(releases: Mapping[str, str]) -> str:
+    return ", ".join(f"{library} {release}" for library, release in releases.items())
+
+
+def _count_line(count: int, noun: str, meaning: str, code: str) -> str:
+    number, unit = counted(count, noun).split()
+    return f"  {number:>5} {unit:<11}{meaning} [{code}]"
 
 
 def limitation_line(limitation: LimitationCount) -> str:
-    number, unit = count_in_words(limitation.code, limitation.count).split()
-    return f"  {number:>5} {unit:<11}{printable(limitation.meaning)} [{limitation.code}]"
+    unit = UNITS.get(limitation.code, "case")
+    return _count_line(limitation.count, unit, printable(limitation.meaning), limitation.code)
 
 
 def limitations_heading(any_at_all: bool, of_study: bool) -> str:
@@ -152,8 +158,7 @@ def study_lines(
         lines.append("Grave limitations within runs")
     for code, known in BY_CODE.items():
         if labels := sorted(having[code]):
-            number, unit = counted(len(labels), "run").split()
-            lines += [f"  {number:>5} {unit:<11}{known.meaning} [{code}]", f"{'':19}{_some(labels)}"]
+            lines += [_count_line(len(labels), "run", known.meaning, code), f"{'':19}{_some(labels)}"]
     return lines
 
 
@@ -222,10 +227,6 @@ def verified_line(name: str, verified: Verified) -> str:
     return f"Verified {line}" if verified.authenticated else f"Intact {line}. Integrity only."
 
 
-def runs_json(runs: Iterable[RunRow]) -> list[dict[str, Json]]:
-    return [dict(vars(run)) for run in runs]
-
-
 def verified_json(path: str, verified: Verified) -> dict[str, Json]:
     envelope = verified.envelope
     return {
@@ -238,7 +239,7 @@ def verified_json(path: str, verified: Verified) -> dict[str, Json]:
         "source": {"claim": envelope.account.as_json(), "signers": verified.source_signers},
         "run": verified.status._asdict() if verified.status else None,
         "run_id": verified.run_id,
-        **({"runs": runs_json(verified.runs)} if verified.is_study else {}),
+        **({"runs": list(map(vars, verified.runs))} if verified.is_study else {}),
         "members": envelope.members,
         "sealed_after_run": envelope.sealed_after_run,
         "withheld": envelope.withheld,

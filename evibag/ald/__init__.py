@@ -1,1 +1,1 @@
-"""The `ald.portable-bundle` format, versions 1 and 2. It builds on `cas` and transport, and on no other stage."""
+"""The `ald.portable-bundle` format, versions 1 and 2. It builds on `cas` and `remote` alone."""

@@ -43,7 +43,7 @@ def _files(text: bytes) -> list[_File]:
     if (keys := text.count(b":")) > _MOST_KEYS:
         raise AldCode.MALFORMED(f"{_WHAT} has far more fields than its files can have.")
     try:
-        start = len(BOM_UTF8) * text.startswith(BOM_UTF8)
+        start = len(BOM_UTF8) if text.startswith(BOM_UTF8) else 0
         files = msgspec.json.decode(memoryview(text)[start:], type=_Envelope).files
     except msgspec.ValidationError as error:
         raise misshapen(error, _WHAT) from None

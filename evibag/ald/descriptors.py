@@ -48,7 +48,8 @@ class Row(Exact, frozen=True):
 
 
 def count_rows(data: bytes, limits: Limits) -> int:
-    require(rows := data.count(b"\n"), limits.descriptor_rows, NAME, "rows")
+    rows = data.count(b"\n")
+    require(rows, limits.descriptor_rows, NAME, "rows")
     if not data.endswith(b"\n"):
         raise AldCode.MALFORMED(f"{NAME} does not end with a newline.")
     return rows

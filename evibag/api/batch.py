@@ -74,12 +74,14 @@ def _ended(jobs: list[Job], signer: Signer | None, workers: Workers) -> Iterator
 
 def _lost_runs(discovered: Discovered, unmatched: list[Digest]) -> list[Failed]:
     """A pin that nothing matches may be that of a run which was passed over."""
+    if not unmatched:
+        return []
     suspects = [each.path for each in discovered.unsealed] or discovered.passed_over
     error = Code.PIN_UNMATCHED(
         f"It has no marker and no attestation, and {counted(len(unmatched), 'pin')} matched no run.",
         "If it is a pinned run, restore its marker. If it is not, take the unmatched pins out of the list.",
     )
-    return [Failed(path, error) for path in suspects] if unmatched else []
+    return [Failed(path, error) for path in suspects]
 
 
 def run_batch(

@@ -65,10 +65,14 @@ def compare_members(one: Iterable[Member], other: Iterable[Member]) -> MemberCha
     for path, (old, new) in differing(
         {member.path: member for member in one}, {member.path: member for member in other}
     ).items():
-        if old and new:
-            (changes.relabelled if old.digest == new.digest else changes.changed).append(path)
+        if old is None:
+            changes.added.append(path)
+        elif new is None:
+            changes.removed.append(path)
+        elif old.digest == new.digest:
+            changes.relabelled.append(path)
         else:
-            (changes.removed if old else changes.added).append(path)
+            changes.changed.append(path)
     return changes
 
 

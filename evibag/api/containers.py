@@ -106,7 +106,8 @@ class Container:
         with Tree(self.folder) as tree:
             rest = [item._replace(path=f"{run}/{path}") for path, item in listed.items() if path not in own]
             check_listed(tree, rest, self._title)
-        return digest if name in listed and listed[name].checksum == (digest := digest_of(data)) else None
+        digest = digest_of(data)
+        return digest if name in listed and listed[name].checksum == digest else None
 
 
 def _folders_above(path: str) -> Iterator[str]:

@@ -103,9 +103,12 @@ class _Search:
         self._above_refused: set[Path] = set()
 
     def _found(self, path: Path, marker: Digest | None = None) -> Found:
-        label = _own_name(path) if path == self._top else path.relative_to(self._top).as_posix()
+        if path == self._top:
+            label = _own_name(path)
+        else:
+            relative = path.relative_to(self._top).as_posix()
+            label = relative if path.is_dir() else _ARCHIVE.sub("", relative)
         checked, containers = self._vouched.get(path, (None, ()))
-        label = label if path == self._top or path.is_dir() else _ARCHIVE.sub("", label)
         return Found(path, label, marker, containers if marker == checked else ())
 
     def folder(self, path: Path, real: str, depth: int = 0) -> Discovered:
@@ -164,7 +167,8 @@ class _Search:
             if path in self._refused or target in self._outside:
                 continue
             if tool_of(name):
-                result.passed_over.extend([path] if os.path.exists(path / NAME) else [])
+                if os.path.exists(path / NAME):
+                    result.passed_over.append(path)
             elif not is_folder:
                 result.add(self._file(path, entries))
             elif depth >= _DEPTH or (entry.is_symlink() and self._leads_back(target, real)):
@@ -194,10 +198,9 @@ class _Search:
             return Discovered(passed_over=[path], orphaned=orphaned)
         if not _ARCHIVE.search(path.name):
             if _FOREIGN.search(path.name):
-                # One that holds a run is tried, so that it fails and says how to unpack it.
-                return (
-                    Discovered([self._found(path)]) if foreign_may_hold_a_run(path) else Discovered(passed_over=[path])
-                )
+                if foreign_may_hold_a_run(path):
+                    return Discovered([self._found(path)])  # It is tried, so that it fails and says how to unpack it.
+                return Discovered(passed_over=[path])
             return Discovered(passed_over=[] if os.path.exists(path) else [path])
         if path.name + ATTESTATION_SUFFIX not in beside and is_run_archive(path) and not may_hold_a_run(path):
             return Discovered(passed_over=[path])
@@ -216,9 +219,10 @@ def discover(sources: Sequence[Path], outside: Iterable[Path] = ()) -> Discovere
         if str(source) in attestations:
             continue  # `runs/*` matches each run's attestation as well as the run.
         inside = _Search(source, avoided).folder(source, os.path.realpath(source)) if os.path.isdir(source) else None
-        result.add(
-            inside if inside and (inside.found or inside.expected) else Discovered([Found(source, _own_name(source))])
-        )
+        if inside and (inside.found or inside.expected):
+            result.add(inside)
+        else:
+            result.found.append(Found(source, _own_name(source)))
     return result
 
 

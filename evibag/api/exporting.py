@@ -96,7 +96,7 @@ def check_output(job: Job) -> None:
 def _explained(error: EvibagError, path: Path, root: Digest) -> EvibagError:
     if error.code == CasCode.OUTPUT_EXISTS.code and path.is_file():
         # Only this failure needs the verifier, which is a tenth of a warm export.
-        from evibag.bundle.reader.opening import verify
+        from evibag.bundle.reader.verifying import verify
 
         with suppress(EvibagError):
             verify(path, Trust.pinned(root))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from evibag.api.outputs import Output
-from evibag.api.reading import open_run
+from evibag.api.reading import open_selected
 from evibag.bundle.reader.summary import Inspection, summarize
 from evibag.bundle.trust.rules import INTEGRITY_ONLY
 from evibag.cas.base.create_once import check_destination, is_within, publish_bytes
@@ -52,12 +52,13 @@ def inspect(
     output = None if html is None else Output.of(html)
     if output:
         _check_page_destination(_page_for(output, Digest("sha256:")), Path(bundle))
-    with open_run(bundle, INTEGRITY_ONLY, run, lazy=False, progress=progress) as opened:
+    with open_selected(bundle, INTEGRITY_ONLY, run, lazy=False, progress=progress) as opened:
         found = summarize(opened, every=every)
         # A study pins each of its runs, but here nothing vouches for the study.
         found = replace(found, verified=replace(found.verified, pinned=False))
         if output:
             progress("Writing the page", 0, None)
-            found = replace(found, html=(page := _page_for(output, opened.root)))
+            page = _page_for(output, opened.root)
+            found = replace(found, html=page)
             publish_bytes(page, render(opened, found))
         return found

@@ -12,6 +12,7 @@ from typing import TypeVar, cast
 
 from evibag.api import releases
 from evibag.bundle.codes import Code
+from evibag.bundle.report.words import releases_in_words
 from evibag.cas.base.errors import EvibagError, unforeseen
 from evibag.cas.base.streams import Progress
 
@@ -21,9 +22,9 @@ _CALL, _OUTCOME = "call.pickle", "outcome.pickle"
 
 def call_under(wanted: releases.Releases, call: Callable[[], Value], folder: Path, progress: Progress) -> Value:
     """`folder` is private to this user. The two processes exchange pickles there, which leaves stdin to the call."""
-    progress(f"Fetching {releases.in_words(wanted)}", 0, None)
+    progress(f"Fetching {releases_in_words(wanted)}", 0, None)
     environment = releases.environment_with(wanted)
-    progress(f"Running under {releases.in_words(wanted)}", 0, None)
+    progress(f"Running under {releases_in_words(wanted)}", 0, None)
     (folder / _CALL).write_bytes(pickle.dumps((wanted, call)))
     # A shell's `<(...)` names a descriptor that was inherited.
     process = subprocess.Popen([sys.executable, "-m", __name__, folder], env=environment, close_fds=False)
@@ -34,7 +35,7 @@ def call_under(wanted: releases.Releases, call: Callable[[], Value], folder: Pat
         process.wait()
     if process.returncode:
         raise Code.RELEASES_UNAVAILABLE(
-            f"The process with {releases.in_words(wanted)} ended with status {process.returncode}.",
+            f"The process with {releases_in_words(wanted)} ended with status {process.returncode}.",
             "It may have run out of memory, or those releases may not run on this Python.",
         )
     outcome = pickle.loads((folder / _OUTCOME).read_bytes())

@@ -13,9 +13,8 @@ def _quoted(word: str) -> str:
     if word.isprintable():
         return shlex.quote(word)
     # A control character would act on the terminal. bash, zsh and POSIX.1-2024 shells read this form.
-    return (
-        "$'" + "".join(chr(byte) if bytes([byte]).isalnum() else f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"
-    )
+    escaped = "".join(chr(byte) if bytes([byte]).isalnum() else f"\\x{byte:02x}" for byte in os.fsencode(word))
+    return f"$'{escaped}'"
 
 
 def as_argument(path: StrPath) -> str:

@@ -16,7 +16,7 @@ from evibag.cas.base.errors import CasCode, EvibagError
 from evibag.cas.base.named_files import StrPath, one_or_many
 from evibag.cas.base.streams import Progress, silent
 
-__all__ = ["Listing", "cat", "ls", "open", "open_run"]
+__all__ = ["Listing", "cat", "ls", "open", "open_selected"]
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Listing:
 
 
 @contextmanager
-def open_run(
+def open_selected(
     bundle: StrPath, trust: Trust, run: str | None, *, lazy: bool = True, progress: Progress = silent
 ) -> Iterator[Bundle]:
     """A bundle or, with a label, that run of a study."""
@@ -59,7 +59,7 @@ def ls(bundles: StrPath | Iterable[StrPath], trust: Trust, *, run: str | None = 
     """
     given = one_or_many(bundles)
     if len(given) == 1:
-        with open_run(given[0], trust, run) as opened:
+        with open_selected(given[0], trust, run) as opened:
             return Listing(runs=opened.runs()) if opened.envelope.runs else Listing(files=list(files_of(opened)))
     if run is not None:
         raise CasCode.USAGE("--run goes with one study.")
@@ -79,5 +79,5 @@ def cat(bundle: StrPath, name: str, trust: Trust, *, run: str | None = None) -> 
 
     Nothing is read before the first chunk is asked for. For several files, use `open(..., lazy=True)` and its `cat`.
     """
-    with open_run(bundle, trust, run) as opened:
+    with open_selected(bundle, trust, run) as opened:
         yield from opened.cat(name)

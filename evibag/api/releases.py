@@ -19,6 +19,7 @@ from pathlib import Path
 
 from evibag.api import pip_settings
 from evibag.bundle.codes import Code
+from evibag.bundle.report.words import releases_in_words
 from evibag.cas.base.errors import EvibagError, attempting, shown
 from evibag.pipeline.stage_keys import release_of
 
@@ -52,10 +53,6 @@ def range_in_words(library: str) -> str:
     return f"from {lowest}.0.0" + (f" and below {too_new}.0.0" if too_new else " on")
 
 
-def in_words(releases: Releases) -> str:
-    return ", ".join(f"{library} {release}" for library, release in releases.items())
-
-
 def not_installed(releases: Releases) -> dict[str, str]:
     """Those of `releases` that can shape a bundle, and are not the ones in this process."""
     return {name: releases[name] for name in SUPPORTED if name in releases and releases[name] != release_of(name)}
@@ -81,7 +78,7 @@ def _failure(releases: Releases, said: bytes) -> EvibagError:
         else "your package index could not be reached, or uv could not install from it"
     )
     return Code.RELEASES_UNAVAILABLE(
-        f"Could not fetch {in_words(releases)}: {cause}.",
+        f"Could not fetch {releases_in_words(releases)}: {cause}.",
         "Check the release, the network and the index that pip or uv is set to use. "
         f"This shows the index's own answer: pip install --dry-run --only-binary :all: {wanted}",
     )
@@ -92,7 +89,7 @@ def _fetch(releases: Releases) -> list[str]:
     uv = shutil.which("uv", path=os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]))
     if uv is None:
         raise Code.RELEASES_UNAVAILABLE(
-            f"Fetching {in_words(releases)} needs uv, which is not installed.",
+            f"Fetching {releases_in_words(releases)} needs uv, which is not installed.",
             "Install it, as the extra evibag[uv] does: pip install uv",
         )
     flags, environment = pip_settings.for_uv()
@@ -128,6 +125,6 @@ def environment_with(releases: Releases) -> dict[str, str]:
 
 def not_in_effect(releases: Releases) -> EvibagError:
     return Code.RELEASES_UNAVAILABLE(
-        f"{in_words(releases)} was fetched, but Python finds another release in its place.",
+        f"{releases_in_words(releases)} was fetched, but Python finds another release in its place.",
         "Run `uv cache clean` and try again, or install that release in an environment of its own.",
     )

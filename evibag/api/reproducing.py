@@ -89,7 +89,8 @@ class Request:
 
 @contextmanager
 def _private_folder() -> Iterator[Path]:
-    sweep(temporary := Path(tempfile.gettempdir()))
+    temporary = Path(tempfile.gettempdir())
+    sweep(temporary)
     with scratch(temporary, folder=True) as (folder, _):
         yield folder
 
@@ -112,10 +113,12 @@ def _rebuild(original: Bundle, request: Request, compressed: bool, beside: Besid
         origin = verified.envelope.account.origin
         executor = held.enter_context(Executor(store, origin, beside=beside, progress=progress))
         with case.rebuilding():
-            root = executor.run(rooted := graph.rooted(store)).digest(ports.ENVELOPE)
+            rooted = graph.rooted(store)
+            root = executor.run(rooted).digest(ports.ENVELOPE)
         if root != original.root:
             raise case.verdict(differences(original, executor))
-        parts = list(executor.run(last := export_graph.encoded(rooted, signer)).rows(ports.LAYOUT))
+        last = export_graph.encoded(rooted, signer)
+        parts = list(executor.run(last).rows(ports.LAYOUT))
         size = sum(part.size for part in parts)
         digest = digest_of_chunks(ahead(reporting(archive_chunks(store, parts), progress, "Comparing", size)))
         if digest != digest_of_chunks(ahead(original.archive(attestation))):
@@ -154,7 +157,8 @@ def _rebuild_under(other: releases.Releases, original: Bundle, request: Request,
     with _private_folder() as folder:
         path = request.bundle
         if path == Path("-") or not (path.is_file() or path.is_dir()):
-            with (path := folder / "piped.tar").open("wb") as copy:
+            path = folder / "piped.tar"
+            with path.open("wb") as copy:
                 copy.writelines(original.archive(original.attestation))
         pinned = replace(request, trust=replace(request.trust, pins=frozenset({original.root})))
         return call_under(other, partial(_rebuild_again, path, pinned, original.compressed), folder, progress)

@@ -41,9 +41,8 @@ def usage(store: Store, *, by_run: bool) -> tuple[int, list[Usage]]:
         for run, own in runs.items()
         if own
     )
-    return sum(entry.size for entry in entries), sorted(
-        totals if by_run else objects.values(), key=lambda row: -row.used
-    )
+    rows = sorted(totals if by_run else objects.values(), key=lambda row: -row.used)
+    return sum(entry.size for entry in entries), rows
 
 
 def contents_of(store: Store, digest_or_prefix: str) -> Iterator[bytes]:

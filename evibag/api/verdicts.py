@@ -39,7 +39,7 @@ _ONE_OF_TWO = (
     "Either what --from names is not as it was at the export, or the bundle does not follow from its evidence. "
     "Try it without --from, and with a good copy of the run."
 )
-_UPGRADE = "In a clone of evibag's repository, run: git pull && pip install ."
+_UPGRADE = "It needs a later evibag. In a clone of evibag's repository, run: git pull && pip install ."
 
 
 def _makers(executor: Executor) -> Callable[[str], Result]:
@@ -78,7 +78,7 @@ def newer_is_no_fault() -> Iterator[None]:
     except EvibagError as error:
         if error.code != Code.BUNDLE_NEWER.code:
             raise
-        raise Code.OTHER_RELEASES(error.message, f"It needs a later evibag. {_UPGRADE}") from None
+        raise Code.OTHER_RELEASES(error.message, _UPGRADE) from None
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class Case:
     def _remedy(self, other: releases.Releases) -> str:
         rules = self.verified.envelope.rules or 0
         if rules > RULES:
-            return f"It needs a later evibag. {_UPGRADE}"
+            return _UPGRADE
         if rules < RULES:
             return (
                 f"It needs the evibag whose changelog gives revision {rules}. In a clone of evibag's repository, "

@@ -19,7 +19,6 @@ _output = click.option("-o", "--output", required=True, metavar="PATH", help="A 
 
 
 def _show(as_json: bool, headline: str, bundle: AldBundle, *last_lines: str, **facts: object) -> None:
-
     emit(as_json, facts | bundle_json(bundle), [*bundle_lines(headline, bundle), *last_lines])
 
 
@@ -55,7 +54,6 @@ def pack(network: Path, kind: Kind | None, output: str, as_json: bool, **parts: 
       evibag ald pack --network best.evolution --track oval.track --receipt receipt.json \\
           --analysis analysis.gz -o run.json
     """
-
     packed = local.pack(output, network, kind=kind, **parts)
     path = local.destination_of(packed, output)
     _show(as_json, f"Packed {shown(path)}", packed, path=path)
@@ -70,7 +68,6 @@ def verify(bundle: Path, as_json: bool) -> None:
     \b
       evibag ald verify run.json
     """
-
     _show(as_json, f"Intact {shown(bundle)}", local.verify(bundle), path=bundle)
 
 
@@ -84,7 +81,6 @@ def unpack(bundle: Path, destination: Path, as_json: bool) -> None:
     \b
       evibag ald unpack run.json run
     """
-
     headline = f"Unpacked {shown(bundle)} into {shown(destination)}"
     _show(as_json, headline, local.unpack(bundle, destination), path=bundle, destination=destination)
 
@@ -100,7 +96,6 @@ def save(bundle: Path, url: str, as_json: bool) -> None:
       evibag ald save run.json hf://buckets/me/runs
       evibag ald save run.json s3://my-runs/2026
     """
-
     with progress() as shows:
         saved = remote.save(bundle, url, shows)
     objects = [{"name": name, "uploaded": uploaded} for name, uploaded in saved.uploaded.items()]
@@ -121,7 +116,6 @@ def restore(url: str, output: str, as_json: bool) -> None:
     \b
       evibag ald restore hf://buckets/me/runs/ald-<digest> -o run.json
     """
-
     with progress() as shows:
         restored = remote.restore(url, output, shows)
     path = local.destination_of(restored, output)

@@ -16,8 +16,7 @@ from evibag.api.exporting import Exported, Failed, run_job, signer_for
 from evibag.api.job import Job
 from evibag.bundle.metadata.classes import ClassTotals
 from evibag.bundle.metadata.limitations import BY_CODE, GRAVE, count_of
-from evibag.bundle.report import words as report
-from evibag.bundle.report.words import counted, limitation_lines
+from evibag.bundle.report import words
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.errors import exit_code_of, first_few, shown
 from evibag.cas.base.forking import one_core
@@ -86,11 +85,15 @@ def stage_lines(stages: Iterable[StageRun]) -> list[str]:
 
 
 def exported_json(result: Exported | Failed) -> dict[str, object]:
-
     if isinstance(result, Failed):
         return {"source": result.source, "error": result.error.as_json()}
-    fields = {name: getattr(result, name) for name in ("source", "root", "path", "digest", "size", "signed")}
-    return fields | {
+    return {
+        "source": result.source,
+        "root": result.root,
+        "path": result.path,
+        "digest": result.digest,
+        "size": result.size,
+        "signed": result.signed,
         "libraries": result.envelope.libraries,
         "written_with": result.written_with,
         "limitations": [row.as_json() for row in result.limitations],
@@ -99,14 +102,18 @@ def exported_json(result: Exported | Failed) -> dict[str, object]:
     }
 
 
-def _lines(done: Exported) -> Iterator[str]:
-    members = report.counted(done.envelope.members, "member")
-    yield f"Exported {shown(done.path)}: {members}, {report.size_in_words(done.size)}"
+def root_facts(done: Exported) -> words.Facts:
     signed = "yes" if done.signed else "no; give the receiver the root, or use `evibag sign`"
-    facts = [("root", done.root), ("signed", signed), ("source", report.account_in_words(done.envelope.account))]
-    yield from report.aligned(facts + report.run_facts(done.envelope, done.status))
+    return [("root", done.root), ("signed", signed)]
+
+
+def _lines(done: Exported) -> Iterator[str]:
+    members = words.counted(done.envelope.members, "member")
+    yield f"Exported {shown(done.path)}: {members}, {words.size_in_words(done.size)}"
+    facts = [*root_facts(done), ("source", words.account_in_words(done.envelope.account))]
+    yield from words.aligned(facts + words.run_facts(done.envelope, done.status))
     yield from stage_lines(done.stages)
-    yield from report.limitation_lines(done.limitations, remedies=True)
+    yield from words.limitation_lines(done.limitations, remedies=True)
 
 
 def _batch_lines(batch: Batch) -> Iterator[str]:
@@ -125,11 +132,11 @@ def _batch_lines(batch: Batch) -> Iterator[str]:
     total, failed = len(batch.results), len(batch.failures)
     if done := next((result for result in batch.results if not isinstance(result, Failed)), None):
         yield "Files, in all"
-        yield from report.aligned(report.class_facts(replace(done.envelope, classes=classes.totals())))
-        yield from limitation_lines(
+        yield from words.aligned(words.class_facts(replace(done.envelope, classes=classes.totals())))
+        yield from words.limitation_lines(
             (count_of(code, limitations[code]) for code in BY_CODE if code in limitations), remedies=True
         )
-    yield f"Exported {total - failed:,} of {counted(total, 'run')}; {failed:,} failed."
+    yield f"Exported {total - failed:,} of {words.counted(total, 'run')}; {failed:,} failed."
 
 
 def _is_one(discovered: Discovered, sources: tuple[Path, ...]) -> bool:

@@ -16,8 +16,8 @@ from evibag.bundle.metadata.limitations import LimitationCount
 from evibag.bundle.metadata.remedies import ADVICE
 from evibag.bundle.metadata.rows import RunRow
 from evibag.bundle.reader.summary import Check, Inspection
-from evibag.bundle.report import words as report
-from evibag.bundle.report.words import counted, verified_json
+from evibag.bundle.report import words
+from evibag.bundle.report.words import counted
 from evibag.cas.base.errors import CasCode, EvibagError, exit_code_of, first_few, shown
 from evibag.cas.base.strict_json import Json
 from evibag.cli import options
@@ -37,7 +37,7 @@ def _check_line(check: Check) -> str:
 
 
 def _limitation_lines(limitation: LimitationCount, found: Inspection) -> Iterator[str]:
-    yield report.limitation_line(limitation)
+    yield words.limitation_line(limitation)
     explanations = found.explanations[limitation.code]
     for each in explanations:
         if each.detail:
@@ -55,17 +55,18 @@ def _inspection_lines(name: str, found: Inspection) -> Iterator[str]:
     kind = "study" if envelope.runs else "evidence bundle"
     yield f"{name}: an intact {kind} of {counted(envelope.members, 'member')}"
     yield _NOT_AUTHENTICATED
-    libraries = ", ".join(f"{library} {release}" for library, release in envelope.libraries.items())
-    yield from report.fact_lines(found.verified, ("made with", libraries))
+    yield from words.fact_lines(found.verified, ("made with", words.releases_in_words(envelope.libraries)))
     yield "Members, by role"
-    yield from (f"  {held.files:>7,}  {held.role:<24}{report.size_in_words(held.size):>11}" for held in found.holdings)
+    yield from (f"  {held.files:>7,}  {held.role:<24}{words.size_in_words(held.size):>11}" for held in found.holdings)
     if checks := [_check_line(check) for check in found.checks if check.passed or check.failed or check.not_run]:
         yield from ("Validation, as the exporter reports it", *checks)
         if idle := len(found.checks) - len(checks):
             yield f"  {'not run':<9}{counted(idle, 'other check')}, with nothing to check"
-    yield report.limitations_heading(bool(envelope.limitations), found.verified.is_study)
+    yield words.limitations_heading(bool(envelope.limitations), found.verified.is_study)
     for limitation in envelope.limitations:
         yield from _limitation_lines(limitation, found)
+    if found.html:
+        yield f"Wrote {shown(found.html)}"
 
 
 def _inspection_json(bundle: Path, found: Inspection) -> dict[str, Json]:
@@ -74,7 +75,7 @@ def _inspection_json(bundle: Path, found: Inspection) -> dict[str, Json]:
         for code, listed in found.explanations.items()
         for each in listed
     ]
-    return verified_json(str(bundle), found.verified) | {
+    return words.verified_json(str(bundle), found.verified) | {
         "compressed": found.compressed,
         "contents": list(map(vars, found.holdings)),
         "checks": list(map(vars, found.checks)),
@@ -98,9 +99,11 @@ def _inspect_each(bundles: tuple[Path, ...], html: str | None, every: bool, as_j
             lines = [f"Failed {shown(bundle)} [{error.code}]"]
         else:
             results.append(_inspection_json(bundle, found))
-            page = f" Wrote {shown(found.html)}" if found.html else ""
-            line = report.verified_line(shown(bundle), found.verified) + page
-            lines = [*_inspection_lines(shown(bundle), found), *filter(None, [page.strip()]), ""] if every else [line]
+            if every:
+                lines = [*_inspection_lines(shown(bundle), found), ""]
+            else:
+                page = f" Wrote {shown(found.html)}" if found.html else ""
+                lines = [words.verified_line(shown(bundle), found.verified) + page]
         if not as_json:
             click.echo("\n".join(lines))
     emit(as_json, {"results": results}, [_NOT_AUTHENTICATED])
@@ -121,7 +124,6 @@ def inspect(bundles: tuple[Path, ...], html: str | None, label: str | None, ever
       evibag inspect trial-7.tar --html trial-7.html
       evibag inspect bundles/*.tar --html pages/
     """
-
     if len(bundles) > 1:
         if label is not None:
             raise CasCode.USAGE("--run goes with one study.")
@@ -129,8 +131,7 @@ def inspect(bundles: tuple[Path, ...], html: str | None, label: str | None, ever
     with progress() as shows:
         found = inspection.inspect(bundles[0], html=html, run=label, every=every, progress=shows)
     name = shown(bundles[0]) + ("" if label is None else f", run {shown(label)}")
-    lines = [*_inspection_lines(name, found), *([f"Wrote {shown(found.html)}"] if found.html else [])]
-    emit(as_json, _inspection_json(bundles[0], found), lines)
+    emit(as_json, _inspection_json(bundles[0], found), _inspection_lines(name, found))
     return 0
 
 
@@ -146,13 +147,13 @@ def _run_change(a: RunRow | None, b: RunRow | None) -> str:
     if a.state != b.state:
         return f"{a.state} → {b.state}"
     if not a.root:
-        return f"{report.why_not_included(a)} → {report.why_not_included(b)}"
+        return f"{words.why_not_included(a)} → {words.why_not_included(b)}"
     if a.root == b.root:
         places = (f"role {shown(run.role or 'none')}, condition {shown(run.condition or 'none')}" for run in (a, b))
         return f"the same bundle; {' → '.join(places)}"
     if a.seal == b.seal:
         return "the same seal, in another bundle"
-    before, after = map(report.status_in_words, (a, b))
+    before, after = map(words.status_in_words, (a, b))
     return "another seal" + ("" if before == after else f"; {before} → {after}")
 
 
@@ -171,11 +172,10 @@ def _difference_lines(found: Difference) -> Iterator[str]:
         if changes:
             yield title
         for name, (a, b) in changes.items():
-            yield (
-                f"  {name}: only in {'A' if a else 'B'}"
-                if a is True or b is True
-                else f"  {name}: {a or 'none'} → {b or 'none'}"
-            )
+            if a is True or b is True:
+                yield f"  {name}: only in {'A' if a else 'B'}"
+            else:
+                yield f"  {name}: {a or 'none'} → {b or 'none'}"
     if found.runs:
         yield f"Runs that differ: {len(found.runs):,}"
         changed = [f"{shown(label)}: {_run_change(*pair)}" for label, pair in found.runs.items()]
@@ -204,7 +204,6 @@ def diff(a: Path, b: Path, as_json: bool) -> None:
     \b
       evibag diff trial-7.tar with-tables.tar
     """
-
     with progress() as shows:
         found = comparing.diff(a, b, progress=shows)
     details = {

@@ -27,9 +27,12 @@ passphrase_file = click.option(
 
 
 def stacked(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    return lambda command: functools.reduce(
-        lambda decorated, decorator: decorator(decorated), reversed(decorators), command
-    )
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
 
 
 def trust(command: Command) -> Command:
@@ -52,14 +55,12 @@ def trust(command: Command) -> Command:
     def with_trust(
         keys: tuple[Path, ...], pin: tuple[str, ...], pin_file: Path | None, unauthenticated: bool, **rest: Any
     ) -> Any:
-
         return command(trust=Trust.of(keys=keys, pin=pin, pin_file=pin_file, unauthenticated=unauthenticated), **rest)
 
     return with_trust
 
 
 def read_passphrase(file: Path) -> bytes:
-
     return b"".join(read_bounded(file, 1 << 16).removeprefix(BOM_UTF8).splitlines()[:1])
 
 

@@ -63,13 +63,17 @@ def progress() -> Iterator[Progress]:
             for task in bar.task_ids:
                 bar.remove_task(task)
             bar.add_task(shown_label := label, total=total, amount="")
-        counts_items = label.endswith(("runs", "files"))
-        amount = f"{done:,} of {total:,}" if counts_items else f"{done / 2**20:,.0f} MiB" if done else ""
-        bar.update(bar.task_ids[0], completed=done, amount=amount, refresh=True)
+        bar.update(bar.task_ids[0], completed=done, amount=_amount(label, done, total), refresh=True)
         due = time.monotonic() + _REFRESH_EVERY
 
     with ExitStack() as held:
         yield show
+
+
+def _amount(label: str, done: int, total: int | None) -> str:
+    if label.endswith(("runs", "files")):
+        return f"{done:,} of {total:,}"
+    return f"{done / 2**20:,.0f} MiB" if done else ""
 
 
 def _bar() -> Any:

@@ -53,7 +53,7 @@ def _file_lines(files: Iterable[ListedFile]) -> Iterator[str]:
             notes.insert(0, "left out")
         name = printable(file.names[0]) if file.names else file.path or "-"
         said = f"{name}  ({', '.join(notes)})" if notes else name
-        rows.append((file.digest[7:19], f"{size_in_words(file.size):>10}", file.file_class or "-", said))
+        rows.append((hex_of(file.digest)[:12], f"{size_in_words(file.size):>10}", file.file_class or "-", said))
     return _columns(rows)
 
 
@@ -80,16 +80,17 @@ def ls(bundles: tuple[Path, ...], trust: Trust, label: str | None, as_json: bool
       evibag ls trial-7.tar --trust sender.pub
       evibag ls study.tar --trust sender.pub --run high-tide/1
     """
-
     listing = reading.ls(bundles, trust, run=label)
     for path, error in listing.failed.items():
         report_failure(error, about=shown(path))
-    if listing.files is not None:
-        emit(as_json, as_json and _files_json(listing.files), () if as_json else _file_lines(listing.files))
-    else:
+    if listing.files is None:
         runs = [{key: getattr(run, key) for key in _RUN_KEYS} for run in listing.runs or ()]
         failed = [{"path": path, "error": error.as_json()} for path, error in listing.failed.items()]
         emit(as_json, {"runs": runs, "failed": failed}, _run_lines(listing.runs or ()))
+    elif as_json:
+        emit(True, _files_json(listing.files), ())
+    else:
+        click.echo("\n".join(_file_lines(listing.files)))
     if not listing.failed:
         _say_what_was_checked(trust)
     return exit_code_of(listing.failed.values())
@@ -110,7 +111,6 @@ def cat(bundle: Path, name: str, trust: Trust, label: str | None) -> None:
       evibag cat trial-7.tar mcp-side/ocsf.jsonl --trust sender.pub
       evibag cat study.tar record-0000 --trust sender.pub --run high-tide/1
     """
-
     write_captured(reading.cat(bundle, name, trust, run=label))
     _say_what_was_checked(trust)
 

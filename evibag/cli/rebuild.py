@@ -10,10 +10,9 @@ from typing import NamedTuple
 import click
 
 from evibag.api.outputs import Output
-from evibag.api.releases import in_words
 from evibag.api.reproducing import Reproduced, Request, rebuild
 from evibag.api.signing import countersign
-from evibag.bundle.report.words import Facts, aligned, counted
+from evibag.bundle.report.words import UNAUTHENTICATED_FACT, Facts, aligned, counted, releases_in_words
 from evibag.bundle.trust.ed25519 import load_signing_key
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.errors import CasCode, EvibagError, exit_code_of, shown, unforeseen
@@ -92,15 +91,15 @@ def sign(
     return _each(bundles, work, "Signed", as_json)
 
 
-def _releases_in_words(done: Reproduced) -> str:
+def _releases_used(done: Reproduced) -> str:
     if other := {name: release for name, release in done.recorded.items() if release != done.used[name]}:
-        return f"{in_words(done.used)}; the bundle records {in_words(other)}"
-    return f"{in_words(done.used)}, as recorded{' and fetched' if done.fetched else ''}"
+        return f"{releases_in_words(done.used)}; the bundle records {releases_in_words(other)}"
+    return f"{releases_in_words(done.used)}, as recorded{' and fetched' if done.fetched else ''}"
 
 
 def _reproduced(done: Reproduced, bundle: Path, source: Path | None) -> _Said:
     what = shown(bundle) if done.compared == "file" else f"the uncompressed archive of {shown(bundle)}"
-    headline, used = f"Reproduced {what} byte for byte", _releases_in_words(done)
+    headline, used = f"Reproduced {what} byte for byte", _releases_used(done)
     facts: Facts = [("root", done.root), ("archive", done.digest), ("releases", used)]
     line = f"{headline}, with {used}"
     if done.unseen:
@@ -110,7 +109,7 @@ def _reproduced(done: Reproduced, bundle: Path, source: Path | None) -> _Said:
         facts.append(("written to", f"{shown(done.written.path)}: {_SAME_FILE[done.written.identical]}"))
         line += f" -> {shown(done.written.path)}"
     if not done.authenticated:
-        facts.append(("trust", "integrity only: nothing shows who made it"))
+        facts.append(UNAUTHENTICATED_FACT)
         line += "; integrity only"
     headline += f", from {shown(source) if source else 'its sealed evidence'}"
     return _Said(asdict(done) | {"path": done.path}, [headline, *aligned(facts), *stage_lines(done.stages)], line)

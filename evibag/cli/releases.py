@@ -32,8 +32,10 @@ def _words(values: Mapping[str, Any]) -> Iterator[str]:
                 continue
             if isinstance(parameter, click.Argument):
                 yield as_argument(each)
+            elif each is True:
+                yield parameter.opts[0]
             else:
-                yield from [parameter.opts[0]] if each is True else [parameter.opts[0], str(each)]
+                yield from (parameter.opts[0], str(each))
 
 
 def _given() -> dict[str, Any]:

@@ -32,7 +32,6 @@ def keygen(path: Path, ask_passphrase: bool, passphrase_file: Path | None, as_js
     \b
       evibag keygen ~/.keys/lab --ask-passphrase
     """
-
     passphrase = options.read_passphrase(passphrase_file) if passphrase_file else None
     if passphrase == b"":
         raise CasCode.USAGE("The passphrase file's first line is empty.", "Put the passphrase on it.")

@@ -27,7 +27,6 @@ def stage() -> None:
 @options.as_json
 def list_stages(name: str | None, store: Path | None, as_json: bool) -> None:
     """List the recorded stages, or those whose name holds NAME, the latest first."""
-
     with opened(store) as held:
         rows: list[dict[str, Any]] = [
             {
@@ -61,7 +60,6 @@ def show(key: str, store: Path | None, as_json: bool) -> None:
       evibag stage show 3f9c
       evibag store cat DIGEST      # any input or output that it lists
     """
-
     with opened(store) as held:
         found = find(held, key)
     parts = found.parts
@@ -72,7 +70,8 @@ def show(key: str, store: Path | None, as_json: bool) -> None:
         ("Inputs", parts.inputs),
         ("Outputs", found.outputs),
     ):
-        lines += [title, *(f"  {name:<44} {value}" for name, value in values.items())] if values else []
+        if values:
+            lines += [title, *(f"  {name:<44} {value}" for name, value in values.items())]
     lines.append(f"Code: {len(parts.code)} files; --json lists them.")
     emit(
         as_json,
@@ -103,7 +102,6 @@ def run(name: str, key: str | None, output: Path | None, store: Path | None, as_
       evibag stage run validate
       evibag stage run project:parquet 3f9c -o /tmp/tables
     """
-
     with opened(store) as held:
         done = rerun(held, find(held, name, key), output)
     parts, differing = done.recorded.parts, done.differing

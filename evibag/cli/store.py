@@ -25,7 +25,6 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 def opened(store: Path | None) -> AbstractContextManager[Store]:
-
     return open_store(store_path(store))
 
 
@@ -41,7 +40,6 @@ def _parse_age(text: str) -> float:
 
 
 def _report(removed: Removed, what: str, as_json: bool) -> None:
-
     gone, kept = size_in_words(removed.size), size_in_words(removed.kept_size)
     emit(as_json, vars(removed), [f"Removed {counted(removed.files, what)} ({gone}). The store holds {kept}."])
 
@@ -57,7 +55,6 @@ def store_group() -> None:
 @options.as_json
 def ls(objects: bool, store: Path | None, as_json: bool) -> None:
     """List the runs whose content is in the store, by the digest of their seal."""
-
     with opened(store) as held:
         total, rows = usage(held, by_run=not objects)
     what = "object" if objects else "run"
@@ -77,7 +74,6 @@ def cat(digest: str, store: Path | None) -> None:
 
     On a terminal, anything that is not plain text is escaped.
     """
-
     with opened(store) as held:
         write_captured(contents_of(held, digest))
 
@@ -87,7 +83,6 @@ def cat(digest: str, store: Path | None) -> None:
 @options.as_json
 def check(store: Path | None, as_json: bool) -> None:
     """Check every object and record, and drop the damaged ones. The next export rebuilds them."""
-
     with opened(store) as held, progress() as shows:
         removed = gc.check(held, shows)
     _report(removed, "damaged file", as_json)
@@ -121,8 +116,12 @@ def collect(
     """
     if forget and (older_than or max_size or everything):
         raise CasCode.USAGE("--forget goes alone.")
-    size = 0 if everything else parse_size(max_size) if max_size else store_cap()
-    age = 0 if everything else _parse_age(older_than) if older_than else None
+    age: float | None
+    if everything:
+        size, age = 0, 0
+    else:
+        size = parse_size(max_size) if max_size else store_cap()
+        age = _parse_age(older_than) if older_than else None
     with opened(store) as held:
         removed = forgetting.forget(held, forget) if forget else gc.trim(held, max_size=size, max_age=age)
     _report(removed, "file", as_json)

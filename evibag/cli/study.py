@@ -16,7 +16,7 @@ from evibag.bundle.report import words
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.errors import first_few, shown
 from evibag.cli import options, releases
-from evibag.cli.export import exported_json, request_options, source_arguments
+from evibag.cli.export import exported_json, request_options, root_facts, source_arguments
 from evibag.cli.output import emit, progress
 
 
@@ -24,8 +24,7 @@ def _lines(done: Study, output: str) -> Iterator[str]:
     included = sum(bool(row.root) for row in done.runs)
     reused = f" ({len(done.cached):,} from the store)" if done.cached else ""
     yield f"Made {shown(done.path)}: {words.counted(included, 'run')}{reused}, {words.size_in_words(done.size)}"
-    signed = "yes" if done.signed else "no; give the receiver the root, or use `evibag sign`"
-    yield from words.aligned([("root", done.root), ("signed", signed)])
+    yield from words.aligned(root_facts(done))
     yield from words.study_lines(done.envelope, done.runs, done.run_limitations)
     if done.envelope.limitations:
         yield from words.limitation_lines(done.envelope.limitations, remedies=True, of_study=True)
@@ -78,7 +77,7 @@ def _deposit_lines(done: Deposited) -> Iterator[str]:
     yield f"Wrote {shown(done.path)}: {words.counted(len(done.files), 'file')}. Nothing was uploaded."
     facts = [("root", done.root), *words.class_facts(envelope), *(("added", name) for name in done.about)]
     if not done.verified.authenticated:
-        facts.append(("trust", "integrity only: nothing shows who made it"))
+        facts.append(words.UNAUTHENTICATED_FACT)
     if CATALOGUE not in envelope.projections:
         facts.append(
             ("catalogue", "none; make the study with --add CITATION.cff for a card, Croissant and Zenodo's metadata")

@@ -8,7 +8,7 @@ import click
 
 from evibag.api import transfer
 from evibag.api.transfer import Pushed, pushing
-from evibag.bundle.report.words import aligned, size_in_words, verified_json, verified_lines
+from evibag.bundle.report.words import UNAUTHENTICATED_FACT, aligned, size_in_words, verified_json, verified_lines
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.errors import EvibagError, shown
 from evibag.cli import options
@@ -16,10 +16,10 @@ from evibag.cli.output import emit, progress, report_failure
 
 
 def _pushed_lines(pushed: Pushed) -> list[str]:
-
     done = "Saved" if pushed.uploaded else "Already saved"
     facts = [("url", pushed.url), ("root", pushed.root)]
-    facts += [] if pushed.authenticated else [("trust", "integrity only: nothing shows who made it")]
+    if not pushed.authenticated:
+        facts.append(UNAUTHENTICATED_FACT)
     return [f"{done} {shown(pushed.path)}: {size_in_words(pushed.size)}, read back and compared", *aligned(facts)]
 
 
@@ -40,7 +40,6 @@ def push(bundles: tuple[Path, ...], url: str, trust: Trust, publish: tuple[str, 
       evibag push trial-7.tar s3://lab-evidence/study-4 --trust lab.pub
       evibag push bundles/*.tar hf://buckets/lab/evidence --trust lab.pub
     """
-
     results: list[dict[str, object]] = []
     with pushing(url, trust, publish) as push_one:
         for number, bundle in enumerate(bundles, 1):
@@ -77,7 +76,6 @@ def pull(url: str, output: str, trust: Trust, as_json: bool) -> None:
       evibag pull s3://lab-evidence/study-4/sha256-....tar -o trial-7.tar --trust lab.pub
       evibag pull hf://buckets/lab/evidence/sha256-....tar -o bundles/ --pin sha256:...
     """
-
     with progress() as shows:
         pulled = transfer.pull(url, output, trust, progress=shows)
     value = verified_json(str(pulled.path), pulled.verified)

@@ -31,7 +31,6 @@ def verify(bundles: tuple[Path, ...], trust: Trust, trust_source: tuple[Path, ..
       evibag verify trial-7.tar --pin sha256:... --trust-source lab.pub --deep
       evibag verify bundles/*.tar --trust sender.pub
     """
-
     return verify_each(bundles, trust, trust_source, deep=deep, as_json=as_json, progress=progress)
 
 
@@ -46,7 +45,6 @@ def unpack(bundle: Path, destination: Path, trust: Trust, as_json: bool) -> None
     \b
       evibag unpack trial-7.tar trial-7 --trust sender.pub
     """
-
     with progress() as shows:
         # By its public name the reader is loaded only now, and `verify` does not pay for it.
         verified = evibag.unpack(bundle, destination, trust, progress=shows)

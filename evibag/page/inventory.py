@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from evibag.bundle.metadata.limitations import OMISSIONS
 from evibag.bundle.metadata.remedies import GROUND_WORDS
 from evibag.bundle.metadata.rows import LimitationRow, Member
 from evibag.bundle.reader.members import Bundle, Document
 from evibag.bundle.reader.names import identity_of
+from evibag.cas.base.digest import hex_of
 from evibag.cas.base.errors import printable
 
 OMITTED = "omitted"
@@ -63,7 +63,7 @@ def _traits(file: Member | LimitationRow) -> Traits:
         "after the run" if file.sealed_after_run else None,
     )
     return Traits(
-        file.path.replace(file.digest[7:], _DIGITS),
+        file.path.replace(hex_of(file.digest), _DIGITS),
         file.role,
         *classed,
         file.media_type,
@@ -78,8 +78,7 @@ class Inventory:
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
         self._ids: dict[str, list[str]] = defaultdict(list)
-        omitted = (row for row in bundle.limitations() if row.code in OMISSIONS)
-        self._files: list[Member | LimitationRow] = [*bundle.members(), *omitted]
+        self._files: list[Member | LimitationRow] = [*bundle.members(), *bundle.omitted()]
         self.numbers: dict[str, int] = {}
         """Each checksum's row. Where a generated file has the same bytes as an original, the original's."""
         for number, file in enumerate(self._files):
@@ -98,14 +97,15 @@ class Inventory:
         shared, rows = dict[Traits, int](), []
         for file in self._files:
             digest = file.digest or ""
+            digits = hex_of(digest)
             names = self._bundle.names.of(file, pointed=False)
             rows.append(
                 Row(
-                    digest[7:],
+                    digits,
                     file.size or 0,
                     shared.setdefault(_traits(file), len(shared)),
                     self._ids.get(digest, ()),
-                    [printable(name).replace(digest[7:], _DIGITS) for name in names],
+                    [printable(name).replace(digits, _DIGITS) for name in names],
                     self.numbers_of(file.referrers),
                     file.checksums,
                 )

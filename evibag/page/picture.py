@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from evibag.bundle import paths
-from evibag.bundle.metadata.limitations import OMISSIONS, Limitation
+from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.reader.members import Bundle, Document
 from evibag.cas.base import strict_json
 from evibag.cas.base.digest import Digest
@@ -134,9 +134,8 @@ class Picture:
         for member in self._bundle.members():
             if member.role in paths.SOURCE_ROLES:
                 self._point(member.referrers, member.role)
-        for row in self._bundle.limitations():
-            if row.code in OMISSIONS:
-                self._point(row.referrers, OMITTED)
+        for row in self._bundle.omitted():
+            self._point(row.referrers, OMITTED)
 
     def _node(self, role: str) -> Node:
         node = Node(role, _TITLES.get(role) or role.rpartition("/")[2].replace("-", " ").capitalize())

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from evibag.bundle.metadata.classes import ClassTotal
 from evibag.bundle.metadata.envelope import Account
 from evibag.bundle.reader.members import Bundle
-from evibag.bundle.report import words as report
+from evibag.bundle.report import words
 from evibag.bundle.trust import dsse
 from evibag.cas.base.errors import printable
 
@@ -20,7 +20,7 @@ class Summary:
     classes: tuple[ClassTotal, ...] | None
     """None in format 1."""
     withheld: str
-    facts: report.Facts
+    facts: words.Facts
 
 
 def _source(account: Account) -> str:
@@ -34,17 +34,16 @@ def _source(account: Account) -> str:
     return f"The exporter claims to have checked the run against {' and '.join(ways)}. That claim was not checked."
 
 
-def _facts(bundle: Bundle) -> report.Facts:
+def _facts(bundle: Bundle) -> words.Facts:
     envelope = bundle.verified.envelope
     facts = [] if bundle.verified.is_study else [("Source", _source(envelope.account))]
     if envelope.sealed_after_run:
-        late = report.counted(envelope.sealed_after_run, "file")
+        late = words.counted(envelope.sealed_after_run, "file")
         facts.append(("After the run", f"{late} listed by an operator, and not by the run's producer."))
-    libraries = ", ".join(f"{library} {release}" for library, release in envelope.libraries.items())
     return [
         *facts,
         ("Projections", ", ".join(envelope.projections) or "None"),
-        ("Format", f"{envelope.profile.name}, made with {libraries}"),
+        ("Format", f"{envelope.profile.name}, made with {words.releases_in_words(envelope.libraries)}"),
     ]
 
 

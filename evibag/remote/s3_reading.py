@@ -34,7 +34,8 @@ def find(client: Any, at: Location) -> Download | None:
             if error_code(error) == "NoSuchKey":
                 return None
             raise
-    next(chunks := _streamed(client, at, reply))
+    chunks = _streamed(client, at, reply)
+    next(chunks)
     if "ContentLength" not in reply:
         chunks.close()
         raise RemoteCode.FAILED(f"The server did not state the size of {at.shown}.")

@@ -145,11 +145,13 @@ def _work(fields: Fields, year: str | None, venue: str | None = None) -> Work:
 
 
 def _preferred(fields: Fields) -> Work | None:
-    for paper in fields.mappings("preferred-citation", "`title:` and `authors:`"):
-        dated = paper.text("date-published", forms.day) or paper.text("date-released", forms.day)
-        year = paper.text("year") or (dated[:4] if dated else None)
-        return _work(paper, year, paper.text("journal") or paper.text("collection-title"))
-    return None
+    papers = fields.mappings("preferred-citation", "`title:` and `authors:`")
+    if not papers:
+        return None
+    paper = papers[0]
+    dated = paper.text("date-published", forms.day) or paper.text("date-released", forms.day)
+    year = paper.text("year") or (dated[:4] if dated else None)
+    return _work(paper, year, paper.text("journal") or paper.text("collection-title"))
 
 
 def _licences(fields: Fields) -> tuple[str, ...]:

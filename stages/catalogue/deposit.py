@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from evibag.bundle import paths
 from evibag.bundle.metadata.classes import ClassTotal
+from evibag.bundle.metadata.rows import INCLUDED
 from evibag.cas.base.digest import hex_of
 from evibag.cas.objects import Blob
 from evibag.stages.catalogue.citation import Citation
@@ -20,7 +21,6 @@ ARCHIVE_MEANING = (
     "The study bundle: each run's sealed evidence, and the originals of the other files here. "
     "It holds this catalogue, which therefore cannot give its digest."
 )
-INCLUDED = "included"
 
 _MEDIA_TYPES = {
     "cff": "application/yaml",

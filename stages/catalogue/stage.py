@@ -12,6 +12,7 @@ import msgspec
 
 from evibag.bundle import paths
 from evibag.bundle.metadata.classes import ClassTotals
+from evibag.bundle.metadata.rows import INCLUDED
 from evibag.cas.base.canonical import canonical_json
 from evibag.cas.objects import Blob
 from evibag.stages.catalogue.about import CARD, CRATE, CROISSANT, MAPPING, ZENODO
@@ -19,7 +20,7 @@ from evibag.stages.catalogue.card import card
 from evibag.stages.catalogue.citation import CITATION, read_citation
 from evibag.stages.catalogue.crate import crate
 from evibag.stages.catalogue.croissant import croissant
-from evibag.stages.catalogue.deposit import INCLUDED, Deposit, File, Leaf, Runs, Table, media_type
+from evibag.stages.catalogue.deposit import Deposit, File, Leaf, Runs, Table, media_type
 from evibag.stages.catalogue.quoting import json_text
 from evibag.stages.catalogue.rai import RAI, read_rai
 from evibag.stages.catalogue.zenodo import zenodo

@@ -37,20 +37,18 @@ class Added(World):
         return True
 
 
+def _member(row: About) -> Made:
+    media_type = _MEDIA_TYPES.get(PurePosixPath(row.name).suffix.lower(), "application/octet-stream")
+    return Made(f"data/about/{row.name}", paths.ABOUT, row.digest, row.size, media_type)
+
+
 def run_alone(task: Task) -> None:
     rows = [
         About(name.rpartition("/")[2], digest, len(task.objects.read(digest)))
         for name, digest in sorted(task.inputs.items())
     ]
     task.put_rows(study.ABOUT, rows)
-    types = (_MEDIA_TYPES.get(PurePosixPath(row.name).suffix.lower(), "application/octet-stream") for row in rows)
-    task.put_rows(
-        ports.MEMBERS,
-        (
-            Made(f"data/about/{row.name}", paths.ABOUT, row.digest, row.size, media_type)
-            for row, media_type in zip(rows, types, strict=True)
-        ),
-    )
+    task.put_rows(ports.MEMBERS, map(_member, rows))
 
 
 def run(task: Task, added: Added) -> None:

@@ -22,7 +22,8 @@ def run(task: Task) -> None:
             # Opening checks an object, so one that has many parts is kept open until the last.
             if part.digest not in files:
                 files[part.digest] = held.enter_context(task.objects.open(part.digest))
-            (file := files[part.digest]).seek(part.offset)
+            file = files[part.digest]
+            file.seek(part.offset)
             for done in range(0, part.size, CHUNK):
                 hasher.update(file.read(min(CHUNK, part.size - done)))
             uses[part.digest] -= 1

@@ -13,13 +13,14 @@ from evibag.stages.values.task import Task
 
 def run(task: Task) -> None:
     rows = {each.row.label: each.row for each in task.rows(study.COLLECTED)}
-    for placed in task.rows(study.PLACEMENTS):
+    placements = {placed.label: placed for placed in task.rows(study.PLACEMENTS)}
+    for placed in placements.values():
         if placed.label in rows:
             rows[placed.label] = replace(rows[placed.label], role=placed.role, condition=placed.condition)
-    placements = {placed.label: placed for placed in task.rows(study.PLACEMENTS)}
     for row in task.rows(study.NAMED_BUT_ABSENT):
-        if placed_as := placements.get(row.label) if row.label not in rows else None:
-            row = replace(row, role=placed_as.role, condition=placed_as.condition)
+        if row.label in placements and row.label not in rows:
+            placed = placements[row.label]
+            row = replace(row, role=placed.role, condition=placed.condition)
         # A run that was found under this very name, and could not be used, already has its row.
         while row.label in rows and rows[row.label].root:
             row = replace(row, label=f"{row.label} (absent)")

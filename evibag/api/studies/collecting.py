@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evibag.api.containers import claimed_run_id
-from evibag.api.studies.members import Exported, Handover, Opener, export_member
+from evibag.api.studies.members import ExportedMember, Handover, Opener, export_member
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.metadata.rows import RunRow
@@ -80,8 +80,8 @@ class Collector:
         self._progress = progress
         self._first_label: dict[Digest | None, str] = {}
 
-    def _results(self) -> Generator[tuple[Wanted, Exported | EvibagError], None, None]:
-        def call(wanted: Wanted, place: Store | Handover) -> partial[Exported]:
+    def _results(self) -> Generator[tuple[Wanted, ExportedMember | EvibagError], None, None]:
+        def call(wanted: Wanted, place: Store | Handover) -> partial[ExportedMember]:
             return partial(export_member, wanted.label, wanted.opener, self._options, place, self._added)
 
         inside = [each for each in self._expected.wanted if each.path is None]
@@ -93,8 +93,8 @@ class Collector:
                 (outside[index], result) for index, result in self._workers.results(calls, progress=self._progress)
             )
 
-    def _take(self, wanted: Wanted, result: Exported | EvibagError) -> Exported | None:
-        if isinstance(result, Exported):
+    def _take(self, wanted: Wanted, result: ExportedMember | EvibagError) -> ExportedMember | None:
+        if isinstance(result, ExportedMember):
             if self._handover:
                 self._handover.take(self._store.fresh(), result.handed_over)
             return replace(result, handed_over=())
@@ -105,18 +105,19 @@ class Collector:
         return None
 
     def collect(self) -> list[Collected]:
-        expected, done = self._expected, list[Exported]()
+        expected, done = self._expected, list[ExportedMember]()
         self._found = replace(expected, lacking=list(expected.lacking), errors=dict(expected.errors))
         with closing(self._results()) as results:
             for number, (wanted, result) in enumerate(results, 1):
-                done += filter(None, [self._take(wanted, result)])
+                if taken := self._take(wanted, result):
+                    done.append(taken)
                 self._progress("Exporting runs", number, len(expected.wanted))
         for glob in self._options.choices.omit_paths:
             if done and all(glob in each.idle_globs for each in done):
                 raise Code.OMIT_UNMATCHED(f"--omit-path {shown(glob)} matches no sealed file in any run.")
         return [*self._each_once(done), *map(Collected, self._found.lacking)]
 
-    def _each_once(self, done: list[Exported]) -> Iterator[Collected]:
+    def _each_once(self, done: list[ExportedMember]) -> Iterator[Collected]:
         self._first_label = {}
         self.written_with.clear()
         for each in sorted(done, key=lambda each: each.collected.row.label):

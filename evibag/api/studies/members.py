@@ -31,7 +31,7 @@ Opener = Callable[[], AbstractContextManager[Origin]]
 
 
 @dataclass(frozen=True)
-class Exported:
+class ExportedMember:
     collected: Collected
     seals: list[Digest]
     idle_globs: tuple[str, ...]
@@ -72,10 +72,10 @@ def _refuse_to_add_what_is_withheld(made: Task, added: Mapping[Digest, str]) -> 
 
 def export_member(
     label: str, opener: Opener, options: Options, place: Store | Handover, added: Mapping[Digest, str]
-) -> Exported:
+) -> ExportedMember:
     """`added` names the study's own files by their digests."""
 
-    def exported(made: Task) -> Exported:
+    def exported(made: Task) -> ExportedMember:
         summary, envelope = made.value(ports.SUMMARY), parse_envelope(made.read(ports.ENVELOPE))
         if added and any(total.omitted for total in envelope.classes):
             _refuse_to_add_what_is_withheld(made, added)
@@ -85,11 +85,10 @@ def export_member(
         collected = Collected(row, dict(made.inputs), made.value(study.TAR), envelope.classes, limitations)
         objects: tuple[Digest, ...] = ()
         if isinstance(place, Handover):
-            place.give(
-                store, objects := tuple({each for result in executor.results.values() for each in result.objects})
-            )
+            objects = tuple({each for result in executor.results.values() for each in result.objects})
+            place.give(store, objects)
         cached = all(stage.cached for stage in executor.runs(last))
-        return Exported(collected, executor.origin, summary.idle_globs, summary.written_with, cached, objects)
+        return ExportedMember(collected, executor.origin, summary.idle_globs, summary.written_with, cached, objects)
 
     with (
         attempting("export"),
@@ -97,4 +96,5 @@ def export_member(
         nullcontext(place) if isinstance(place, Store) else capped_store(store_path(options.store)) as store,
         Executor(store, origin.seal.account.origin, recheck=options.recheck) as executor,
     ):
-        return executor.run_then(last := study_graph.member(origin, options), exported)
+        last = study_graph.member(origin, options)
+        return executor.run_then(last, exported)

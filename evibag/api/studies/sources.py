@@ -79,7 +79,8 @@ class Sources:
                 self._add_study(study, options.choices)
                 labelled += (Found(found.path / row.label, row.label) for row in study.runs())
             else:
-                labelled.append(found := _label(found))
+                found = _label(found)
+                labelled.append(found)
                 path = found.path.absolute() if portable else found.path
                 self.expected.wanted.append(Wanted(found.label, partial(open_origin, path, own, options, silent), path))
         for found in map(_label, (*discovered.expected, *discovered.unsealed)):
