@@ -28,8 +28,8 @@ _MODULES = {
     "api.transfer": ("Pulled", "Pushed", "pull", "push"),
     "api.unpacking": ("unpack",),
     "bundle.metadata.rows": ("LimitationRow", "Member", "RunRow"),
-    "bundle.reader.members": ("Bundle", "Document"),
-    "api.reading": ("Listing", "cat", "ls", "open"),
+    "bundle.reader.bundle": ("Bundle", "Document"),
+    "api.browsing": ("Listing", "cat", "ls", "open"),
     "bundle.reader.verifying": ("verify",),
     "bundle.reader.summary": ("Inspection",),
     "bundle.trust.rules": ("Trust",),
@@ -40,6 +40,10 @@ _MODULES = {
 if TYPE_CHECKING:
     from evibag.api.batch import Batch as Batch
     from evibag.api.batch import export_many as export_many
+    from evibag.api.browsing import Listing as Listing
+    from evibag.api.browsing import cat as cat
+    from evibag.api.browsing import ls as ls
+    from evibag.api.browsing import open as open
     from evibag.api.comparing import Difference as Difference
     from evibag.api.comparing import diff as diff
     from evibag.api.exporting import Exported as Exported
@@ -50,10 +54,6 @@ if TYPE_CHECKING:
     from evibag.api.keygen import keygen as keygen
     from evibag.api.planning import Plan as Plan
     from evibag.api.planning import plan as plan
-    from evibag.api.reading import Listing as Listing
-    from evibag.api.reading import cat as cat
-    from evibag.api.reading import ls as ls
-    from evibag.api.reading import open as open
     from evibag.api.reproducing import Reproduced as Reproduced
     from evibag.api.reproducing import reproduce as reproduce
     from evibag.api.sealing import SealedRun as SealedRun
@@ -73,8 +73,8 @@ if TYPE_CHECKING:
     from evibag.bundle.metadata.rows import LimitationRow as LimitationRow
     from evibag.bundle.metadata.rows import Member as Member
     from evibag.bundle.metadata.rows import RunRow as RunRow
-    from evibag.bundle.reader.members import Bundle as Bundle
-    from evibag.bundle.reader.members import Document as Document
+    from evibag.bundle.reader.bundle import Bundle as Bundle
+    from evibag.bundle.reader.bundle import Document as Document
     from evibag.bundle.reader.summary import Inspection as Inspection
     from evibag.bundle.reader.verifying import verify as verify
     from evibag.bundle.trust.rules import Trust as Trust

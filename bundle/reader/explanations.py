@@ -16,7 +16,7 @@ from typing import NamedTuple
 from evibag.bundle.evidence import documents
 from evibag.bundle.metadata.limitations import BY_CODE, OMISSIONS, Limitation
 from evibag.bundle.metadata.rows import LIMITATION_OF_STATE, LimitationRow, RunRow
-from evibag.bundle.reader.members import Bundle
+from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.names import identity_of
 from evibag.bundle.report.reasons import reason_in_words
 from evibag.bundle.report.words import counted, omission_in_words, why_not_included

@@ -22,7 +22,7 @@ from evibag.cas.base.errors import CasCode, first_few, shown
 from evibag.cas.base.strict_json import Json
 
 if TYPE_CHECKING:
-    from evibag.bundle.reader.members import Bundle
+    from evibag.bundle.reader.bundle import Bundle
 
 _DIGEST = re.compile("(sha256:)?([0-9a-f]{4,64})")
 _UNMISTAKABLE = 12

@@ -10,7 +10,7 @@ from evibag.bundle.evidence.run_records import only_id, run_ids, run_records, th
 from evibag.bundle.metadata.classes import WITHHELD
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.metadata.rows import INCLUDED, RunRow
-from evibag.bundle.reader.members import Bundle
+from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.names import Identity
 
 

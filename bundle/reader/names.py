@@ -21,7 +21,7 @@ from evibag.cas.base import strict_json
 from evibag.cas.base.strict_json import Json
 
 if TYPE_CHECKING:
-    from evibag.bundle.reader.members import Bundle
+    from evibag.bundle.reader.bundle import Bundle
 
 _IDENTITIES = {
     paths.RUN: ("run", "run_id"),

@@ -15,7 +15,7 @@ from evibag.bundle.archive import zstd
 from evibag.bundle.archive.containers import Archive, Folder, uncompressed
 from evibag.bundle.profiles import limits
 from evibag.bundle.reader.bag import Bag, head_of
-from evibag.bundle.reader.members import Bundle
+from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.schema_audit import check_documents
 from evibag.bundle.reader.storage import Slice, Storage, Unpacked, Unrolling, spool
 from evibag.bundle.reader.verifying import STDIN, is_unpacked, open_tar, tar_chunks, with_copies

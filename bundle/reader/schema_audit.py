@@ -10,7 +10,7 @@ from evibag.bundle.codes import Code
 from evibag.bundle.evidence.schema_check import compile_schema
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.profiles import limits
-from evibag.bundle.reader.members import Bundle
+from evibag.bundle.reader.bundle import Bundle
 from evibag.cas.base import strict_json
 from evibag.cas.base.strict_json import Json
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evibag.bundle.metadata.rows import LimitationRow
+from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.explanations import Explainer, Explanation
-from evibag.bundle.reader.members import Bundle
 from evibag.bundle.verifier.one_pass import Verified
 
 _EXAMPLES = 5

@@ -16,7 +16,7 @@ from evibag.ald.limits import Limits
 from evibag.ald.manifest import NAME as MANIFEST
 from evibag.ald.manifest import Conditions, ListedRows, Manifest, read_manifest
 from evibag.ald.payloads import sha256_of
-from evibag.ald.shapes import Exact, Sha256, agree, read
+from evibag.ald.typed_json import Exact, Sha256, agree, read
 
 _EVALUATION, _STARS = "evaluation.json", "stars.json"
 

@@ -14,7 +14,7 @@ import msgspec
 from evibag.ald.codes import AldCode
 from evibag.ald.limits import Limits, require
 from evibag.ald.payloads import Payload, expand
-from evibag.ald.shapes import Exact, misshapen
+from evibag.ald.typed_json import Exact, misshapen
 
 _WHAT = "analysis_archive"
 _MOST_KEYS = 1_000  # Seven files need 31. Any value here is only a bound on memory.

@@ -14,7 +14,7 @@ from evibag.ald.envelope import Envelope, Network
 from evibag.ald.manifest import Summary
 from evibag.ald.payloads import sha256_of
 from evibag.ald.receipt import Receipt, Report
-from evibag.ald.shapes import agree
+from evibag.ald.typed_json import agree
 
 
 def check_slots(envelope: Envelope) -> None:

@@ -10,8 +10,8 @@ from msgspec import Meta
 
 from evibag.ald.codes import AldCode
 from evibag.ald.limits import Limits, require
-from evibag.ald.settings import CHANNELS, METRICS
-from evibag.ald.shapes import Amount, Count, Exact, Positive, Sha256, read
+from evibag.ald.run_settings import CHANNELS, METRICS
+from evibag.ald.typed_json import Amount, Count, Exact, Positive, Sha256, read
 
 NAME = "descriptors.jsonl"
 

@@ -13,8 +13,8 @@ from evibag.ald.codes import AldCode
 from evibag.ald.limits import REMEDY, Limits, require
 from evibag.ald.payloads import Payload
 from evibag.ald.receipt import Receipt
-from evibag.ald.settings import Recipe
-from evibag.ald.shapes import Exact, shaped
+from evibag.ald.run_settings import Recipe
+from evibag.ald.typed_json import Exact, shaped
 from evibag.cas.base import strict_json
 from evibag.cas.base.errors import CasCode
 from evibag.cas.base.strict_json import Json

@@ -10,7 +10,7 @@ import msgspec
 from evibag.ald.codes import AldCode
 from evibag.ald.limits import Limits
 from evibag.ald.payloads import GZIP_MAGIC, expand
-from evibag.ald.shapes import Positive, read
+from evibag.ald.typed_json import Positive, read
 from evibag.cas.base.digest import digest_of_chunks, hex_of
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from evibag.ald.bundle import AldBundle, parse_bundle
 from evibag.ald.envelope import Kind
 from evibag.ald.limits import READ, WRITE
-from evibag.ald.packing import pack_bundle
+from evibag.ald.pack import pack_bundle
+from evibag.ald.parsing import AldBundle, parse_bundle
 from evibag.cas.base.create_once import check_destination, publish_bytes, publish_folder, require_free
 from evibag.cas.base.digest import hex_of
 from evibag.cas.base.named_files import StrPath, names_folder, read_bounded

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 from msgspec import UNSET, Meta, field
 
 from evibag.ald.codes import AldCode
-from evibag.ald.settings import CHANNELS, METRICS, Mode, Settings
-from evibag.ald.shapes import Amount, Count, Exact, Positive, Sha256, agree, read
+from evibag.ald.run_settings import CHANNELS, METRICS, Mode, Settings
+from evibag.ald.typed_json import Amount, Count, Exact, Positive, Sha256, agree, read
 
 NAME = "analysis.json"
 

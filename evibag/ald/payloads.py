@@ -8,7 +8,7 @@ from msgspec import field
 
 from evibag.ald import limits
 from evibag.ald.codes import AldCode
-from evibag.ald.shapes import Count, Exact, Sha256
+from evibag.ald.typed_json import Count, Exact, Sha256
 from evibag.cas.base.digest import digest_of, hex_of
 from evibag.cas.base.errors import CasCode
 

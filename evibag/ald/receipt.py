@@ -9,8 +9,8 @@ from msgspec import UNSET, Meta, UnsetType
 from evibag.ald.codes import AldCode
 from evibag.ald.limits import Limits, require
 from evibag.ald.manifest import ExecutionBackend, Summary, VehicleType
-from evibag.ald.settings import Settings
-from evibag.ald.shapes import Amount, Count, Exact, Positive, Sha256, agree
+from evibag.ald.run_settings import Settings
+from evibag.ald.typed_json import Amount, Count, Exact, Positive, Sha256, agree
 
 _VEHICLES = ("Formula", "Rally", "Snowmobile", "Truck")
 _EXECUTES_ON = {"cpu": "cpu", "gpu": "cuda"}

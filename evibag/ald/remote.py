@@ -18,8 +18,8 @@ import msgspec
 from msgspec import UNSET, structs
 
 from evibag.ald import local
-from evibag.ald.bundle import ARCHIVE, AldBundle, parse_bundle
 from evibag.ald.limits import READ, require
+from evibag.ald.parsing import ARCHIVE, AldBundle, parse_bundle
 from evibag.ald.receipt import HistoryRow
 from evibag.cas.base.create_once import publish_bytes
 from evibag.cas.base.digest import digest_of, hex_of

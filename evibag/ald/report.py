@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from evibag.ald.bundle import AldBundle
+from evibag.ald.parsing import AldBundle
 
 
 def bundle_json(bundle: AldBundle) -> dict[str, object]:

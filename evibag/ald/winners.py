@@ -17,7 +17,7 @@ from evibag.ald.game_files import weights_sha256
 from evibag.ald.limits import Limits
 from evibag.ald.manifest import Listed, Manifest, Winner
 from evibag.ald.payloads import sha256_of
-from evibag.ald.shapes import agree
+from evibag.ald.typed_json import agree
 
 _NONE_QUALIFIES = {"fastest_lap": "no_completed_lap", "clean_laps": "no_eligible_clean_laps"}
 _FROZEN = "frozen_evaluation_does_not_select_winners"

@@ -15,7 +15,7 @@ from typing import Unpack
 from evibag.api.discovery import Discovered, discover
 from evibag.api.exporting import Exported, Failed, root_of, run_job, signer_for
 from evibag.api.job import Job
-from evibag.api.outputs import Output
+from evibag.api.output_paths import Output
 from evibag.api.pins import Pins
 from evibag.bundle.codes import Code
 from evibag.bundle.report.words import counted

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
-from evibag.bundle.reader.members import Bundle
+from evibag.bundle.reader.bundle import Bundle
 from evibag.cas.base.errors import CasCode
 from evibag.cas.base.streams import Progress
 from evibag.stages.values.settings import Choices

@@ -10,7 +10,7 @@ from typing import TypeVar
 from evibag.bundle.metadata.classes import ClassTotal
 from evibag.bundle.metadata.envelope import Envelope
 from evibag.bundle.metadata.rows import Member, RunRow
-from evibag.bundle.reader.members import Bundle
+from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.opening import open_bundle
 from evibag.bundle.report.words import account_in_words
 from evibag.bundle.trust import dsse

@@ -13,8 +13,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from evibag.api.containers import RECORDS, Container, container_of, holds_a_run_record, marker_in
 from evibag.api.origins import is_bundle
+from evibag.api.run_containers import RECORDS, Container, container_of, holds_a_run_record, marker_in
 from evibag.bundle import paths
 from evibag.bundle.evidence.places import tool_of
 from evibag.bundle.profiles import limits

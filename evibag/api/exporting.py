@@ -10,7 +10,7 @@ from typing import TypeVar, Unpack
 
 from evibag.api.job import Job
 from evibag.api.origins import open_origin
-from evibag.api.outputs import Output
+from evibag.api.output_paths import Output
 from evibag.api.store_settings import capped_store, store_path
 from evibag.bundle.evidence.run_records import RunStatus
 from evibag.bundle.metadata.classes import ClassTotal

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from evibag.api.outputs import Output
-from evibag.api.reading import open_selected
+from evibag.api.browsing import open_selected
+from evibag.api.output_paths import Output
 from evibag.bundle.reader.summary import Inspection, summarize
 from evibag.bundle.trust.rules import INTEGRITY_ONLY
 from evibag.cas.base.create_once import check_destination, is_within, publish_bytes

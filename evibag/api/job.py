@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from evibag.api.outputs import Output
+from evibag.api.output_paths import Output
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.digest import Digest
 from evibag.pipeline.options import Options

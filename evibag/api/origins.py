@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from evibag.api.archive_markers import recall_marker, remember_marker
-from evibag.api.containers import refuse_container
+from evibag.api.run_containers import refuse_container
 from evibag.api.store_settings import store_path
 from evibag.bundle import paths
 from evibag.bundle.codes import Code

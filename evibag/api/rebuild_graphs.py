@@ -14,13 +14,13 @@ from evibag.api.discovery import discover
 from evibag.api.origins import is_bundle
 from evibag.api.pins import peek
 from evibag.api.studies.collecting import Collector, Expectation, Wanted
-from evibag.api.studies.sources import about_files, replay_lacking
+from evibag.api.studies.source_runs import about_files, replay_lacking
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.envelope import CATALOGUE, Envelope
 from evibag.bundle.metadata.limitations import OMISSIONS, Limitation
 from evibag.bundle.metadata.rows import Member
-from evibag.bundle.reader.members import Bundle
+from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.opening import open_bundle
 from evibag.bundle.report.words import counted
 from evibag.bundle.trust.rules import INTEGRITY_ONLY

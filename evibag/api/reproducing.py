@@ -16,12 +16,12 @@ from pathlib import Path
 
 from evibag.api import releases
 from evibag.api.other_process import call_under
-from evibag.api.outputs import Output
+from evibag.api.output_paths import Output
 from evibag.api.rebuild_graphs import rebuild_graph
 from evibag.api.verdicts import Case, differences, newer_is_no_fault
 from evibag.bundle.codes import Code
 from evibag.bundle.profiles.registry import RULES
-from evibag.bundle.reader.members import Bundle
+from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.opening import open_bundle
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.digest import Digest, digest_of_chunks

@@ -9,10 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from evibag.api.containers import marker_in, refuse_container
 from evibag.api.discovery import Found, discover
 from evibag.api.exporting import Failed
 from evibag.api.origins import UNPACK, is_bundle
+from evibag.api.run_containers import marker_in, refuse_container
 from evibag.bundle.evidence.places import tool_of
 from evibag.bundle.profiles import limits
 from evibag.bundle.report.words import counted

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from evibag.api.outputs import Output
+from evibag.api.output_paths import Output
 from evibag.bundle.archive import zstd
 from evibag.bundle.reader.opening import open_bundle
 from evibag.bundle.trust import dsse

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from evibag.api.outputs import tar_suffix
+from evibag.api.output_paths import tar_suffix
 from evibag.bundle.archive.containers import Archive, uncompressed
 from evibag.bundle.metadata.classes import PUBLIC
 from evibag.bundle.metadata.envelope import Envelope

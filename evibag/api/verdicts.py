@@ -22,7 +22,7 @@ from evibag.bundle.metadata.envelope import parse_envelope
 from evibag.bundle.metadata.rows import parse_members
 from evibag.bundle.profiles.bundle_v1 import BUNDLE_V1
 from evibag.bundle.profiles.registry import RULES
-from evibag.bundle.reader.members import Bundle
+from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.verifier.one_pass import Verified
 from evibag.cas.base.errors import CasCode, EvibagError, Exit, first_few, unforeseen
 from evibag.cas.results import Result

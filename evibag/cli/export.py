@@ -21,7 +21,7 @@ from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.errors import exit_code_of, first_few, shown
 from evibag.cas.base.forking import one_core
 from evibag.cas.base.named_files import names_folder
-from evibag.cli import options, releases
+from evibag.cli import options, raes_option
 from evibag.cli.output import emit, progress, report_failure
 from evibag.pipeline.executor import StageRun
 from evibag.pipeline.options import Options
@@ -148,7 +148,7 @@ def _is_one(discovered: Discovered, sources: tuple[Path, ...]) -> bool:
 @click.option(
     "-o", "--output", required=True, type=click.Path(readable=False), help="The bundle, or a folder for bundles."
 )
-@releases.raes
+@raes_option.raes
 @options.trust
 @request_options
 def export(
@@ -176,7 +176,7 @@ def export(
         with progress() as shows, one_core() if jobs == 1 else nullcontext():
             job = Job(sources[0], Path(output), names_folder(output), trust, asked)
             done = run_job(job, signer, None if jobs == 1 else "process", shows)
-        emit(as_json, exported_json(done), [*_lines(done), *releases.advice([done], output, job.into_folder)])
+        emit(as_json, exported_json(done), [*_lines(done), *raes_option.advice([done], output, job.into_folder)])
         return 0
     # Pools of workers would add a tenth to a warm export of one run.
     from evibag.api.batch import run_batch
@@ -187,7 +187,7 @@ def export(
     for failed in batch.failures:
         report_failure(failed.error, about=shown(failed.source))
     *lines, total = _batch_lines(batch)
-    lines += [*releases.advice(batch.results, output, True), total]
+    lines += [*raes_option.advice(batch.results, output, True), total]
     emit(
         as_json,
         {

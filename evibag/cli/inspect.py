@@ -9,7 +9,7 @@ import click
 
 from evibag.api import comparing, inspection
 from evibag.api.comparing import Difference
-from evibag.api.outputs import Output
+from evibag.api.output_paths import Output
 from evibag.bundle import paths
 from evibag.bundle.metadata.classes import ClassTotal
 from evibag.bundle.metadata.limitations import LimitationCount

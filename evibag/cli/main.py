@@ -29,7 +29,7 @@ _MODULES = {
     **dict.fromkeys(("inspect", "diff"), "inspect"),
     **dict.fromkeys(("ls", "cat"), "read"),
     **dict.fromkeys(("sign", "reproduce"), "rebuild"),
-    **dict.fromkeys(("push", "pull"), "transfer"),
+    **dict.fromkeys(("push", "pull"), "push"),
     **{name: name for name in ("stage", "store", "ald")},
 }
 

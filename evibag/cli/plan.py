@@ -11,7 +11,7 @@ from evibag.api.discovery import discover
 from evibag.api.planning import plan_many
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.errors import exit_code_of, shown
-from evibag.cli import options, releases
+from evibag.cli import options, raes_option
 from evibag.cli.export import request_options, source_arguments
 from evibag.cli.output import emit, progress, report_failure, table
 from evibag.pipeline.options import Options
@@ -20,7 +20,7 @@ from evibag.pipeline.options import Options
 @click.command()
 @source_arguments
 @click.option("-o", "--output", help="The export's output. It is looked at, and nothing is written.")
-@releases.raes
+@raes_option.raes
 @options.trust
 @request_options
 @click.option("--mermaid", is_flag=True, help="Draw the graph as a Mermaid flowchart.")
@@ -46,15 +46,14 @@ def plan(
         plans = plan_many(runs, output, trust, asked, bool(key), shows)
     lines = []
     for each in plans:
+        if mermaid:
+            lines.append(each.mermaid())
+            continue
         rows = (
             [stage.name, stage.state, (stage.key or "")[:12], ", ".join(stage.after), "; ".join(stage.reasons)]
             for stage in each.stages
         )
-        lines += (
-            [each.mermaid()]
-            if mermaid
-            else [f"Plan for {shown(each.source)}", *table(("stage", "state", "key", "after", "why"), rows)]
-        )
+        lines += [f"Plan for {shown(each.source)}", *table(("stage", "state", "key", "after", "why"), rows)]
     values = [
         {
             "source": each.source,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from evibag.api import reading
+from evibag.api import browsing
 from evibag.bundle.metadata.rows import RunRow
 from evibag.bundle.reader.listing import ListedFile
 from evibag.bundle.report.words import size_in_words, why_not_included
@@ -80,7 +80,7 @@ def ls(bundles: tuple[Path, ...], trust: Trust, label: str | None, as_json: bool
       evibag ls trial-7.tar --trust sender.pub
       evibag ls study.tar --trust sender.pub --run high-tide/1
     """
-    listing = reading.ls(bundles, trust, run=label)
+    listing = browsing.ls(bundles, trust, run=label)
     for path, error in listing.failed.items():
         report_failure(error, about=shown(path))
     if listing.files is None:
@@ -111,7 +111,7 @@ def cat(bundle: Path, name: str, trust: Trust, label: str | None) -> None:
       evibag cat trial-7.tar mcp-side/ocsf.jsonl --trust sender.pub
       evibag cat study.tar record-0000 --trust sender.pub --run high-tide/1
     """
-    write_captured(reading.cat(bundle, name, trust, run=label))
+    write_captured(browsing.cat(bundle, name, trust, run=label))
     _say_what_was_checked(trust)
 
 

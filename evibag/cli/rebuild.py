@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import click
 
-from evibag.api.outputs import Output
+from evibag.api.output_paths import Output
 from evibag.api.reproducing import Reproduced, Request, rebuild
 from evibag.api.signing import countersign
 from evibag.bundle.report.words import UNAUTHENTICATED_FACT, Facts, aligned, counted, releases_in_words

@@ -15,7 +15,7 @@ from evibag.bundle.metadata.envelope import CATALOGUE
 from evibag.bundle.report import words
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.errors import first_few, shown
-from evibag.cli import options, releases
+from evibag.cli import options, raes_option
 from evibag.cli.export import exported_json, request_options, root_facts, source_arguments
 from evibag.cli.output import emit, progress
 
@@ -30,13 +30,13 @@ def _lines(done: Study, output: str) -> Iterator[str]:
         yield from words.limitation_lines(done.envelope.limitations, remedies=True, of_study=True)
     yield from first_few([f"Lacking: {shown(label)} {why}" for label, why in done.why_lacking.items()])
     yield from first_few([f"Passed over {shown(path)}: no sign of a run" for path in done.passed_over], 5)
-    yield from releases.advice([done], output, done.path != Path(output))
+    yield from raes_option.advice([done], output, done.path != Path(output))
 
 
 @click.command()
 @source_arguments
 @click.option("-o", "--output", required=True, type=click.Path(readable=False), help="The study: a new file.")
-@releases.raes
+@raes_option.raes
 @options.trust
 @click.option("--add", multiple=True, type=options.PATH, help="CITATION.cff, the RAES study, a licence. Repeatable.")
 @click.option("--incomplete", is_flag=True, help="Go on without runs that cannot be had, and disclose each.")

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from evibag.bundle.metadata.limitations import Limitation
-from evibag.bundle.reader.members import Bundle
+from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.summary import Check, Inspection
 from evibag.bundle.report.reasons import FAILED_CHECKS
 

@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 
 from evibag.bundle import paths
 from evibag.bundle.metadata.limitations import Limitation
-from evibag.bundle.reader.members import Bundle, Document
+from evibag.bundle.reader.bundle import Bundle, Document
 from evibag.cas.base import strict_json
 from evibag.cas.base.digest import Digest
-from evibag.page.inventory import OMITTED, Table
-from evibag.page.places import Limitations, Place
+from evibag.page.file_table import OMITTED, Table
+from evibag.page.limitation_list import Limitations, Place
 from evibag.stages.validate.references import References
 from evibag.stages.validate.tally import Tally
 from evibag.stages.values.rows import SealedFile

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from evibag.bundle.evidence import documents
-from evibag.bundle.reader.members import Document
+from evibag.bundle.reader.bundle import Document
 from evibag.cas.base.strict_json import Json
 from evibag.page.source_text import name_at, prose_at
 

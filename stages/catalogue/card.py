@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from evibag.bundle.metadata.classes import UNDECLARED, WITHHELD
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.cas.base.strict_json import Json
-from evibag.stages.catalogue.about import CRATE, CROISSANT, ZENODO
 from evibag.stages.catalogue.bibtex import bibtex
 from evibag.stages.catalogue.citation import Author, Citation, Work
 from evibag.stages.catalogue.deposit import ARCHIVE, ARCHIVE_MEANING, Deposit, Table
+from evibag.stages.catalogue.file_set import CRATE, CROISSANT, ZENODO
 from evibag.stages.catalogue.licences import hub_name, spdx_url
 from evibag.stages.catalogue.quoting import json_text, markdown, present
 

@@ -9,9 +9,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from evibag.stages.catalogue import forms
-from evibag.stages.catalogue.fields import Fields, one_line
 from evibag.stages.catalogue.licences import spdx_identifiers, spdx_url
 from evibag.stages.catalogue.problems import Problems, Unreadable, refuse
+from evibag.stages.catalogue.yaml_fields import Fields, one_line
 from evibag.stages.catalogue.yaml_tree import read_yaml
 
 CITATION = "CITATION.cff"

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from evibag.cas.base.strict_json import Json
-from evibag.stages.catalogue.about import CRATE
 from evibag.stages.catalogue.citation import Author, Work
 from evibag.stages.catalogue.deposit import ARCHIVE, ARCHIVE_MEANING, ARCHIVE_TYPE, Deposit, File, media_type
+from evibag.stages.catalogue.file_set import CRATE
 from evibag.stages.catalogue.quoting import present
 
 _SPECIFICATION = "https://w3id.org/ro/crate/1.3"

@@ -15,12 +15,12 @@ from evibag.bundle.metadata.classes import ClassTotals
 from evibag.bundle.metadata.rows import INCLUDED
 from evibag.cas.base.canonical import canonical_json
 from evibag.cas.objects import Blob
-from evibag.stages.catalogue.about import CARD, CRATE, CROISSANT, MAPPING, ZENODO
 from evibag.stages.catalogue.card import card
 from evibag.stages.catalogue.citation import CITATION, read_citation
 from evibag.stages.catalogue.crate import crate
 from evibag.stages.catalogue.croissant import croissant
 from evibag.stages.catalogue.deposit import Deposit, File, Leaf, Runs, Table, media_type
+from evibag.stages.catalogue.file_set import CARD, CRATE, CROISSANT, MAPPING, ZENODO
 from evibag.stages.catalogue.quoting import json_text
 from evibag.stages.catalogue.rai import RAI, read_rai
 from evibag.stages.catalogue.zenodo import zenodo

@@ -21,7 +21,7 @@ from evibag.stages.verify_seal.run_files import RunFiles
 from evibag.stages.verify_seal.witness import recheck
 
 if TYPE_CHECKING:
-    from evibag.bundle.reader.members import Bundle
+    from evibag.bundle.reader.bundle import Bundle
 
 WITNESS = "witness"
 

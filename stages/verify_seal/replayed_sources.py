@@ -8,7 +8,7 @@ from evibag.bundle import paths
 from evibag.bundle.metadata.classes import WITHHELD, Ground
 from evibag.bundle.metadata.limitations import OMISSIONS, Limitation
 from evibag.bundle.metadata.rows import Member
-from evibag.bundle.reader.members import Bundle
+from evibag.bundle.reader.bundle import Bundle
 from evibag.cas.base.digest import Digest
 from evibag.stages.values.sealed import Sealed
 from evibag.stages.verify_seal.sources import Grade, Omitted, Opened, Source

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from evibag.cas.base.errors import EvibagError
-from evibag.stages.catalogue.about import check_about
 from evibag.stages.catalogue.citation import read_citation
+from evibag.stages.catalogue.file_set import check_about
 from evibag.stages.catalogue.rai import read_rai
 from tests.catalogue.deposits import FULL_CITATION, FULL_RAI
 from tests.faults.catalogue_parsers import targets

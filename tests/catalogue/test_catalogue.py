@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 
 from evibag.bundle.metadata.rows import RunRow
 from evibag.cas.base.digest import digest_of
-from evibag.stages.catalogue.about import FILE_NAMES
+from evibag.stages.catalogue.file_set import FILE_NAMES
 from evibag.stages.catalogue.licences import hub_name
 from evibag.stages.catalogue.quoting import markdown
 from evibag.stages.values import ports, study

@@ -11,16 +11,16 @@ from evibag.bundle.codes import Code
 from evibag.bundle.profiles import limits
 from evibag.cas.base.errors import shown
 from evibag.cas.base.named_files import StrPath, read_bounded
-from evibag.stages.catalogue import about
+from evibag.stages.catalogue import file_set
 from evibag.stages.project.parquet_v2_rows import CONTENT, DETAILS_TABLES, MAIN_TABLES
 from evibag.stages.verify_seal import secret_files
 
 _TABLES = (*MAIN_TABLES.values(), *DETAILS_TABLES.values(), CONTENT, "references", "study_runs")
 _RESERVED = {
     name.lower()
-    for name in (*about.FILE_NAMES, paths.DEPOSITED, paths.ENVELOPE, *(f"{each}.parquet" for each in _TABLES))
+    for name in (*file_set.FILE_NAMES, paths.DEPOSITED, paths.ENVELOPE, *(f"{each}.parquet" for each in _TABLES))
 }
-_KNOWN = {name.lower(): name for name in about.READ_NAMES}
+_KNOWN = {name.lower(): name for name in file_set.READ_NAMES}
 
 
 def _read(path: Path) -> tuple[str, bytes]:
@@ -48,5 +48,5 @@ def added_files(given: Iterable[StrPath], inherited: Mapping[str, bytes]) -> dic
             raise Code.ADD_REFUSED(f"Two added files are named {shown(name)}.", "Rename one, or add it once.")
         files[name.lower()] = name, data
     chosen = {name: data for name, data in inherited.items() if name.lower() not in files} | dict(files.values())
-    about.check_about(chosen)
+    file_set.check_about(chosen)
     return chosen

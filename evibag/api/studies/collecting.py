@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from evibag.api.containers import claimed_run_id
-from evibag.api.studies.members import ExportedMember, Handover, Opener, export_member
+from evibag.api.run_containers import claimed_run_id
+from evibag.api.studies.member_runs import ExportedMember, Handover, Opener, export_member
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.metadata.rows import RunRow

@@ -17,12 +17,12 @@ from msgspec import structs
 
 from evibag.api.discovery import discover
 from evibag.api.exporting import Exported, publish, signer_for
-from evibag.api.outputs import Output
+from evibag.api.output_paths import Output
 from evibag.api.store_settings import capped_store, store_path
 from evibag.api.studies.added_files import added_files
 from evibag.api.studies.collecting import Collector
-from evibag.api.studies.members import Handover
-from evibag.api.studies.sources import Sources
+from evibag.api.studies.member_runs import Handover
+from evibag.api.studies.source_runs import Sources
 from evibag.bundle.metadata.envelope import parse_envelope
 from evibag.bundle.metadata.limitations import LimitationCount, count_of
 from evibag.bundle.metadata.mappings import select

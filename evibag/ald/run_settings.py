@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from msgspec import UNSET, Meta, UnsetType
 
 from evibag.ald.codes import AldCode
-from evibag.ald.shapes import Amount, Count, Exact, Positive
+from evibag.ald.typed_json import Amount, Count, Exact, Positive
 
 METRICS = {
     "total_score": ("default", "average"),

@@ -13,12 +13,12 @@ from evibag.bundle import paths
 from evibag.bundle.evidence.documents import raes_documents, records_in
 from evibag.bundle.metadata.limitations import OMISSIONS, Limitation
 from evibag.bundle.metadata.rows import RunRow
+from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.explanations import Explainer
-from evibag.bundle.reader.members import Bundle
 from evibag.bundle.report.words import why_not_included
 from evibag.cas.base.errors import printable
+from evibag.page.limitation_list import Kind, kinds_of
 from evibag.page.own_words import OwnWords, own_words_of
-from evibag.page.places import Kind, kinds_of
 from evibag.page.records import traits_of
 from evibag.page.source_text import prose_at
 from evibag.stages.catalogue.citation import CITATION, examine_citation

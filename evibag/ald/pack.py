@@ -11,14 +11,14 @@ from typing import Any
 
 import msgspec
 
-from evibag.ald.bundle import AldBundle, parse_bundle
 from evibag.ald.codes import AldCode
 from evibag.ald.envelope import SCHEMA, Archive, Kind, Network, UploadedTrack
 from evibag.ald.limits import WRITE
+from evibag.ald.parsing import AldBundle, parse_bundle
 from evibag.ald.payloads import sha256_of
 from evibag.ald.receipt import Receipt
-from evibag.ald.settings import Recipe
-from evibag.ald.shapes import read
+from evibag.ald.run_settings import Recipe
+from evibag.ald.typed_json import read
 
 
 def _carried(data: bytes) -> dict[str, Any]:

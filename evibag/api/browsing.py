@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from evibag.bundle.metadata.rows import RunRow
+from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.listing import ListedFile, files_of, row_of
-from evibag.bundle.reader.members import Bundle
 from evibag.bundle.reader.opening import open_bundle as open
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.errors import CasCode, EvibagError

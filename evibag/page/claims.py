@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from evibag.bundle.metadata.classes import ClassTotal
 from evibag.bundle.metadata.envelope import Account
-from evibag.bundle.reader.members import Bundle
+from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.report import words
 from evibag.bundle.trust import dsse
 from evibag.cas.base.errors import printable

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from evibag.bundle.metadata.remedies import GROUND_WORDS
 from evibag.bundle.metadata.rows import LimitationRow, Member
-from evibag.bundle.reader.members import Bundle, Document
+from evibag.bundle.reader.bundle import Bundle, Document
 from evibag.bundle.reader.names import identity_of
 from evibag.cas.base.digest import hex_of
 from evibag.cas.base.errors import printable

@@ -16,7 +16,7 @@ from evibag.api.studies.collecting import Expectation, Wanted
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.rows import RunRow
-from evibag.bundle.reader.members import Bundle
+from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.opening import open_bundle
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.errors import CasCode, shown

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from evibag.bundle.metadata.limitations import BY_CODE, GRAVE, OMISSIONS, Limitation, LimitationCount
 from evibag.bundle.metadata.remedies import ADVICE, UNITS
+from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.explanations import Explainer
-from evibag.bundle.reader.members import Bundle
 from evibag.cas.base.errors import printable
-from evibag.page.inventory import Inventory
+from evibag.page.file_table import Inventory
 
 
 class Place(NamedTuple):

@@ -1,4 +1,4 @@
-"""What the catalogue asks of the files that are added to a study. It can be checked before any run is exported."""
+"""The files that the catalogue writes, and those that it reads, which can be checked before any run is exported."""
 
 from __future__ import annotations
 
