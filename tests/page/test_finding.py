@@ -24,7 +24,7 @@ def test_a_search_finds_what_is_not_there(browser, gappy):
     assert browser.search("inventory", "content.missing") == [pointing] and "record-0008" in pointing
     assert browser.search("inventory", "source.missing-task") == []
     browser.follow("#inventory .scope a", "source.missing-task")
-    assert focused(browser).startswith("No task was sealed.")
+    assert focused(browser).startswith("The bundle holds no readable task.")
 
 
 def test_a_record_leads_to_its_content(browser, cli, gappy):
