@@ -167,21 +167,23 @@ class Store(Objects):
     def keep(self, digest: Digest) -> None:
         self.added.append(digest)
 
+    def put(self, data: Chunk) -> Digest:
+        # The runs of a study share many objects, which are then not written at all.
+        if self._holds(digest := digest_of(data)):
+            self.keep(digest)
+        else:
+            self.admit(*self.stage((data,)))
+        return digest
+
     def add(self, chunks: Iterable[Chunk]) -> Blob:
         rest, head = iter(chunks), bytearray()
         for chunk in rest:
             if len(head) + len(chunk) > _SMALL:
                 blob, staged = self.stage(chain((memoryview(head), chunk), rest))
-                break
+                self.admit(blob, staged)
+                return blob
             head += chunk
-        else:
-            # The runs of a study share many small objects, which are then not written at all.
-            if self._holds(digest := digest_of(memoryview(head))):
-                self.keep(digest)
-                return Blob(digest, len(head))
-            blob, staged = self.stage((memoryview(head),))
-        self.admit(blob, staged)
-        return blob
+        return Blob(self.put(memoryview(head)), len(head))
 
 
 def _prepare(root: Path) -> None:

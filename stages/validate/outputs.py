@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from evibag.bundle import paths
 from evibag.cas.base.canonical import canonical_json
+from evibag.cas.objects import Blob
 from evibag.stages.validate.tally import CHECKS, Tally
 from evibag.stages.values import ports
 from evibag.stages.values.rows import ShippedSchema, made
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
     from evibag.stages.validate.raes_release import Published
 
 
+def _stored(task: Task, data: bytes) -> Blob:
+    return Blob(task.objects.put(data), len(data))
+
+
 def put_outputs(
     task: Task, tally: Tally, used: Mapping[str, Iterable[Published]], expected: Iterable[str] = CHECKS
 ) -> None:
@@ -24,11 +29,11 @@ def put_outputs(
     for contract in sorted(used):
         for published in used[contract]:
             path = paths.schema_path("raes", published.contract_id)
-            members.append(schema := made(path, "schema", task.objects.add([published.schema])))
+            members.append(schema := made(path, "schema", _stored(task, published.schema)))
             entries.append(entry := ShippedSchema(contract, release, path, schema.digest))
             if published.publication:
                 entry.publication = paths.schema_path("raes-publication", published.contract_id)
-                members.append(made(entry.publication, "schema", task.objects.add([published.publication])))
+                members.append(made(entry.publication, "schema", _stored(task, published.publication)))
     report = task.objects.add([canonical_json(tally.report(release, expected))])
     task.give(ports.VALIDATION, report.digest)
     task.put_rows(ports.SCHEMAS, entries)
