@@ -98,7 +98,7 @@ class Code(Codes):
     STUDY_INCOMPLETE = (
         "study.incomplete",
         Exit.REFUSED,
-        "Mend or add those runs, or give --incomplete to publish the study with each of them disclosed.",
+        "Mend or add those runs and remove any copy, or give --incomplete to publish the study with each disclosed.",
     )
     NOT_FORGOTTEN = "store.not-forgotten", Exit.ENVIRONMENT, "Run it again once no export is using the store."
     STAGE_UNKNOWN = "stage.unknown", Exit.USAGE, "`evibag stage list` shows what is recorded."

@@ -13,8 +13,9 @@ import pytest
 import evibag
 from evibag import Trust
 from evibag.api.releases import not_installed
+from evibag.bundle.metadata.classes import CLASSES
 from evibag.bundle.profiles.bundle_v1 import BUNDLE_V1
-from evibag.bundle.profiles.registry import RULES, WRITTEN
+from evibag.bundle.profiles.registry import READ, RULES, WRITTEN
 from tests.bundles import sha256
 from tools import build_verifier
 
@@ -26,8 +27,9 @@ BUNDLES = [
 ]
 
 
-def test_the_current_format_has_fixtures():
-    assert len(list((RELEASED / f"format-{WRITTEN.name.rpartition('/v')[2]}").glob("*.tar*"))) >= 2
+def test_every_format_has_fixtures():
+    frozen = {evibag.inspect(path).verified.envelope.profile.name for path in RELEASED.glob("*/*.tar*")}
+    assert frozen == set(READ)
 
 
 @pytest.mark.parametrize(("folder", "name", "expected"), BUNDLES)
@@ -44,8 +46,16 @@ def test_a_released_bundle_verifies_and_opens(folder, name, expected):
         assert {table: len(bundle.table(table)) for table in expected["tables"]} == expected["tables"]
     assert evibag.inspect(path, html="page.html").checks
     assert evibag.unpack(path, "bag", trust).root == evibag.verify("bag", trust).root
-    again = evibag.export(path, "again.tar", trust, withheld="omit").envelope
-    assert (again.account, again.profile) == (verified.envelope.account, WRITTEN)
+    if verified.is_study:
+        again = evibag.study(path, "again.tar", trust, withheld="omit", jobs=1)
+        assert [(run.label, run.state, run.seal) for run in again.runs] == [
+            (run.label, run.state, run.seal) for run in verified.runs
+        ]
+        evibag.deposit(path, "deposit", trust, publish=CLASSES)
+        assert evibag.verify("deposit", trust).root == verified.root
+    else:
+        again = evibag.export(path, "again.tar", trust, withheld="omit").envelope
+        assert (again.account, again.profile) == (verified.envelope.account, WRITTEN)
     assert evibag.reproduce("again.tar", Trust.of(unauthenticated=True), run=path).compared == "file"
 
 

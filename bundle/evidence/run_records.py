@@ -56,8 +56,10 @@ def run_records(file: Digest, value: Json) -> list[RunRecord]:
 def the_run(records: Sequence[RunRecord], marked_file: str | None, marked_id: str | None) -> RunRecord | None:
     """The record in the file that the marker names, else the one with its ID. Without a marker, the only one."""
     in_file = [record for record in records if record.file == marked_file]
+    if len(in_file) == 1:
+        return in_file[0]
     named = [record for record in in_file or records if marked_id is None or record.run_id == marked_id]
-    return in_file[0] if len(in_file) == 1 else named[0] if len(named) == 1 else None
+    return named[0] if len(named) == 1 else None
 
 
 def run_ids(records: Sequence[RunRecord], marked_id: str | None, backend_ids: Iterable[str]) -> set[str]:

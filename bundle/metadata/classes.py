@@ -68,4 +68,6 @@ class ClassTotals:
 def withheld_choice(totals: Iterable[ClassTotal]) -> str:
     """`include` if anything withheld ships, `omit` if all of it was left out, else `none`."""
     withheld = next((total for total in totals if total.name == WITHHELD), None)
-    return "none" if withheld is None else "include" if withheld.files else "omit"
+    if withheld is None:
+        return "none"
+    return "include" if withheld.files else "omit"

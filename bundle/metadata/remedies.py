@@ -99,3 +99,14 @@ UNITS = {
     for code in codes.split()
 }
 """What each row of a code stands for, and so what its count counts. Any other is a `case`."""
+
+PASSED_OVER_WORDS = {
+    "link": "a link or special file",
+    "secret": "a private key or .env file",
+    "outside-the-run": "in the archive, but not in the run",
+    "version-control": "version control's own",
+    "dvc": "DVC's own",
+    "file-browser": "a file browser's own",
+    "editor": "an editor's own",
+    "cache": "a cache's own",
+}

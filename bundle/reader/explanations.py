@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from evibag.bundle.evidence import documents
 from evibag.bundle.metadata.limitations import BY_CODE, OMISSIONS, Limitation
+from evibag.bundle.metadata.remedies import PASSED_OVER_WORDS
 from evibag.bundle.metadata.rows import LIMITATION_OF_STATE, LimitationRow, RunRow
 from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.names import identity_of
@@ -31,15 +32,6 @@ _FATES = {
     Limitation.REFERENCE_EXTERNAL.code: "is outside the bundle",
 }
 _STATES = {limitation.code: state for state, limitation in LIMITATION_OF_STATE.items()}
-_PASSED_OVER = {
-    "version-control": "version control's own",
-    "dvc": "DVC's own",
-    "file-browser": "a file browser's own",
-    "editor": "an editor's own",
-    "cache": "part of a cache",
-    "link": "a link",
-    "secret": "a private key or a .env file",
-}
 _Target = tuple[str, str, str | None, str | None]
 
 
@@ -131,7 +123,7 @@ class Explainer:
             sentence = f"{shown(self._names.title(row.digest))}: {detail}."
             return Explanation(row, sentence, detail, row.digest, row.referrers)
         if row.code == Limitation.PASSED_OVER.code:
-            why = _PASSED_OVER.get(row.reason or "", reason_in_words(row))
+            why = PASSED_OVER_WORDS.get(row.reason or "", reason_in_words(row))
             detail = f"{counted(row.places, 'file')} passed over when the run was sealed, each being {why}"
             return Explanation(row, f"{detail}.", detail, row.source)
         if row.source is None:

@@ -136,7 +136,8 @@ def _role_fault(role: str, said: int) -> str | None:
         return "is the run's OCSF log, and its row does not say so"
     if role not in OPAQUE:
         return "is captured content, which is never a document" if _is_opaque(said) else None
-    given = paths.CONTENT if said & _CONTENT else paths.ARTIFACT if said & _POINTED_TO else paths.BACKEND_FILE
+    other = paths.ARTIFACT if said & _POINTED_TO else paths.BACKEND_FILE
+    given = paths.CONTENT if said & _CONTENT else other
     return None if role == given else "does not have the role that the records give it"
 
 

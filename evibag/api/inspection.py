@@ -60,5 +60,5 @@ def inspect(
             progress("Writing the page", 0, None)
             page = _page_for(output, opened.root)
             found = replace(found, html=page)
-            publish_bytes(page, render(opened, found))
+            publish_bytes(page, render(opened, found, run))
         return found

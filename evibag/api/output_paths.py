@@ -20,6 +20,10 @@ def tar_suffix(compressed: bool) -> str:
     return ".tar.zst" if compressed else ".tar"
 
 
+def names_bundle(given: StrPath) -> bool:
+    return os.fspath(given).lower().endswith((".tar", ".tar.zst")) and not names_folder(given)
+
+
 @dataclass(frozen=True)
 class Output:
     path: Path
@@ -31,6 +35,11 @@ class Output:
         is_folder = many or names_folder(given)
         if is_folder and os.path.lexists(Path(given)) and not os.path.isdir(given):
             raise CasCode.USAGE(f"{shown(given)} is a file, and {'many bundles need' if many else 'not'} a folder.")
+        if many and names_bundle(given):
+            raise CasCode.USAGE(
+                f"{shown(given)} names one bundle, and this command writes a folder of them.",
+                "Give a folder, such as -o bundles/. For one file of many runs, use `evibag study`.",
+            )
         return cls(Path(given), is_folder)
 
     def path_for(self, root: Digest, compressed: bool) -> Path:

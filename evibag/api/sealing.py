@@ -14,6 +14,7 @@ from evibag.api.exporting import Failed
 from evibag.api.origins import UNPACK, is_bundle
 from evibag.api.run_containers import marker_in, refuse_container
 from evibag.bundle.evidence.places import tool_of
+from evibag.bundle.metadata.remedies import PASSED_OVER_WORDS
 from evibag.bundle.profiles import limits
 from evibag.bundle.report.words import counted
 from evibag.bundle.trust import dsse
@@ -24,19 +25,7 @@ from evibag.cas.base.errors import CasCode, EvibagError, attempting, shown
 from evibag.cas.base.named_files import StrPath, one_or_many, read_bounded
 from evibag.cas.base.streams import Progress, silent
 from evibag.stages.verify_seal.authenticate import ATTESTATION_SUFFIX, attestation_beside
-from evibag.stages.verify_seal.choosing import LINK, OUTSIDE, SECRET
 from evibag.stages.verify_seal.subjects import Missing, Selection, select
-
-_REASONS = {
-    LINK: "a link or special file",
-    SECRET: "a private key or .env file",
-    OUTSIDE: "in the archive, but not in the run",
-    "version-control": "version control's own",
-    "dvc": "DVC's own",
-    "file-browser": "a file browser's own",
-    "editor": "an editor's own",
-    "cache": "a cache",
-}
 
 
 @dataclass(frozen=True)
@@ -71,7 +60,9 @@ def _tools_folder(path: str) -> str | None:
 
 
 def _summarised(passed_over: Mapping[str, str]) -> dict[str, str]:
-    counts = Counter((_tools_folder(path) or path, _REASONS.get(why, why)) for path, why in passed_over.items())
+    counts = Counter(
+        (_tools_folder(path) or path, PASSED_OVER_WORDS.get(why, why)) for path, why in passed_over.items()
+    )
     return {path: f"{why} ({counted(n, 'file')})" if path.endswith("/") else why for (path, why), n in counts.items()}
 
 

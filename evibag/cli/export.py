@@ -14,6 +14,7 @@ import click
 from evibag.api.discovery import Discovered, discover
 from evibag.api.exporting import Exported, Failed, run_job, signer_for
 from evibag.api.job import Job
+from evibag.api.output_paths import names_bundle
 from evibag.bundle.metadata.classes import ClassTotals
 from evibag.bundle.metadata.limitations import BY_CODE, GRAVE, count_of
 from evibag.bundle.report import words
@@ -78,7 +79,7 @@ def stage_lines(stages: Iterable[StageRun]) -> list[str]:
     return [
         "Stages",
         *(
-            f"  {run.name:<16}{'cached' if run.cached else 'ran':<7}{run.seconds:6.2f} s  {run.key[:12]}"
+            f"  {run.name:<18}{'cached' if run.cached else 'ran':<7}{run.seconds:6.2f} s  {run.key[:12]}"
             for run in stages
         ),
     ]
@@ -139,8 +140,13 @@ def _batch_lines(batch: Batch) -> Iterator[str]:
     yield f"Exported {total - failed:,} of {words.counted(total, 'run')}; {failed:,} failed."
 
 
-def _is_one(discovered: Discovered, sources: tuple[Path, ...]) -> bool:
-    return len(sources) == 1 and not discovered.expected and [each.path for each in discovered.found] == list(sources)
+def _only_run(discovered: Discovered, sources: tuple[Path, ...], output: str) -> Path | None:
+    """The source if it is one run. Or the only run in a folder, if `output` names a bundle."""
+    if len(sources) > 1 or len(discovered.found) != 1 or discovered.expected:
+        return None
+    (run,) = discovered.found
+    is_alone = names_bundle(output) and not (discovered.unsealed or run.vouched_by)
+    return run.path if is_alone or run.path == sources[0] else None
 
 
 @click.command()
@@ -172,9 +178,9 @@ def export(
     """
     asked, signer = Options.of(**request), signer_for(key, options.passphrase_for(key, passphrase_file))
     discovered = discover(sources, [Path(output)])
-    if _is_one(discovered, sources) and not scheduler:
+    if (run := _only_run(discovered, sources, output)) and not scheduler:
         with progress() as shows, one_core() if jobs == 1 else nullcontext():
-            job = Job(sources[0], Path(output), names_folder(output), trust, asked)
+            job = Job(run, Path(output), names_folder(output), trust, asked)
             done = run_job(job, signer, None if jobs == 1 else "process", shows)
         emit(as_json, exported_json(done), [*_lines(done), *raes_option.advice([done], output, job.into_folder)])
         return 0

@@ -99,7 +99,8 @@ def output_under(release: str, output: str, is_folder: bool) -> str:
 def _better_release(result: Exported) -> str | None:
     """The release that wrote the run, if another one found fault with it. It is the run's word, so it is checked."""
     named = result.written_with
-    faulted = any(row.code == Limitation.NONCONFORMING.code for row in result.limitations)
+    # A study names a release only for runs that were faulted.
+    faulted = result.envelope.runs or any(row.code == Limitation.NONCONFORMING.code for row in result.limitations)
     if faulted and named and named != result.envelope.libraries["raes"] and releases.is_supported("raes", named):
         return named
     return None

@@ -121,7 +121,7 @@ def seal(
     for failed in failures:
         report_failure(failed.error, about=shown(failed.source))
     lines = [line for result in results if not isinstance(result, Failed) for line in _lines(result)]
-    lines += (f"Passed over {shown(path)}, which has no marker or is no run" for path in batch.passed_over)
+    lines += (f"Passed over {shown(path)}, with no marker. For a run, give --all" for path in batch.passed_over)
     emit(as_json, {"results": list(map(_json, results)), "passed_over": batch.passed_over}, lines)
     return exit_code_of(failed.error for failed in failures)
 

@@ -16,6 +16,7 @@ from string import Template
 
 from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.summary import Inspection
+from evibag.cas.base.errors import printable
 from evibag.page.checks import validation_of
 from evibag.page.claims import summary_of
 from evibag.page.file_table import Inventory
@@ -69,13 +70,17 @@ def _of_a_study(bundle: Bundle) -> tuple[str, dict[str, object]]:
     return study_title(study), {"study": study, "inventory": inventory.table(), "limitations": limitations}
 
 
-def render(bundle: Bundle, found: Inspection) -> bytes:
+def render(bundle: Bundle, found: Inspection, label: str | None) -> bytes:
     title, data = _of_a_study(bundle) if bundle.verified.is_study else _of_a_run(bundle)
-    data |= {"summary": summary_of(bundle), "checks": validation_of(bundle, found), "dictionary": bundle.dictionary()}
+    data |= {
+        "summary": summary_of(bundle, label),
+        "checks": validation_of(bundle, found),
+        "dictionary": bundle.dictionary(),
+    }
     script, style = '"use strict";\n' + "".join(map(_text, _SCRIPTS)), _text("page.css")
     page = Template(_text("page.html")).substitute(
         policy=_policy(script, style),
-        title=html.escape(title),
+        title=html.escape(f"{printable(label)} · {title}" if label else title),
         style=style,
         script=script,
         data=json.dumps(data, default=vars, separators=(",", ":")).replace("<", "\\u003c"),

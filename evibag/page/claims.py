@@ -20,6 +20,8 @@ class Summary:
     classes: tuple[ClassTotal, ...] | None
     """None in format 1."""
     withheld: str
+    label: str | None
+    """For a run that was opened inside its study."""
     facts: words.Facts
 
 
@@ -47,7 +49,7 @@ def _facts(bundle: Bundle) -> words.Facts:
     ]
 
 
-def summary_of(bundle: Bundle) -> Summary:
+def summary_of(bundle: Bundle, label: str | None) -> Summary:
     envelope = bundle.verified.envelope
     signatures = dsse.parse_attestation(bundle.attestation).signatures if bundle.attestation else ()
     return Summary(
@@ -56,4 +58,5 @@ def summary_of(bundle: Bundle) -> Summary:
         classes=envelope.classes if envelope.profile.classed else None,
         withheld=envelope.withheld,
         facts=_facts(bundle),
+        label=label and printable(label),
     )

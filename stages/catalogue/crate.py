@@ -6,9 +6,10 @@ from collections.abc import Mapping
 
 from evibag.cas.base.strict_json import Json
 from evibag.stages.catalogue.citation import Author, Work
-from evibag.stages.catalogue.deposit import ARCHIVE, ARCHIVE_MEANING, ARCHIVE_TYPE, Deposit, File, media_type
+from evibag.stages.catalogue.deposit import ARCHIVE, ARCHIVE_MEANING, ARCHIVE_TYPE, Deposit, File
 from evibag.stages.catalogue.file_set import CRATE
 from evibag.stages.catalogue.quoting import present
+from evibag.stages.values.media_types import media_type_of
 
 _SPECIFICATION = "https://w3id.org/ro/crate/1.3"
 
@@ -49,7 +50,7 @@ class _Graph:
             "File",
             name=file.name,
             description=description,
-            encodingFormat=media_type(file.name),
+            encodingFormat=media_type_of(file.name),
             contentSize=str(file.blob.size),
             sha256=file.sha256,
         )

@@ -18,10 +18,10 @@ from evibag.stages.catalogue.deposit import (
     Leaf,
     Table,
     counted,
-    media_type,
 )
 from evibag.stages.catalogue.quoting import present
 from evibag.stages.catalogue.rai import YES, Kind, Statement
+from evibag.stages.values.media_types import media_type_of
 
 _CROISSANT_TERMS = (
     *("arrayShape", "citeAs", "column", "containedIn", "equivalentProperty", "extract", "field", "fileObject"),
@@ -149,7 +149,7 @@ def croissant(deposit: Deposit) -> Json:
             },
             "distribution": [
                 *(_file_object(table.file.name, table.file, _PARQUET) for table in deposit.tables),
-                *(_file_object(f"about/{file.url}", file, media_type(file.name)) for file in deposit.about),
+                *(_file_object(f"about/{file.url}", file, media_type_of(file.name)) for file in deposit.about),
             ],
             "recordSet": [_record_set(table) for table in deposit.tables],
         }

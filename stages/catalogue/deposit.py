@@ -22,18 +22,6 @@ ARCHIVE_MEANING = (
     "It holds this catalogue, which therefore cannot give its digest."
 )
 
-_MEDIA_TYPES = {
-    "cff": "application/yaml",
-    "csv": "text/csv",
-    "html": "text/html",
-    "json": "application/json",
-    "md": "text/markdown",
-    "parquet": "application/vnd.apache.parquet",
-    "pdf": "application/pdf",
-    "txt": "text/plain",
-    "yaml": "application/yaml",
-    "yml": "application/yaml",
-}
 _TABLE_MEANINGS = {
     "content": "Each piece of content that a run holds or points to, and whether it ships.",
     "derived_measures": "Each measure that a run derived from its evidence.",
@@ -44,11 +32,6 @@ _TABLE_MEANINGS = {
     "runs": "Each run's own RAES document.",
     "study_runs": "Each run that the study expects: its state, status and condition.",
 }
-
-
-def media_type(name: str) -> str:
-    _, dot, suffix = name.rpartition(".")
-    return _MEDIA_TYPES.get(suffix.lower() if dot else "", "application/octet-stream")
 
 
 def counted(number: int, noun: str) -> str:

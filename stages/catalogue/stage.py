@@ -19,12 +19,13 @@ from evibag.stages.catalogue.card import card
 from evibag.stages.catalogue.citation import CITATION, read_citation
 from evibag.stages.catalogue.crate import crate
 from evibag.stages.catalogue.croissant import croissant
-from evibag.stages.catalogue.deposit import Deposit, File, Leaf, Runs, Table, media_type
+from evibag.stages.catalogue.deposit import Deposit, File, Leaf, Runs, Table
 from evibag.stages.catalogue.file_set import CARD, CRATE, CROISSANT, MAPPING, ZENODO
 from evibag.stages.catalogue.quoting import json_text
 from evibag.stages.catalogue.rai import RAI, read_rai
 from evibag.stages.catalogue.zenodo import zenodo
 from evibag.stages.values import ports, study
+from evibag.stages.values.media_types import media_type_of
 from evibag.stages.values.rows import Made, Row
 from evibag.stages.values.task import Port, Task
 
@@ -107,7 +108,7 @@ def run(task: Task) -> None:
     members = []
     for file in sorted((*siblings, write(CRATE, json_text(crate(deposit, siblings), 2))), key=lambda file: file.name):
         path = paths.projection_path(MAPPING.partition("@")[0], file.name)
-        members.append(Made(path, "projection", *file.blob, media_type(file.name), MAPPING))
+        members.append(Made(path, "projection", *file.blob, media_type_of(file.name), MAPPING))
         task.give(Port(file.name), file.blob.digest)
     task.give(ports.DICTIONARY_ENTRY, task.objects.put(_dictionary_entry(members)))
     task.put_rows(ports.FINDINGS, [])

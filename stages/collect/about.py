@@ -4,22 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
 from evibag.bundle import paths
 from evibag.stages.values import ports, study
+from evibag.stages.values.media_types import media_type_of
 from evibag.stages.values.rows import Made
 from evibag.stages.values.study import About
 from evibag.stages.values.task import Port, Task
 from evibag.stages.values.world import World
-
-_MEDIA_TYPES = {
-    ".cff": "application/yaml",
-    ".json": "application/json",
-    ".md": "text/markdown",
-    ".pdf": "application/pdf",
-    ".txt": "text/plain",
-}
 
 
 @dataclass(frozen=True)
@@ -38,7 +30,7 @@ class Added(World):
 
 
 def _member(row: About) -> Made:
-    media_type = _MEDIA_TYPES.get(PurePosixPath(row.name).suffix.lower(), "application/octet-stream")
+    media_type = media_type_of(row.name)
     return Made(f"data/about/{row.name}", paths.ABOUT, row.digest, row.size, media_type)
 
 

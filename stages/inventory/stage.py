@@ -68,7 +68,9 @@ def _lines(task: Task, written: Profile, findings: list[Finding]) -> list[Lines]
     codes: dict[Digest, list[str]] = defaultdict(list)
     for found in findings:
         # A missing target concerns every document that refers to it; an omitted file concerns none.
-        for digest in (found.source, *found.referrers) if found.source else ():
+        if not found.source:
+            continue
+        for digest in (found.source, *found.referrers):
             if found.code not in codes[digest]:
                 codes[digest].append(found.code)
     lines = list(sealed_lines(task, codes))

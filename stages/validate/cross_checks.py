@@ -160,7 +160,9 @@ class CrossChecks:
         spec = self._models.of(run.difficulty_provenance.design_ref, "The authoring input")
         reasons = set()
         # The run does not name its condition, so it must suit one. What the others say of its policy is no fault.
-        for condition in spec.run_plan.allocation.condition_assignments if spec.run_plan.allocation else ():
+        allocation = spec.run_plan.allocation
+        conditions = allocation.condition_assignments if allocation else ()
+        for condition in conditions:
             try:
                 check(spec, run, condition)
             except ValueError as error:

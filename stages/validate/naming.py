@@ -63,7 +63,9 @@ def parts_at(value: Json, *steps: str) -> list[tuple[str | int, Json]]:
     """The items of the list or map at `steps`, with their keys."""
     for step in steps:
         value = value.get(step) if type(value) is dict else None
-    return list(value.items() if type(value) is dict else enumerate(value) if type(value) is list else ())
+    if type(value) is dict:
+        return list(value.items())
+    return list(enumerate(value)) if type(value) is list else []
 
 
 def reference_in(value: Json) -> Reference | None:

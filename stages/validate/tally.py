@@ -81,6 +81,7 @@ class Tally:
             entry |= {
                 name: value for name, value in (("contract", contract), ("reason", reason), (outcome, number)) if value
             }
-            entry["status"] = "not-run" if reason else "failed" if "failed" in entry else "passed"
+            ran = "failed" if "failed" in entry else "passed"
+            entry["status"] = "not-run" if reason else ran
             entry["description"] = CHECKS[check]
         return {"raes": release, "scope": _SCOPE, "checks": [entries[key] for key in sorted(entries)]}

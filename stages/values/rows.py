@@ -169,6 +169,8 @@ class Absent(Row):
 class Summary(Row):
     source: Digest
     """The run's identity: the digest of its marker, or else of its attestation."""
+    files: Digest
+    """The same for two runs exactly when their marker and their sealed files are, whoever attested them."""
     run: Digest | None
     run_id: str | None
     status: tuple[str, str] | None

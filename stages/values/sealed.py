@@ -26,7 +26,9 @@ PACKED_UP_TO = 64 << 10
 
 def pack_of(size: int, is_document: bool) -> int | None:
     """Which pack a shipped file is in, if any. A pack holds its files in the order of their paths in the bundle."""
-    return None if size > PACKED_UP_TO else 0 if is_document else 1
+    if size > PACKED_UP_TO:
+        return None
+    return 0 if is_document else 1
 
 
 def parse_again(data: bytes, flaw: str | None) -> Json:

@@ -201,9 +201,10 @@ def _parsed_facts(data: bytes) -> Facts:
     else:
         facts = _backend_facts(value, data, flaw)
     facts.flaw = flaw
-    facts.unread = (
-        "unknown-contract" if unknown else "nested-record" if _nests_a_record(data, reading.records) else None
-    )
+    if unknown:
+        facts.unread = "unknown-contract"
+    elif _nests_a_record(data, reading.records):
+        facts.unread = "nested-record"
     return facts
 
 

@@ -19,6 +19,7 @@ from evibag.bundle.metadata.classes import ClassTotals
 from evibag.bundle.seals import marker as markers
 from evibag.bundle.seals.marker import Listing, Marker
 from evibag.bundle.trust import dsse
+from evibag.cas.base.digest import digest_of_chunks
 from evibag.cas.base.streams import Progress
 from evibag.cas.store import Store
 from evibag.stages.values import ports
@@ -178,6 +179,7 @@ def gather(task: Task, source: Source, progress: Progress, seal: Seal) -> None:
     run_id = only_id(ids)
     summary = Summary(
         account.origin[0],
+        digest_of_chunks(each.encode() for each in (account.marker or "", *(file.digest for file in files))),
         run.file if run else None,
         run_id,
         run.status if run else None,

@@ -100,7 +100,9 @@ class Use(msgspec.Struct, gc=False):
             return paths.OCSF
         if self.facts and self.facts.contracts:
             return self.facts.role
-        return paths.CONTENT if self.disclosures else paths.ARTIFACT if self.referrers else paths.BACKEND_FILE
+        if self.disclosures:
+            return paths.CONTENT
+        return paths.ARTIFACT if self.referrers else paths.BACKEND_FILE
 
 
 class Trace:

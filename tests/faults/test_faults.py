@@ -16,8 +16,8 @@ from tests.bundles import ANYONE, Contents, export, refused, snapshot
 from tests.conftest import EVERYTHING, REPO, thorough
 
 LARGE = bytes(range(256)) * 12_000
-# CI stops at every step. `make test` stops at every thirteenth, to stay quick.
-STRIDE = 1 if EVERYTHING else 13
+# CI stops at every step. `make test` stops at every 31st, to stay quick.
+STRIDE = 1 if EVERYTHING else 31
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ def test_the_picture_is_by_condition_and_ending_and_marks_the_absent(browser, st
 
 
 def test_no_measure_or_content_is_in_the_page(study):
-    assert not re.search(rb"61\.5017|seconds-to-open|opened_after|the-answer", study.read_bytes())
+    assert not re.search(rb"61\.5017|seconds-to-open|gate opened|the-answer", study.read_bytes())
 
 
 def test_the_keyboard_sorts_the_runs_both_ways(browser, study):
@@ -157,3 +157,12 @@ def test_ten_thousand_runs_make_few_elements_and_are_all_sorted_and_searched(bro
     assert labels(browser)[0] == "1999/low/1"
     browser.search("runs", "invalidated")
     assert count(browser, "runs").endswith("25 of 2,000 found in 10,000 runs")
+
+
+def test_the_summary_names_grave_limitations_and_a_runs_page_names_its_label(browser, study):
+    browser.open(study)
+    assert "seal.limitationin 1 run" in browser.texts(".grave li")
+    page = evibag.inspect(study.with_suffix(".tar"), run="high/2", html="run.html").html
+    browser.open(page.absolute())
+    assert browser.evaluate("document.title").startswith("high/2 · Run high-2")
+    assert "high/2" in on_screen(browser) and "The study's root covers this run." in on_screen(browser)

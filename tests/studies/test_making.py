@@ -201,6 +201,22 @@ def test_a_study_or_a_folder_of_runs_is_no_source_for_reproducing_one_run(make):
             evibag.reproduce("one.tar", ANYONE, run=source)
 
 
+def test_copies_are_two_runs_exactly_when_their_sealed_files_differ(make):
+    for name in ("noted", "browsed"):
+        shutil.copytree("runs/low-tide/1", f"runs/{name}")
+    Path("runs/noted/note.txt").write_text("The second attempt.")
+    Path("runs/browsed/.DS_Store").write_text("a window")
+    evibag.seal_many(["runs/noted", "runs/browsed"], "key", all_files=True)
+    assert states(make(add=(), incomplete=True)) == {"low-tide/1": "repeated"}
+
+
+def test_a_name_that_ends_in_tar_never_becomes_a_folder(make, cli):
+    assert "`evibag study`" in cli("export", "runs", "-o", "all.tar", "--trust", "key.pub", code=2).err
+    shutil.copytree("runs/low-tide/1", "only/1")
+    cli("export", "only", "-o", "one.tar", "--unauthenticated")
+    assert Path("one.tar").is_file() and not Path("all.tar").exists()
+
+
 def test_the_same_label_twice_and_a_study_of_nothing_are_refused(make):
     with pytest.raises(evibag.EvibagError, match="label '1'") as caught:
         make(["runs/high-tide", "runs/low-tide"])

@@ -195,7 +195,7 @@ def test_flawed_json_is_shipped_with_its_content_marked_and_not_projected(builde
     data = builder.write(
         "record.json", compact(builder.record_document(builder.blob(b"captured")))[:-1] + b"," + extra + b"}"
     )
-    done = export(builder.seal(), projections=["jsonl", "parquet"])
+    done = export(builder.seal(), projections=["jsonl", "parquet"], withheld="include")
     bundle = Contents()
     assert bundle.row(b"captured")
     assert [(row["source"], row["reason"]) for row in bundle.limitations("document.nonconforming")] == [

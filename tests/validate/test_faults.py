@@ -139,7 +139,7 @@ def test_every_reason_and_check_has_words():
         schema_faults.NO_FORM,
         schema_faults.BROKEN_SCHEMA,
     }
-    others = {"not-json", "duplicate-key", "non-finite-number", "lone-surrogate", "not-withheld"}
+    others = {"nested-record", "not-json", "duplicate-key", "non-finite-number", "lone-surrogate", "not-withheld"}
     assert emitted | others == {*reasons.OF_A_VALUE, *reasons.SENTENCES}
     alone = {"conformance", "json", "schema", "model", "datetimes", "observability", "references"}
     assert set(CHECKS) - alone == set(reasons.FAILED_CHECKS)

@@ -17,6 +17,7 @@ import evibag
 from evibag import Trust
 from evibag.cas.store import Store
 from tests.bundles import ANYONE, Contents, counts, export, refused, sha256, stored_bytes
+from tests.conftest import EVERYTHING
 from tools.run_builder import RunBuilder, artifact, checksum, compact
 
 TRUTH = b"the-answer-is-4417"
@@ -435,7 +436,7 @@ DAMAGE = {
 PLACES = ["evidence/records/r.json", "moved/r.json", "evaluator/r.json", "evidence/blobs/r", "r.json.bak", None]
 
 
-@settings(max_examples=80)
+@settings(max_examples=200 if EVERYTHING else 30)
 @given(
     st.lists(st.tuples(st.sampled_from(sorted(DAMAGE)), st.integers(0, 2000)), min_size=1, max_size=2),
     st.sampled_from(PLACES),

@@ -78,7 +78,7 @@ class Collector:
         self._store = store
         self._handover = handover
         self._progress = progress
-        self._first_label: dict[Digest | None, str] = {}
+        self._repeats: dict[str, str] = {}
 
     def _results(self) -> Generator[tuple[Wanted, ExportedMember | EvibagError], None, None]:
         def call(wanted: Wanted, place: Store | Handover) -> partial[ExportedMember]:
@@ -118,12 +118,13 @@ class Collector:
         return [*self._each_once(done), *map(Collected, self._found.lacking)]
 
     def _each_once(self, done: list[ExportedMember]) -> Iterator[Collected]:
-        self._first_label = {}
+        first_labels: dict[Digest, str] = {}
         self.written_with.clear()
         for each in sorted(done, key=lambda each: each.collected.row.label):
             row = each.collected.row
             self.seals += each.seals
-            if self._first_label.setdefault(row.seal, row.label) != row.label:
+            if (first := first_labels.setdefault(each.files, row.label)) != row.label:
+                self._repeats[row.label] = first
                 yield Collected(replace(row, state="repeated", root=None))
                 continue
             if each.cached:
@@ -135,8 +136,8 @@ class Collector:
     def why(self, row: RunRow) -> str:
         if error := self._found.errors.get(row.label):
             return f"{row.state}: {' '.join(error.message.split())} [{error.code}]"
-        if row.state == "repeated" and row.seal in self._first_label:
-            return f"is given twice: it has the same seal as {shown(self._first_label[row.seal])}"
+        if row.label in self._repeats:
+            return f"is given twice: it has the same sealed files as {shown(self._repeats[row.label])}"
         return _ABSENT.get(row.reason or "", f"is {row.state}")
 
     def require_whole(self, rows: Iterable[RunRow], *, incomplete: bool) -> None:

@@ -34,6 +34,7 @@ Opener = Callable[[], AbstractContextManager[Origin]]
 class ExportedMember:
     collected: Collected
     seals: list[Digest]
+    files: Digest
     idle_globs: tuple[str, ...]
     written_with: str | None
     cached: bool
@@ -88,7 +89,9 @@ def export_member(
             objects = tuple({each for result in executor.results.values() for each in result.objects})
             place.give(store, objects)
         cached = all(stage.cached for stage in executor.runs(last))
-        return ExportedMember(collected, executor.origin, summary.idle_globs, summary.written_with, cached, objects)
+        return ExportedMember(
+            collected, executor.origin, summary.files, summary.idle_globs, summary.written_with, cached, objects
+        )
 
     with (
         attempting("export"),

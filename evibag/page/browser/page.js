@@ -5,7 +5,7 @@ const firstScreen = (title, ...cards) => fill("first", title, html("div", { clas
 
 function fillRun(data, inventory, limitations) {
   const records = new Records(data.records, inventory);
-  firstScreen(runHeading(data.run), runEnding(data.run), claimsCard(data.summary, inventory));
+  firstScreen(runHeading(data.run, data.summary.label), runEnding(data.run), claimsCard(data.summary, inventory));
   fill("losses", lossesCard([sealWords(limitations), missingContent(limitations), ...records.losses()]));
   fill("records", records.parts());
   fill("picture", new Picture(data.picture, limitations).element);
@@ -13,7 +13,7 @@ function fillRun(data, inventory, limitations) {
 
 function fillStudy(data, inventory, runs) {
   firstScreen(studyHeading(data.study.heading), studyEndings(runs), claimsCard(data.summary, inventory));
-  fill("losses", lossesCard(runs.losses()));
+  fill("losses", graveCard(runs), lossesCard(runs.losses()));
   fill("limitations", runs.limitationParts());
   fill("runs", runs.parts());
   fill("conditions", conditionPicture(runs));

@@ -10,9 +10,9 @@ function heading(kind, title, ...lines) {
   return html("header", {}, eyebrow, named, bylines);
 }
 
-function runHeading({ run_id: id, task, date }) {
+function runHeading({ run_id: id, task, date }, label) {
   const line = [labelled("Task", sourced(task) || "not given"), labelled("Date", date || "not given")];
-  return heading("run", id || "A run without an ID", line);
+  return heading("run", id || "A run without an ID", line, label && labelled("In its study", sourced(label)));
 }
 
 function studyHeading({ title, authors, released, licence, doi }) {
@@ -61,7 +61,8 @@ function studyEndings(runs) {
   );
 }
 
-function signatureOf(keys) {
+function signatureOf({ keys, label }) {
+  if (label) return "None of its own. The study's root covers this run.";
   if (!keys.length) return "None. The bundle is unsigned.";
   const claims = keys.map((key) => (key ? code(sourced(key)) : "a key that is not named"));
   return [html("strong", { class: "said warn" }, "Not checked."), " Claimed by ", joined(claims, " and ")];
@@ -85,7 +86,7 @@ function classesOf({ classes, withheld }, inventory) {
 
 function claimsCard(summary, inventory) {
   const pairs = [
-    [term("signature", "Signature"), signatureOf(summary.keys)],
+    [term("signature", "Signature"), signatureOf(summary)],
     [["Ships, by ", term("class", "class")], classesOf(summary, inventory)],
   ];
   return html("div", { class: "card claims" }, facts(pairs));
@@ -102,6 +103,14 @@ function missingContent(limitations) {
   const { length } = limitations.placesOf("content.missing");
   const words = `${counted(length, "pointer")} to missing content`;
   return length && [link("limitation-content.missing", words), aside("It was not found when the run was exported.")];
+}
+
+function graveCard(runs) {
+  const where = (kind) => aside(`in ${counted(runs.having(kind.code).length, "run")}`);
+  const line = (kind) => html("li", {}, html("strong", {}, withinBadge(kind)), where(kind));
+  const lines = runs.kinds.filter((kind) => kind.tone === "bad").map(line);
+  const title = html("h2", {}, "Grave limitations within runs");
+  return lines.length && html("div", { class: "card limitation bad grave" }, title, html("ul", {}, lines));
 }
 
 function lossesCard(losses) {
