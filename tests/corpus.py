@@ -4,8 +4,6 @@ import json
 from importlib import metadata
 from typing import NamedTuple
 
-import pytest
-from raes_contracts import contracts
 from raes_contracts.corpus import corpus_root
 
 CORPUS = corpus_root()
@@ -29,7 +27,3 @@ def fixtures(family, contract_id="*"):
         for label in ("valid", "invalid")
         for path in sorted(CORPUS.glob(f"fixtures/{family}/{contract_id}/{label}/*.json"))
     ]
-
-
-def needs(name):
-    return pytest.mark.skipif(not hasattr(contracts, name), reason="this RAES release does not have the check")

@@ -27,7 +27,7 @@ def test_stopping_at_any_step(tmp_path, fault, least):
     line = [sys.executable, "-m", "tests.faults.driver", tmp_path, fault, str(STRIDE)]
     done = subprocess.run(line, cwd=REPO, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    points = json.loads(done.stdout)
+    print(points := json.loads(done.stdout))
     assert min(points.values()) > 0
     assert sum(points.values()) * STRIDE >= least
 

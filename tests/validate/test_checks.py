@@ -4,7 +4,8 @@ import rfc8785
 from evibag.stages.validate import cross_checks
 from evibag.stages.values.sealed import Sealed
 from tests.bundles import Contents, counts, export, sha256
-from tests.corpus import fixtures, needs
+from tests.corpus import fixtures
+from tests.validate.marks import needs
 from tools.run_builder import SPEC, artifact, compact, ref
 
 

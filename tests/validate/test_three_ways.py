@@ -5,7 +5,8 @@ import rfc8785
 from raes_contracts import contracts
 
 from tests.bundles import Contents, counts, export, sha256
-from tests.corpus import fixtures, needs
+from tests.corpus import fixtures
+from tests.validate.marks import needs
 from tools.run_builder import CONTROLS, SCENARIO, TASK, ref
 from tools.study_builder import study_document
 
