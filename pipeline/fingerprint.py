@@ -8,6 +8,7 @@ module without source is an error.
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -21,6 +22,7 @@ from evibag.cas.base.errors import CasCode
 
 # These only word failures, and a failure is never an output.
 _WORDING = ("/codes.py", "/errors.py", "/remedies.py")
+_RELATIVE = re.compile(rb"from[\s\\]*\.")
 
 
 class _Module(NamedTuple):
@@ -44,13 +46,18 @@ def _file_of(module: str) -> str | None:
     return f"{path}/__init__.py" if "__init__.py" in _listing(path) else None
 
 
-def _parsed(source: bytes) -> ast.Module:
-    """Parsing every module whole would add a third to a warm export, so what holds no import is passed over."""
-    head, _, rest = source.partition(b"\n\n\n")
-    if b"import " not in rest:
-        with suppress(SyntaxError):
-            return ast.parse(head)
-    return ast.parse(source)
+def _parsed(source: bytes, top: str) -> ast.Module:
+    """Parsing every module whole would add a third to a warm export, so it stops where no import of ours can follow."""
+    last = source.rfind(b"import")
+    while last >= 0:
+        # Its paragraph. A blank line can fall inside an import only among the names in brackets.
+        start, end = source.rfind(b"\n\n", 0, last) + 1, source.find(b"\n\n", last) + 1 or len(source)
+        if top.encode() in source[start:end] or _RELATIVE.search(source, start, end):
+            with suppress(SyntaxError):
+                return ast.parse(source[:end])
+            return ast.parse(source)
+        last = source.rfind(b"import", 0, start)
+    return ast.Module([], [])
 
 
 def _statements(node: ast.AST) -> Iterator[ast.AST]:
@@ -64,7 +71,7 @@ def _statements(node: ast.AST) -> Iterator[ast.AST]:
 def _imports(source: bytes, package: str) -> Iterator[str]:
     """The modules that the source imports from its own top package."""
     top = package.partition(".")[0]
-    for node in _statements(_parsed(source)):
+    for node in _statements(_parsed(source, top)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names if alias.name.partition(".")[0] == top)
         elif isinstance(node, ast.ImportFrom):
