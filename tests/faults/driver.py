@@ -24,8 +24,6 @@ from tests.bundles import snapshot
 from tools.run_builder import RunBuilder
 
 CHANGES = ("write", "fsync", "link", "rename", "replace", "mkdir")
-# A study has three times the steps of an export, and each attempt takes three times as long.
-STUDY_STRIDE = 3
 SECRET = b"the gate code is 4417"
 OTHER_STEPS = ("open", "unlink", "rmdir", "fchmod", "utime")
 
@@ -115,6 +113,8 @@ def run(fault, stride):
     trust = evibag.Trust.of(pin=pins[1::2])
     evibag.study(["run", "hiding"], "study.tar", trust, withheld="include", key="key", jobs=1, store="another")
     gc.freeze()
+    # A study has three times the steps of an export, so a sample of them is taken more thinly.
+    thinner = 1 if stride == 1 else 3 * stride
     smaller = ["-o", "out/result", "--withheld", "omit", "--key", "key", "--jobs", "1"]
     every_class = ["--publish", "withheld", "--publish", "internal"]
     export = ["export", "run", "-o", "out/result", "--pin", pin, "-p", "jsonl", "--key", "key", "--jobs", "1"]
@@ -124,8 +124,8 @@ def run(fault, stride):
         "unpack": sweep(["unpack", "bundle.tar", "out/result", "--pin", root], fault, stride),
         "gc": sweep(["store", "gc", "--all"], fault, stride, store="warm", recovery=export),
         "omitting": sweep(["export", "hiding", *pins, *smaller], fault, stride),
-        "study": sweep(["study", "run", "hiding", *pins, *smaller], fault, stride * STUDY_STRIDE),
-        "edition": sweep(["study", "study.tar", "--trust", "key.pub", *smaller], fault, stride * STUDY_STRIDE),
+        "study": sweep(["study", "run", "hiding", *pins, *smaller], fault, thinner),
+        "edition": sweep(["study", "study.tar", "--trust", "key.pub", *smaller], fault, thinner),
         "deposit": sweep(["deposit", "study.tar", "out/result", "--trust", "key.pub", *every_class], fault, stride),
     }
 

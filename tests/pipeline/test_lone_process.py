@@ -1,23 +1,27 @@
 """The process that works beside an export."""
 
 import os
+import subprocess
 import sys
 import time
 from functools import partial
 
 import pytest
 
-from evibag.cas.base.forking import may_fork
 from evibag.pipeline.pools.lone_process import LoneProcess
 from tests.bundles import refused
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
 def test_it_keeps_neither_side_from_forking():
-    if not may_fork():
-        pytest.skip("another test has left a thread")
-    with LoneProcess() as process:
-        assert (process.submit(may_fork).result(), may_fork()) == (True, True)
+    """In a process of its own, since other tests may leave a thread in this one."""
+    program = """
+from evibag.cas.base.forking import may_fork
+from evibag.pipeline.pools.lone_process import LoneProcess
+with LoneProcess() as process:
+    print(process.submit(may_fork).result(), may_fork())
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "True True\n"
 
 
 def test_each_call_has_its_own_result_and_leaving_ends_the_process():
