@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from evibag.bundle.seals import form
 from evibag.bundle.seals.form import Form, Marker
 from evibag.cas.base.long_arrays import LongArray
@@ -9,6 +11,13 @@ from evibag.cas.base.strict_json import Json
 
 _NAME = "inventory.json"
 _FIELDS = {"path", "sha256", "size_bytes"}
+_RUN_RECORD = re.compile(r"(?:(.+)/)?runs/[^/]+/run\.json")
+
+
+def folder_of_marker(path: str) -> str | None:
+    """Where the marker belongs, if `path` is that of a run's record: the adapters keep that two folders below."""
+    record = _RUN_RECORD.fullmatch(path)
+    return (record[1] or "") if record else None
 
 
 def _recognises(value: dict[str, Json]) -> bool:

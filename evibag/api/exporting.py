@@ -155,4 +155,4 @@ def export(
     The keywords are the flags of `evibag export`. Raises `EvibagError`, having published nothing.
     """
     job = Job(Path(source), Path(output), names_folder(output), trust, Options.of(**options))
-    return run_job(job, signer_for(key, passphrase), beside_a_host(), progress)
+    return run_job(job, signer_for(key, passphrase), beside_a_host(export_graph.SLOW_TO_LOAD), progress)

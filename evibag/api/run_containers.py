@@ -17,6 +17,7 @@ from pathlib import Path
 
 from evibag.bundle.codes import Code
 from evibag.bundle.evidence.run_records import run_records
+from evibag.bundle.seals import adapters
 from evibag.bundle.seals.codes import SealCode
 from evibag.bundle.seals.marker import NAME, NAMES, Listing, Marker, parse_marker
 from evibag.cas.base import strict_json
@@ -28,8 +29,6 @@ from evibag.stages.verify_seal.codes import SourceCode
 from evibag.stages.verify_seal.producer_lists import check_listed, contradicted
 from evibag.stages.verify_seal.run_files import find_marker
 
-# The adapters keep a run's record two folders below its marker, which shows where a lost marker was.
-_RUN_RECORD = re.compile(r"(.+)/runs/[^/]+/run\.json")
 _BACKEND_RECORD = "aptl.run-record/v2"
 _RECORD_BYTES = 16 << 20
 RECORDS = ("manifest.json", "run.json")
@@ -131,7 +130,8 @@ def container_of(folder: Path, data: bytes, marker: Marker) -> Container | None:
         except EvibagError:
             return True
 
-    lost = {match[1] for listing in marker.inventory if (match := _RUN_RECORD.fullmatch(listing.path))}
+    # A run's record shows where its marker was, even if that is lost.
+    lost = {above for listing in marker.inventory if (above := adapters.folder_of_marker(listing.path))}
     own, runs = [], defaultdict(list)
     for listing in marker.inventory:
         run = next((above for above in _folders_above(listing.path) if above in lost or is_marked(above)), None)
@@ -148,6 +148,7 @@ def container_of(folder: Path, data: bytes, marker: Marker) -> Container | None:
 
 def refuse_container(folder: Path, data: bytes) -> None:
     """Taken as one run, it would give a bundle of the runs' markers and none of their evidence."""
+    # A marker that names its run is no container, and a warm export need not parse it.
     if b'"run_record_digest"' not in data and container_of(folder, data, parse_marker(data)):
         raise SourceCode.SEVERAL_RUNS(
             f"The marker of {shown(folder)} lists other runs, and none of its own.",

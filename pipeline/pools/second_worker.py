@@ -18,16 +18,15 @@ if TYPE_CHECKING:
 
 Beside = Literal["process", "thread"] | None
 Value_co = TypeVar("Value_co", covariant=True)
-_VALIDATE = "evibag.stages.validate.stage"
 _library_calls = count()
 
 
-def beside_a_host() -> Beside:
+def beside_a_host(slow_module: str) -> Beside:
     """For a call from Python. A process loads RAES while the run is read, but takes it along when it ends.
 
     So only a program's first call has one: a second shows that it is worth loading RAES here, once.
     """
-    if next(_library_calls) or _VALIDATE in sys.modules or threading.active_count() > 1 or not may_fork():
+    if next(_library_calls) or slow_module in sys.modules or threading.active_count() > 1 or not may_fork():
         return "thread"
     # A daemonic process, as a worker of `multiprocessing.Pool` is, may start no other.
     hosts = sys.modules.get("multiprocessing")

@@ -33,7 +33,7 @@ class Packing:
         self._next, sizes = dict[tuple[int, str], int](), [0] * len(ports.PACKS)
         for (pack, path), files in self._folders.items():
             self._next[pack, path] = sizes[pack]
-            sizes[pack] += sum([ustar.BLOCK + file.size + -file.size % ustar.BLOCK for file in files])
+            sizes[pack] += sum([ustar.entry_size(file.size) for file in files])
 
     def place(self, size: int, role: str, is_document: bool) -> tuple[int, int | None]:
         """The pack and offset of each shipped file, when they are asked for in the same order."""
@@ -41,7 +41,7 @@ class Packing:
             return 0, None
         folder = pack, paths.SOURCE_PATHS[role]
         offset = self._next[folder] + ustar.BLOCK
-        self._next[folder] = offset + size + -size % ustar.BLOCK
+        self._next[folder] += ustar.entry_size(size)
         return pack, offset
 
     def _pack(self, wanted: int, intake: Intake) -> Iterator[bytes]:

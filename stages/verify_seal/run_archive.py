@@ -20,6 +20,7 @@ from typing import Self
 from evibag.bundle import paths
 from evibag.bundle.archive.foreign_files import diagnose
 from evibag.bundle.evidence.places import tool_of
+from evibag.bundle.seals import adapters
 from evibag.bundle.seals.marker import NAMES
 from evibag.cas.base.errors import EvibagError, attempting, shown
 from evibag.cas.base.named_files import open_named
@@ -31,7 +32,6 @@ from evibag.stages.verify_seal.witness import settled_signature
 _BUNDLE_FILES = (paths.BAGIT, "backend/run-manifest.json")
 _RUN_FILES = (*NAMES, "manifest.json")
 _CLASSING_FOLDER = re.compile(r"(?:^|/)(?:evidence|evaluator)(?:/.*)?$", re.IGNORECASE)
-_ADAPTERS_RECORD = re.compile(r"(|.*/)runs/[^/]+/run\.json")
 _TELLING_FILES = "|".join(map(re.escape, (*NAMES, paths.BAGIT, "trial/record.json")))
 _SIGN_OF_A_RUN = re.compile(f"(?:^|/)(?:evidence/(?:records|blobs)/|(?:{_TELLING_FILES})$)")
 
@@ -51,8 +51,10 @@ def _marked_folders(names: Collection[str]) -> Iterator[str]:
         folder, slash, last = name.rpartition("/")
         if last == NAMES[0]:
             yield folder + slash
-        elif (record := _ADAPTERS_RECORD.fullmatch(name)) and record[1] + NAMES[-1] in names:
-            yield record[1]
+        elif (above := adapters.folder_of_marker(name)) is not None:
+            prefix = posixpath.join(above, "")
+            if prefix + adapters.INVENTORY.name in names:
+                yield prefix
 
 
 def _run_folder(names: Collection[str], shared: str) -> str:
