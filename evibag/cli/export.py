@@ -141,11 +141,11 @@ def _batch_lines(batch: Batch) -> Iterator[str]:
 
 
 def _only_run(discovered: Discovered, sources: tuple[Path, ...], output: str) -> Path | None:
-    """The source if it is one run. Or the only run in a folder, if `output` names a bundle."""
+    """The source if it is one run. Or a folder's only run, if `output` names a bundle and nothing is passed over."""
     if len(sources) > 1 or len(discovered.found) != 1 or discovered.expected:
         return None
     (run,) = discovered.found
-    is_alone = names_bundle(output) and not (discovered.unsealed or run.vouched_by)
+    is_alone = names_bundle(output) and not (discovered.unsealed or discovered.passed_over or run.vouched_by)
     return run.path if is_alone or run.path == sources[0] else None
 
 

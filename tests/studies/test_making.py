@@ -215,6 +215,8 @@ def test_a_name_that_ends_in_tar_never_becomes_a_folder(make, cli):
     shutil.copytree("runs/low-tide/1", "only/1")
     cli("export", "only", "-o", "one.tar", "--unauthenticated")
     assert Path("one.tar").is_file() and not Path("all.tar").exists()
+    Path("only/other.zip").touch()
+    cli("export", "only", "-o", "silent.tar", "--unauthenticated", code=2)
 
 
 def test_the_same_label_twice_and_a_study_of_nothing_are_refused(make):
