@@ -1,6 +1,6 @@
 """Attestations: DSSE envelopes around in-toto Statement v1, signed with Ed25519.
 
-A `keyid` is a hint for other tools and is never read: a signer is a key whose signature verified.
+A `keyid` is a hint for other tools and is never relied on: a signer is a key whose signature verified.
 Run and bundle statements have different predicate types, and neither passes for the other.
 """
 
@@ -72,6 +72,11 @@ class Attestation:
         message = self._signed_bytes
         found = {key.fingerprint for key in keys if any(key.verifies(sig, message) for _, sig in self.signatures)}
         return tuple(sorted(found))
+
+    @property
+    def key_ids(self) -> set[str]:
+        """The IDs that the signatures give for their keys. Anyone can read them, and nothing vouches for them."""
+        return {keyid for keyid, _ in self.signatures if keyid}
 
     def signed_with(self, key: SigningKey) -> Attestation:
         signatures = tuple(sorted({*self.signatures, (key.public.fingerprint, key.sign(self._signed_bytes))}))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ from evibag.bundle.evidence.run_records import RunStatus
 from evibag.bundle.metadata.classes import ClassTotal
 from evibag.bundle.metadata.envelope import Envelope, parse_envelope
 from evibag.bundle.metadata.limitations import LimitationCount
-from evibag.bundle.trust.dsse import root_statement
+from evibag.bundle.trust.dsse import parse_attestation, root_statement
 from evibag.bundle.trust.ed25519 import Passphrase, load_signing_key
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.create_once import is_within
@@ -51,6 +51,8 @@ class Exported:
     stages: tuple[StageRun, ...]
     written_with: str | None
     """The RAES release that the run says it was written with."""
+    key_ids: tuple[str, ...]
+    """Every key whose ID the bundle holds: the one that signed it, and those that sealed its runs."""
 
     @property
     def classes(self) -> tuple[ClassTotal, ...]:
@@ -116,6 +118,12 @@ def publish(executor: Executor, last: Node, path_for: Callable[[Digest], Path], 
         raise _explained(error, path_for(root), root) from None
 
 
+def key_ids_of(made: Task, sealers: Iterable[str]) -> tuple[str, ...]:
+    """The IDs of the keys that sealed a new bundle's runs, and of the key that signed it."""
+    signers = parse_attestation(made.read(ports.ATTESTATION)).key_ids if made.has(ports.ATTESTATION) else set()
+    return tuple(sorted(signers.union(sealers)))
+
+
 def root_of(job: Job) -> Digest:
     """The first half of a signed export, for a worker that must not hold the key."""
     check_output(job)
@@ -128,7 +136,10 @@ def run_job(job: Job, signer: Signer | None, beside: Beside = None, progress: Pr
         root, envelope = made.digest(ports.ENVELOPE), parse_envelope(made.read(ports.ENVELOPE))
         summary, blob = made.value(ports.SUMMARY), made.value(ports.PUBLISHED)
         path, stages, status = job.destination(root), executor.runs(last), summary.status and RunStatus(*summary.status)
-        return Exported(job.source, path, root, *blob, bool(signer), envelope, status, stages, summary.written_with)
+        key_ids = key_ids_of(made, summary.key_ids)
+        return Exported(
+            job.source, path, root, *blob, bool(signer), envelope, status, stages, summary.written_with, key_ids
+        )
 
     check_output(job)
     with prepared(job, beside, progress) as (executor, inventory):

@@ -179,6 +179,8 @@ class Summary(Row):
     """The RAES release that the run names as its processor."""
     idle_globs: tuple[str, ...] = ()
     """Those of the choices' globs that matched nothing."""
+    key_ids: tuple[str, ...] = ()
+    """The IDs of the keys that sealed the run, trusted or not."""
 
 
 class Part(Row):

@@ -19,6 +19,7 @@ class Collected(Row):
     tar: Blob | None = None
     classes: tuple[ClassTotal, ...] = ()
     limitations: dict[str, int] = {}
+    key_ids: tuple[str, ...] = ()
 
     def task(self, study: Task) -> Task:
         """Its own ports, as a stage of its own graph would read them."""

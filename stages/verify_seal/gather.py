@@ -133,10 +133,12 @@ class _Seal(NamedTuple):
     listings: dict[str, list[Listing]]
     members: list[Made]
     passed_over: dict[str, int]
+    key_ids: set[str]
 
 
 def _seal(task: Task, seal: Seal) -> _Seal:
     marker, listings, members, passed_over = None, {}, [], {}
+    key_ids = set(seal.account.signers)
     if (data := seal.marker) is not None:
         marker = markers.parse_marker(data)
         listings["marker"] = marker.inventory
@@ -144,20 +146,21 @@ def _seal(task: Task, seal: Seal) -> _Seal:
     if (data := seal.attestation) is not None:
         attestation = dsse.parse_attestation(data)
         subjects, passed_over = attestation.subjects(dsse.RUN_PREDICATE), attestation.passed_over()
+        key_ids |= attestation.key_ids
         if marker:
             del subjects[marker.name]
         listings["attestation"] = [Listing(path, digest) for path, digest in subjects.items()]
         members.append(
             Made(paths.RUN_ATTESTATION, "seal", task.digest(ports.RUN_ATTESTATION), len(data), "application/json")
         )
-    return _Seal(marker, listings, members, passed_over)
+    return _Seal(marker, listings, members, passed_over, key_ids)
 
 
 def gather(task: Task, source: Source, progress: Progress, seal: Seal) -> None:
     """`seal` holds the bytes of the task's own inputs, which for a large run are worth not reading twice."""
     store, account, tally = task.objects, seal.account, _Tally()
     assert isinstance(store, Store), "Files wait in the store's working folder until they are admitted."
-    marker, listings, members, passed_over = _seal(task, seal)
+    marker, listings, members, passed_over, key_ids = _seal(task, seal)
     with Intake(source, store, progress, defer=True) as intake:
         closure = Closure(intake, listings)
         edition = Edition(closure, intake, task.settings(Choices))
@@ -186,6 +189,7 @@ def gather(task: Task, source: Source, progress: Progress, seal: Seal) -> None:
         tally.classes.totals(),
         run.written_with if run else None,
         tuple(edition.idle_globs),
+        tuple(sorted(key_ids)),
     )
     task.put(ports.ACCOUNT, account)
     task.put(ports.SUMMARY, summary)

@@ -16,7 +16,7 @@ from typing import Unpack
 from msgspec import structs
 
 from evibag.api.discovery import discover
-from evibag.api.exporting import Exported, publish, signer_for
+from evibag.api.exporting import Exported, key_ids_of, publish, signer_for
 from evibag.api.output_paths import Output
 from evibag.api.store_settings import capped_store, store_path
 from evibag.api.studies.added_files import added_files
@@ -102,11 +102,11 @@ def study(
 
     def made_study(made: Task) -> Study:
         digest, rows = made.digest(ports.ENVELOPE), tuple(made.rows(ROSTER))
-        limitations = {
-            each.row.label: tuple(count_of(*pair) for pair in each.limitations.items())
-            for each in made.rows(COLLECTED)
-            if each.tar
-        }
+        limitations, sealers = {}, set[str]()
+        for each in made.rows(COLLECTED):
+            if each.tar:
+                limitations[each.row.label] = tuple(count_of(*pair) for pair in each.limitations.items())
+                sealers.update(each.key_ids)
         return Study(
             given[0],
             out.path_for(digest, compressed),
@@ -117,6 +117,7 @@ def study(
             status=None,
             stages=executor.runs(last),
             written_with=next((release for release, _ in collector.written_with.most_common(1)), None),
+            key_ids=key_ids_of(made, sealers),
             runs=rows,
             run_limitations=limitations,
             why_lacking={row.label: collector.why(row) for row in rows if not row.root},

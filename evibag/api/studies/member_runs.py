@@ -83,7 +83,9 @@ def export_member(
         status, outcome = summary.status or (None, None)
         row = RunRow(label, INCLUDED, summary.run_id, status, outcome, summary.source, made.digest(ports.ENVELOPE))
         limitations = {each.code: each.count for each in envelope.limitations}
-        collected = Collected(row, dict(made.inputs), made.value(study.TAR), envelope.classes, limitations)
+        collected = Collected(
+            row, dict(made.inputs), made.value(study.TAR), envelope.classes, limitations, summary.key_ids
+        )
         objects: tuple[Digest, ...] = ()
         if isinstance(place, Handover):
             objects = tuple({each for result in executor.results.values() for each in result.objects})
