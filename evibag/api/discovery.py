@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from evibag.api.origins import is_bundle
-from evibag.api.run_containers import RECORDS, Container, container_of, holds_a_run_record, marker_in
+from evibag.api.run_containers import RECORDS, Container, claimed_run_id, container_of, holds_a_run_record, marker_in
 from evibag.bundle import paths
 from evibag.bundle.evidence.places import tool_of
 from evibag.bundle.profiles import limits
@@ -71,7 +71,7 @@ class Discovered:
 
 def _own_name(path: Path) -> str:
     name = os.path.basename(os.path.abspath(path))
-    return name if path.is_dir() else _ARCHIVE.sub("", name)
+    return name if os.path.isdir(path) else _ARCHIVE.sub("", name)
 
 
 def _is_certainly_a_run(folder: Path, names: Iterable[str]) -> bool:
@@ -107,7 +107,7 @@ class _Search:
             label = _own_name(path)
         else:
             relative = path.relative_to(self._top).as_posix()
-            label = relative if path.is_dir() else _ARCHIVE.sub("", relative)
+            label = relative if os.path.isdir(path) else _ARCHIVE.sub("", relative)
         checked, containers = self._vouched.get(path, (None, ()))
         return Found(path, label, marker, containers if marker == checked else ())
 
@@ -207,10 +207,11 @@ class _Search:
         return Discovered([self._found(path)])
 
 
-def discover(sources: Sequence[Path], outside: Iterable[Path] = ()) -> Discovered:
+def discover(sources: Sequence[Path], outside: Iterable[Path] = (), *, to_seal: bool = False) -> Discovered:
     """Find what `sources` hold, but not in the places `outside`, such as the command's own output.
 
     A file, or a folder with no sealed run in it, is found as itself, so that using it says what is wrong with it.
+    With `to_seal`, a folder that holds several unsealed runs, each with its run record, is a folder of runs too.
     """
     result, avoided = Discovered(), {os.path.realpath(path) for path in outside}
     attestations = {f"{source}{ATTESTATION_SUFFIX}" for source in sources}
@@ -219,7 +220,8 @@ def discover(sources: Sequence[Path], outside: Iterable[Path] = ()) -> Discovere
         if str(source) in attestations:
             continue  # `runs/*` matches each run's attestation as well as the run.
         inside = _Search(source, avoided).folder(source, os.path.realpath(source)) if os.path.isdir(source) else None
-        if inside and (inside.found or inside.expected):
+        recorded = [run for run in inside.unsealed if claimed_run_id(run.path)] if inside and to_seal else []
+        if inside and (inside.found or inside.expected or len(recorded) > 1):
             result.add(inside)
         else:
             result.found.append(Found(source, _own_name(source)))

@@ -69,11 +69,20 @@ def _plan(job: Job, signed: bool, writes: bool, progress: Progress, by_origin: d
 def plan_many(
     sources: Sequence[Path], output: StrPath | None, trust: Trust, options: Options, signed: bool, progress: Progress
 ) -> list[Plan]:
-    """Plan exports that share a store, whose records are read once for all of them."""
+    """Plan exports that share a store, whose records are read once for all of them.
+
+    A source that cannot be opened or authenticated has no stages, and that error as its refusal.
+    """
     by_origin: dict[Digest, list[Result]] = {}
     into_folder = output is None or len(sources) > 1 or names_folder(output)
-    jobs = (Job(source, Path(output or ""), into_folder, trust, options) for source in sources)
-    return [_plan(job, signed, output is not None, progress, by_origin) for job in jobs]
+    plans = []
+    for source in sources:
+        job = Job(source, Path(output or ""), into_folder, trust, options)
+        try:
+            plans.append(_plan(job, signed, output is not None, progress, by_origin))
+        except EvibagError as error:
+            plans.append(Plan(source, (), error))
+    return plans
 
 
 def plan(
@@ -86,4 +95,7 @@ def plan(
     **options: Unpack[Keywords],
 ) -> Plan:
     """Say which stages of this export are cached, what changed for each of the others, and what would refuse it."""
-    return plan_many([Path(source)], output, trust, Options.of(**options), signed, progress)[0]
+    (planned,) = plan_many([Path(source)], output, trust, Options.of(**options), signed, progress)
+    if planned.refusal and not planned.stages:
+        raise planned.refusal
+    return planned

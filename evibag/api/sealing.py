@@ -12,7 +12,9 @@ from pathlib import Path
 from evibag.api.discovery import Found, discover
 from evibag.api.exporting import Failed
 from evibag.api.origins import UNPACK, is_bundle
+from evibag.api.pins import peek
 from evibag.api.run_containers import marker_in, refuse_container
+from evibag.bundle.codes import Code
 from evibag.bundle.evidence.places import tool_of
 from evibag.bundle.metadata.remedies import PASSED_OVER_WORDS
 from evibag.bundle.profiles import limits
@@ -21,10 +23,12 @@ from evibag.bundle.trust import dsse
 from evibag.bundle.trust.ed25519 import Passphrase, SigningKey, load_signing_key
 from evibag.cas.base.create_once import check_destination, publish_bytes
 from evibag.cas.base.digest import Digest
-from evibag.cas.base.errors import CasCode, EvibagError, attempting, shown
+from evibag.cas.base.errors import CasCode, EvibagError, attempting, first_few, shown, unforeseen
 from evibag.cas.base.named_files import StrPath, one_or_many, read_bounded
 from evibag.cas.base.streams import Progress, silent
 from evibag.stages.verify_seal.authenticate import ATTESTATION_SUFFIX, attestation_beside
+from evibag.stages.verify_seal.choosing import backend_logs, path_in
+from evibag.stages.verify_seal.run_files import open_run
 from evibag.stages.verify_seal.subjects import Missing, Selection, select
 
 
@@ -43,6 +47,10 @@ class SealedRun:
     """What was already gone. A bundle discloses it."""
     unchecked: list[str]
     """The producer's lists that checked nothing, being empty or in a form that is not known."""
+    unsealed: list[str]
+    """Every file of the run that is not attested, passed over or not. A folder that cannot be listed ends in `/`."""
+    unsealed_logs: list[str]
+    """The backend's logs among them."""
 
 
 @dataclass(frozen=True)
@@ -95,23 +103,35 @@ def _seal_with(
     all_files: bool,
     attestation: Path | None,
     progress: Progress,
+    *,
     tidy: bool = True,
+    if_present: bool = False,
 ) -> SealedRun:
     path = attestation or attestation_beside(run)
     check_destination(path, [run])
     with attempting(f"seal {shown(run)}"):
         if run.is_file() and is_bundle(run):
+            run.open("rb").close()  # If it cannot be read, that is the cause to give.
             raise CasCode.USAGE(
                 f"{shown(run)} is not a run's folder, tar or tar.gz.", f"{UNPACK} To sign a bundle, use `evibag sign`."
             )
         added = [os.fspath(path) for path in add]
-        if not (added or all_files or attestation) and (found := marker_in(run)):
+        if not (all_files or attestation) and (found := marker_in(run)):
             refuse_container(run, found[1])
-        chosen = select(run, added, all_files, progress)
+        chosen = select(run, added, all_files, progress, if_present=if_present)
     _attest(path, chosen, key, tidy)
-    passed_over, signer = _summarised(chosen.passed_over), key.public.fingerprint
     return SealedRun(
-        run, path, signer, chosen.marker, chosen.subjects, chosen.added, passed_over, chosen.missing, chosen.unchecked
+        run=run,
+        attestation=path,
+        signer=key.public.fingerprint,
+        marker=chosen.marker,
+        subjects=chosen.subjects,
+        added=chosen.added,
+        passed_over=_summarised(chosen.passed_over),
+        missing=chosen.missing,
+        unchecked=chosen.unchecked,
+        unsealed=chosen.unsealed,
+        unsealed_logs=backend_logs(chosen.unsealed),
     )
 
 
@@ -135,35 +155,66 @@ def seal(
     return _seal_with(Path(run), load_signing_key(Path(key), passphrase), one_or_many(add), all_files, given, progress)
 
 
-def runs_to_seal(sources: Sequence[Path], all_files: bool, as_given: bool) -> Runs:
+def runs_to_seal(sources: Sequence[Path], all_files: bool) -> Runs:
     """The runs in `sources`. With `all_files` those that have no marker yet count too."""
     runs = Runs([], [])
     for source in sources:
         if source.name.endswith(ATTESTATION_SUFFIX):
             continue  # `runs/*` also matches earlier attestations.
-        if not as_given:
-            inside = discover([source])
-            if found := [each for each in inside.found if not is_bundle(each.path)] + inside.expected:
-                runs.chosen.extend(sorted(found + inside.unsealed if all_files else found, key=lambda run: run.path))
-                runs.passed_over.extend(inside.passed_over + [run.path for run in inside.unsealed if not all_files])
-                continue
-        runs.chosen.append(Found(source, source.name))
+        inside = discover([source], to_seal=True)
+        # Only a bundle is skipped. What is neither a run nor a bundle is tried, and fails under its own name.
+        found = [each for each in inside.found if each.marker or not peek(each.path)] + inside.expected
+        if all_files:
+            found += inside.unsealed
+        if found:
+            runs.chosen.extend(sorted(found, key=lambda run: run.path))
+            runs.passed_over.extend(inside.passed_over + [run.path for run in inside.unsealed if not all_files])
+        elif inside.unsealed:
+            error = Code.SEAL_EMPTY("None of the runs in this folder has a marker.", "Seal them with --all.")
+            runs.chosen.append(Found(source, source.name, error=error))
+        else:
+            runs.chosen.append(Found(source, source.name))
     return runs
+
+
+def _require_in_some_run(runs: Sequence[Found], add: Sequence[StrPath]) -> None:
+    """This comes before any run is signed: an attestation is never overwritten, so a typing error would be costly."""
+    lacking, unread = [os.fspath(path) for path in add], []
+    for run in runs:
+        if not lacking:
+            break
+        try:
+            if run.error:
+                raise run.error
+            with attempting(f"read {shown(run.path)}"), open_run(run.path) as files:
+                lacking = [path for path in lacking if not path_in(run.path, files, path)]
+        except EvibagError as error:
+            unread.append(f"{shown(run.path)} could not be searched: {error.message}")
+    if lacking:
+        cause = f"No run to be sealed has {' or '.join(map(shown, lacking))}, so nothing was sealed."
+        raise CasCode.NOT_FOUND(
+            "\n  ".join([cause, *first_few(unread, 5)]),
+            "Give --add a path inside a run. To seal a folder as one run, give --attestation FOLDER.dsse.json.",
+        )
 
 
 def seal_each(
     runs: Runs, key: SigningKey, add: Sequence[StrPath], all_files: bool, progress: Progress
 ) -> list[SealedRun | Failed]:
+    """Each path in `add` is sealed in the runs that have it, and at least one must."""
+    if not all(run.error for run in runs.chosen):
+        _require_in_some_run(runs.chosen, add)
     results: list[SealedRun | Failed] = []
     tidied = set()
     for run in runs.chosen:
         try:
             if run.error:
                 raise run.error
-            results.append(_seal_with(run.path, key, add, all_files, None, silent, run.path.parent not in tidied))
+            tidy = run.path.parent not in tidied
+            results.append(_seal_with(run.path, key, add, all_files, None, silent, tidy=tidy, if_present=True))
             tidied.add(run.path.parent)
-        except EvibagError as error:
-            results.append(Failed(run.path, error))
+        except Exception as error:
+            results.append(Failed(run.path, error if isinstance(error, EvibagError) else unforeseen(error)))
         progress("Sealing runs", len(results), len(runs.chosen))
     return results
 
@@ -179,8 +230,10 @@ def seal_many(
 ) -> list[SealedRun | Failed]:
     """Seal runs, or the runs at any depth in folders of them. One bad run does not stop the rest.
 
-    failed = [each for each in evibag.seal_many("runs", "lab") if isinstance(each, evibag.Failed)]
+        failed = [each for each in evibag.seal_many("runs", "lab") if isinstance(each, evibag.Failed)]
+
+    Each path in `add` is sealed in the runs that have it. If none has, this raises `EvibagError` and seals nothing.
     """
     signing_key, added = load_signing_key(Path(key), passphrase), one_or_many(add)
-    chosen = runs_to_seal([Path(run) for run in one_or_many(runs)], all_files, as_given=bool(added))
+    chosen = runs_to_seal([Path(run) for run in one_or_many(runs)], all_files)
     return seal_each(chosen, signing_key, added, all_files, progress)

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from evibag.api.discovery import discover
-from evibag.api.planning import plan_many
+from evibag.api.planning import Plan, plan_many
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.errors import exit_code_of, shown
 from evibag.cli import options, raes_option
@@ -41,11 +41,18 @@ def plan(
       evibag plan runs/trial-7 --trust lab.pub -p parquet
     """
     asked = Options.of(**{k: v for k, v in request.items() if k not in ("passphrase_file", "jobs", "scheduler")})
-    runs = [each.path for each in discover(sources, [Path(output)] if output else []).found]
+    discovered = discover(sources, [Path(output)] if output else [])
+    runs = [each.path for each in discovered.found]
     with progress() as shows:
         plans = plan_many(runs, output, trust, asked, bool(key), shows)
+    plans += (Plan(each.path, (), each.error) for each in discovered.expected if each.error)
+    is_alone = runs == [sources[0]] and len(plans) == 1
+    if is_alone and plans[0].refusal and not plans[0].stages:
+        raise plans[0].refusal
     lines = []
     for each in plans:
+        if not each.stages:
+            continue
         if mermaid:
             lines.append(each.mermaid())
             continue
@@ -63,7 +70,7 @@ def plan(
         }
         for each in plans
     ]
-    emit(as_json, values[0] if runs == [sources[0]] else {"results": values}, lines)
+    emit(as_json, values[0] if is_alone else {"results": values}, lines)
     refusals = {each.source: each.refusal for each in plans if each.refusal}
     for source, refusal in refusals.items():
         report_failure(refusal, about=f"The export of {shown(source)} would be refused")

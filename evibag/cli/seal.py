@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import click
@@ -56,6 +56,27 @@ def _gap(missing: Missing) -> str:
     return f"{shown(missing.path)}, {what}" if missing.path else what
 
 
+def _not_sealed(sealed: SealedRun) -> str:
+    count, logs = counted(len(sealed.unsealed), "file"), sealed.unsealed_logs
+    if not logs:
+        return count
+    names = ", ".join(first_few([shown(path) for path in logs], 5))
+    return f"{count}, including the backend's {'log' if len(logs) == 1 else 'logs'} {names}"
+
+
+def _advice(sealed: Sequence[SealedRun], all_files: bool) -> Iterator[str]:
+    """With --all, each file that is not sealed has been listed with its reason."""
+    if not all_files and any(each.unsealed for each in sealed):
+        yield "To seal more of a run, move its attestation away and seal again with --add PATH or --all."
+
+
+def _total(sealed: Sequence[SealedRun], failed: int) -> str:
+    total = f"Sealed {len(sealed):,} of {counted(len(sealed) + failed, 'run')}; {failed:,} failed."
+    files, logs = sum(len(each.unsealed) for each in sealed), sum(len(each.unsealed_logs) for each in sealed)
+    including = f", including {logs:,} of the backend's logs" if logs else ""
+    return f"{total} Not sealed: {counted(files, 'file')}{including}." if files else total
+
+
 def _lines(sealed: SealedRun) -> Iterator[str]:
     yield f"Attested {counted(len(sealed.subjects), 'file')} of {shown(sealed.run)} in {shown(sealed.attestation)}"
     yield f"  signer       {sealed.signer}"
@@ -65,6 +86,7 @@ def _lines(sealed: SealedRun) -> Iterator[str]:
     yield from (
         f"  unchecked    {shown(path)}: a list that is empty, or in an unknown form" for path in sealed.unchecked
     )
+    yield f"  not sealed   {_not_sealed(sealed)}"
     yield from (f"  missing      {line}" for line in first_few([_gap(missing) for missing in sealed.missing]))
     if sealed.missing:
         yield (
@@ -76,7 +98,7 @@ def _lines(sealed: SealedRun) -> Iterator[str]:
 @click.command()
 @click.argument("runs", nargs=-1, required=True, type=options.PATH, metavar="RUN...")
 @click.option("--key", required=True, type=options.PATH, help="The private key to sign with.")
-@click.option("--add", multiple=True, metavar="PATH", help="Also attest this file or folder of the run. Repeatable.")
+@click.option("--add", multiple=True, metavar="PATH", help="Also attest this path in each run that has it. Repeatable.")
 @click.option("--all", "all_files", is_flag=True, help="Attest every file but keys, .env files and other tools' files.")
 @click.option("--attestation", type=options.PATH, help="Write here, in place of RUN.dsse.json.")
 @options.passphrase_file
@@ -94,15 +116,15 @@ def seal(
 
     \b
       evibag seal runs/trial-7 --key lab
-      evibag seal runs/trial-7 --key lab --add mcp-side/ocsf.jsonl
       evibag seal runs --key lab                 # every run in it, at any depth
+      evibag seal runs --key lab --add mcp-side/ocsf.jsonl
       evibag seal runs/*/ --key lab --all        # runs that have no marker
     """
     passphrase = options.passphrase_for(key, passphrase_file)
     if attestation and len(runs) > 1:
         raise CasCode.USAGE("--attestation names the file for one run.")
-    batch = sealing.runs_to_seal(runs, all_files, as_given=bool(add or attestation))
-    if len(runs) == 1 and all(run.path == runs[0] and not run.error for run in batch.chosen):
+    batch = None if attestation else sealing.runs_to_seal(runs, all_files)
+    if not batch or (len(runs) == 1 and all(run.path == runs[0] and not run.error for run in batch.chosen)):
         with progress() as shows:
             sealed = sealing.seal(
                 runs[0],
@@ -113,15 +135,18 @@ def seal(
                 passphrase=passphrase,
                 progress=shows,
             )
-        emit(as_json, _json(sealed), _lines(sealed))
+        emit(as_json, _json(sealed), [*_lines(sealed), *_advice([sealed], all_files)])
         return 0
     with progress() as shows:
         results = sealing.seal_each(batch, load_signing_key(key, passphrase), add, all_files, shows)
     failures = [result for result in results if isinstance(result, Failed)]
     for failed in failures:
         report_failure(failed.error, about=shown(failed.source))
-    lines = [line for result in results if not isinstance(result, Failed) for line in _lines(result)]
+    done = [result for result in results if isinstance(result, SealedRun)]
+    lines = [line for result in done for line in _lines(result)]
+    lines += (f"Failed {shown(failed.source)} [{failed.error.code}]" for failed in failures)
     lines += (f"Passed over {shown(path)}, with no marker. For a run, give --all" for path in batch.passed_over)
+    lines += [*_advice(done, all_files), _total(done, len(failures))]
     emit(as_json, {"results": list(map(_json, results)), "passed_over": batch.passed_over}, lines)
     return exit_code_of(failed.error for failed in failures)
 

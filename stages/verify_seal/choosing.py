@@ -1,4 +1,4 @@
-"""Which files `--all` and `--add` choose. This is the only place where a run is ever scanned.
+"""Which files `--all` and `--add` choose, and which stay unsealed. This is the only place where a run is ever scanned.
 
 Every file that is met is either chosen or passed over for a stated reason. A stand-in for content that is kept
 elsewhere is refused, since passing it over would drop evidence and signing it would vouch for none.
@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from evibag.bundle.codes import Code
-from evibag.bundle.evidence.places import tool_of
+from evibag.bundle.evidence.places import OCSF_PATH, tool_of
 from evibag.bundle.seals.marker import LFS_POINTER
 from evibag.cas.base.errors import CasCode, shown
 from evibag.cas.base.tree import COPY_HINT, Tree, is_relative_path
@@ -26,6 +27,7 @@ LINK, SECRET, OUTSIDE = "link", "secret", "outside-the-run"
 _POINTER_BYTES = range(60, 1024)
 _LFS = re.compile(re.escape(LFS_POINTER) + rb"\S*\r?\n(?:.*\n)*?oid sha256:")
 _ANNEX = re.compile(rb"/annex/objects/\S+\s*\Z")
+_LOG_FOLDER = re.compile(f"(?:^|/){OCSF_PATH.partition('/')[0]}/", re.IGNORECASE)
 
 
 @dataclass
@@ -41,15 +43,16 @@ def _exists(files: RunFiles, path: str) -> bool:
     return bool(files.status(path)) if isinstance(files, Tree) else is_file(files, path) or any(files.walk(path))
 
 
-def _inside(run: Path, files: RunFiles, given: str) -> str:
-    """A path inside the run, typed relative to the run or, as a shell completes it, to the working folder."""
+def path_in(run: Path, files: RunFiles, given: str) -> str | None:
+    """The run's own path for `given`, or None if the run has no such file or folder.
+
+    It may be typed relative to the run or, as a shell completes it, to the working folder.
+    """
     name = os.path.normpath(given)
     if not _exists(files, name):
         folder, last = os.path.split(name)
         name = os.path.relpath(os.path.join(os.path.realpath(folder), last), os.path.realpath(run))
-    if not _exists(files, name):
-        raise CasCode.NOT_FOUND(f"There is no file {shown(given)} in the run.", "Give --add a path inside the run.")
-    return name
+    return name if _exists(files, name) else None
 
 
 def _scan(files: RunFiles, start: str, chosen: Chosen) -> None:
@@ -66,10 +69,15 @@ def _scan(files: RunFiles, start: str, chosen: Chosen) -> None:
             raise Code.SOURCE_NAME(f"{shown(path)} has a name that a seal cannot hold.")
 
 
-def choose(run: Path, files: RunFiles, add: Iterable[str], everything: bool) -> Chosen:
-    """A file that `add` names is chosen whatever it is. A folder is scanned."""
+def choose(run: Path, files: RunFiles, add: Iterable[str], everything: bool, *, if_present: bool) -> Chosen:
+    """A file that `add` names is chosen whatever it is. A folder is scanned. With `if_present` it may be absent."""
     chosen = Chosen()
-    for start in [_inside(run, files, given) for given in add]:
+    for given in add:
+        start = path_in(run, files, given)
+        if start is None:
+            if if_present:
+                continue
+            raise CasCode.NOT_FOUND(f"There is no file {shown(given)} in the run.", "Give --add a path inside the run.")
         if is_file(files, start):
             chosen.paths.add(start)
         else:
@@ -81,6 +89,37 @@ def choose(run: Path, files: RunFiles, add: Iterable[str], everything: bool) -> 
     if not chosen.paths and LINK in chosen.passed_over.values():
         raise CasCode.NOT_REGULAR(f"Every file chosen in {shown(run)} is a link or a special file.", COPY_HINT)
     return chosen
+
+
+def _names_under(top: Path) -> Iterator[str]:
+    """Unlike `Tree.walk` this refuses nothing: a folder that cannot be listed is one name, which ends in `/`."""
+    pending = [b""]
+    while pending:
+        folder, names = pending.pop(), []
+        try:
+            with os.scandir(os.path.join(os.fsencode(top), folder)) as entries:
+                for entry in entries:
+                    if entry.is_dir(follow_symlinks=False):
+                        pending.append(folder + entry.name + b"/")
+                    else:
+                        names.append(folder + entry.name)
+        except OSError:
+            names.append(folder or b"./")
+        yield from (name.decode("utf-8", "surrogateescape") for name in names)
+
+
+def unsealed_files(run: Path, files: RunFiles, subjects: Iterable[str]) -> list[str]:
+    """Every file of the run but `subjects`, whose names a copy between systems may have put in another Unicode form."""
+    names = set(files.members if isinstance(files, RunArchive) else _names_under(run))
+    signed = set(subjects)
+    respelled = {unicodedata.normalize("NFC", path) for path in signed - names}
+    return sorted(path for path in names - signed if unicodedata.normalize("NFC", path) not in respelled)
+
+
+def backend_logs(paths: Iterable[str]) -> list[str]:
+    """Those of `paths` that lie in the folder of the backend's OCSF log. That log comes first."""
+    logs = (path for path in paths if _LOG_FOLDER.search(path) and not tool_of(path))
+    return sorted(logs, key=lambda path: (path != OCSF_PATH, path))
 
 
 def refuse_stand_in(files: RunFiles, path: str, size: int) -> None:

@@ -1,7 +1,7 @@
 """What `evibag seal` attests: the marker, its whole closure, and the files that the operator chooses.
 
 Everything is read and checked first, against the producer's own lists too, so a blob that is lost later makes the
-export fail. What is lost already is reported.
+export fail. What is lost already is reported, and so is what the run holds and the attestation does not.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from evibag.bundle.seals.marker import NAMES, Listing, parse_marker
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import shown
 from evibag.cas.base.streams import Progress
-from evibag.stages.verify_seal.choosing import SECRET, choose, refuse_stand_in
+from evibag.stages.verify_seal.choosing import SECRET, choose, refuse_stand_in, unsealed_files
 from evibag.stages.verify_seal.closure import Closure
 from evibag.stages.verify_seal.gather import run_record_of
 from evibag.stages.verify_seal.intake import Intake
@@ -46,6 +46,8 @@ class Selection:
     missing: list[Missing]
     unchecked: list[str]
     """The producer's lists that are empty, or in a form that is not known."""
+    unsealed: list[str]
+    """Every file of the run that is no subject, whether it was passed over or never chosen."""
 
 
 def _missing(closure: Closure) -> list[Missing]:
@@ -61,11 +63,12 @@ def _missing(closure: Closure) -> list[Missing]:
     return sorted(dict.fromkeys(found), key=lambda gap: (gap.kind != "content", gap.referrer))
 
 
-def select(run: Path, add: Iterable[str], everything: bool, progress: Progress) -> Selection:
+def select(run: Path, add: Iterable[str], everything: bool, progress: Progress, *, if_present: bool) -> Selection:
+    """With `if_present`, the run need not have the paths in `add`."""
     with open_run(run) as files, Intake(source_of(files), None, progress) as intake:
         name, data = find_marker(files) or ("", b"")
         marker = parse_marker(data, name) if name else None
-        chosen = choose(run, files, add, everything)
+        chosen = choose(run, files, add, everything, if_present=if_present)
         listings = {
             "marker": marker.inventory if marker else [],
             "attestation": [Listing(path, None) for path in sorted(chosen.paths - {name})],
@@ -93,13 +96,14 @@ def select(run: Path, add: Iterable[str], everything: bool, progress: Progress) 
         if not signed:
             cause = (
                 "holds nothing to seal"
-                if everything or add
+                if everything or (add and not if_present)
                 else f"has no {' or '.join(NAMES)}, and no files were chosen"
             )
             raise Code.SEAL_EMPTY(f"{shown(run)} {cause}.")
         # A list that a record captured describes some other place.
         captured = {path for path, file in reached.items() if closure.uses[file].disclosures}
         unchecked = check_lists(files, signed, captured | {name})
+        unsealed = unsealed_files(run, files, signed)
     subjects = {path: digest for path, (digest, _) in signed.items()}
     passed_over = {path: why for path, why in sorted(chosen.passed_over.items()) if path not in subjects}
-    return Selection(subjects, subjects.get(name), added, passed_over, _missing(closure), unchecked)
+    return Selection(subjects, subjects.get(name), added, passed_over, _missing(closure), unchecked, unsealed)

@@ -12,6 +12,7 @@ import evibag
 from evibag import Trust
 from tests.bundles import refused
 from tests.conftest import wait_until
+from tools.producer_builder import adapters_study
 from tools.run_builder import RunBuilder
 
 
@@ -147,3 +148,43 @@ def test_a_pinned_run_that_lost_its_marker_fails_the_batch_and_unmatched_pins_ar
     shutil.rmtree("runs/run 01")
     assert lost in cli(*arguments).out
     assert cli(*arguments, "--json").json["unmatched_pins"] == [f"sha256:{lost}"]
+
+
+def test_a_plan_of_many_runs_names_the_one_that_is_refused_and_plans_the_rest(cli):
+    study(2)
+    Path("pins.txt").write_text(Path("pins.txt").read_text().splitlines()[1])
+    said = cli("plan", "runs", "--pin-file", "pins.txt", "--json", code=3)
+    assert "error[trust.pin]: The export of 'runs/run 00' would be refused" in said.err
+    refused_run, planned = said.json["results"]
+    assert (refused_run["refusal"]["code"], refused_run["stages"]) == ("trust.pin", [])
+    assert (planned["refusal"], bool(planned["stages"])) == (None, True)
+    with refused("trust.pin"):
+        evibag.plan("runs/run 00", Trust.of(pin_file="pins.txt"))
+
+
+def test_a_plan_names_a_run_that_a_container_lists_and_that_is_gone(cli):
+    adapters_study(Path("study"), list_markers=True)
+    shutil.rmtree("study/native/runs/first")
+    assert "The export of 'study/native/runs/first" in cli("plan", "study", "--unauthenticated", code=1).err
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("export", "--trust", "key.pub", "-o", "out/", "--jobs", 1),
+        ("plan", "--trust", "key.pub"),
+        ("sign", "--trust", "key.pub", "--key", "key", "-o", "out/"),
+        ("reproduce", "--trust", "key.pub"),
+        ("verify", "--trust", "key.pub"),
+        ("ls", "--trust", "key.pub"),
+        ("inspect",),
+        ("seal", "--key", "key"),
+    ],
+    ids=lambda arguments: arguments[0],
+)
+def test_each_error_of_a_batch_names_its_source(key, cli, arguments):
+    Path("junk.tar").write_bytes(b"an error page")
+    names = ["junk.tar", "absent.tar", "x" * 300]
+    errors = [line for line in cli(*arguments, *names, code=None).err.splitlines() if line.startswith("error[")]
+    assert len(errors) == len(names)
+    assert all(f"'{name}'" in line.split(": ")[1] for name, line in zip(names, errors, strict=True))
