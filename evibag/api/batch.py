@@ -43,6 +43,12 @@ class Batch:
     def failures(self) -> list[Failed]:
         return [result for result in self.results if isinstance(result, Failed)]
 
+    @property
+    def key_ids(self) -> tuple[str, ...]:
+        """Every key whose ID any of the bundles holds."""
+        done = (result for result in self.results if isinstance(result, Exported))
+        return tuple(sorted({key_id for result in done for key_id in result.key_ids}))
+
 
 def _as_typed(result: Exported | Failed, job: Job) -> Exported | Failed:
     """Give a result its paths back as the user typed them."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +19,7 @@ from evibag.bundle.metadata.classes import ClassTotals
 from evibag.bundle.metadata.limitations import BY_CODE, GRAVE, count_of
 from evibag.bundle.report import words
 from evibag.bundle.trust.rules import Trust
-from evibag.cas.base.errors import exit_code_of, first_few, shown
+from evibag.cas.base.errors import exit_code_of, first_few, printable, shown
 from evibag.cas.base.forking import one_core
 from evibag.cas.base.named_files import names_folder
 from evibag.cli import options, raes_option
@@ -95,6 +95,7 @@ def exported_json(result: Exported | Failed) -> dict[str, object]:
         "digest": result.digest,
         "size": result.size,
         "signed": result.signed,
+        "key_ids": result.key_ids,
         "libraries": result.envelope.libraries,
         "written_with": result.written_with,
         "limitations": [row.as_json() for row in result.limitations],
@@ -103,9 +104,18 @@ def exported_json(result: Exported | Failed) -> dict[str, object]:
     }
 
 
+def key_ids_in_words(key_ids: Sequence[str]) -> str:
+    """An ID is whatever text a signature gives, so it is escaped."""
+    return ", ".join(map(printable, key_ids))
+
+
+def key_facts(key_ids: Sequence[str]) -> words.Facts:
+    return [("key IDs", key_ids_in_words(key_ids))] if key_ids else []
+
+
 def root_facts(done: Exported) -> words.Facts:
     signed = "yes" if done.signed else "no; give the receiver the root, or use `evibag sign`"
-    return [("root", done.root), ("signed", signed)]
+    return [("root", done.root), ("signed", signed), *key_facts(done.key_ids)]
 
 
 def _lines(done: Exported) -> Iterator[str]:
@@ -130,6 +140,8 @@ def _batch_lines(batch: Batch) -> Iterator[str]:
             classes.add_all(result.classes)
     yield from (f"passed over  {shown(path)}: no marker and no attestation" for path in batch.passed_over)
     yield from first_few([f"unmatched    the pin {pin}" for pin in batch.unmatched_pins])
+    if batch.key_ids:
+        yield f"key IDs      {key_ids_in_words(batch.key_ids)}"
     total, failed = len(batch.results), len(batch.failures)
     if done := next((result for result in batch.results if not isinstance(result, Failed)), None):
         yield "Files, in all"
@@ -200,6 +212,7 @@ def export(
             "results": list(map(exported_json, batch.results)),
             "passed_over": batch.passed_over,
             "unmatched_pins": batch.unmatched_pins,
+            "key_ids": batch.key_ids,
         },
         lines,
     )

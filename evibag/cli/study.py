@@ -16,7 +16,7 @@ from evibag.bundle.report import words
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.errors import first_few, shown
 from evibag.cli import options, raes_option
-from evibag.cli.export import exported_json, request_options, root_facts, source_arguments
+from evibag.cli.export import exported_json, key_facts, request_options, root_facts, source_arguments
 from evibag.cli.output import emit, progress
 
 
@@ -75,7 +75,8 @@ def study(
 def _deposit_lines(done: Deposited) -> Iterator[str]:
     envelope = done.verified.envelope
     yield f"Wrote {shown(done.path)}: {words.counted(len(done.files), 'file')}. Nothing was uploaded."
-    facts = [("root", done.root), *words.class_facts(envelope), *(("added", name) for name in done.about)]
+    facts = [("root", done.root), *key_facts(done.key_ids), *words.class_facts(envelope)]
+    facts += (("added", name) for name in done.about)
     if not done.verified.authenticated:
         facts.append(words.UNAUTHENTICATED_FACT)
     if CATALOGUE not in envelope.projections:
@@ -101,7 +102,7 @@ def deposit(bundle: Path, folder: Path, trust: Trust, publish: tuple[str, ...], 
         done = depositing.deposit(bundle, folder, trust, publish=publish, progress=shows)
     classes = [total.as_json() for total in done.verified.envelope.classes]
     value = {"path": done.path, "root": done.root, "files": done.files, "about": done.about, "classes": classes}
-    emit(as_json, value, _deposit_lines(done))
+    emit(as_json, value | {"key_ids": done.key_ids}, _deposit_lines(done))
 
 
 COMMANDS = (study, deposit)

@@ -13,7 +13,9 @@ from evibag.bundle import paths
 from evibag.bundle.archive import zstd
 from evibag.bundle.archive.containers import Archive, uncompressed
 from evibag.bundle.metadata.publicity import check_classes, require_publishable
+from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.opening import open_bundle
+from evibag.bundle.trust.dsse import parse_attestation
 from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verifier.deposit_check import deposited_name
 from evibag.bundle.verifier.one_pass import Verified, verify_container
@@ -35,10 +37,24 @@ class Deposited:
     files: tuple[str, ...]
     about: tuple[str, ...]
     """Those that were added to the study, which no class covers."""
+    key_ids: tuple[str, ...]
+    """Every key whose ID the deposit holds: those that signed the study, and those that sealed its runs."""
 
     @property
     def root(self) -> str:
         return self.verified.root
+
+
+def _key_ids(study: Bundle) -> tuple[str, ...]:
+    found = parse_attestation(study.attestation).key_ids if study.attestation else set()
+    for row in study.runs():
+        if row.root:
+            with study.run(row.label) as run:
+                account = run.envelope.account
+                found.update(account.signers)
+                if account.attestation:
+                    found |= parse_attestation(run.read(paths.RUN_ATTESTATION)).key_ids
+    return tuple(sorted(found))
 
 
 def deposit(
@@ -71,6 +87,7 @@ def deposit(
                 f"The deposit would have {len(copies) + 1} files, and Zenodo takes {MOST_FILES}.",
                 "Make the study with fewer added files, such as one archive of them.",
             )
+        key_ids = _key_ids(opened)
         make_folders(path.parent)
         with tempfile.TemporaryFile(dir=path.parent) as packed:
             tar = reporting(opened.archive(opened.attestation), progress, "Compressing", None)
@@ -80,4 +97,4 @@ def deposit(
             files = ((name, opened.stream(member.path)) for name, member in copies.items())
             publish_folder(path, chain([(paths.DEPOSITED, file_chunks(packed))], files))
     about = tuple(name for name, member in copies.items() if member.role == paths.ABOUT)
-    return Deposited(path, verified, tuple(sorted([paths.DEPOSITED, *copies])), about)
+    return Deposited(path, verified, tuple(sorted([paths.DEPOSITED, *copies])), about, key_ids)
