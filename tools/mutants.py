@@ -70,7 +70,7 @@ def mutants(each: int, family: str = "*") -> Iterator[Any]:
 
 def tally_of(document: Any) -> Tally:
     file, tally = SealedFile(digest=digest_of(b""), size=0, role="", media_type="", bound_by=()), Tally()
-    check_document(SealedDocument(file, None, document["schema_version"], None), document, tally)
+    check_document(SealedDocument(file, None, document["schema_version"]), document, tally)
     return tally
 
 

@@ -19,7 +19,7 @@ from evibag.bundle.metadata.remedies import PASSED_OVER_WORDS
 from evibag.bundle.metadata.rows import LIMITATION_OF_STATE, LimitationRow, RunRow
 from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.names import identity_of
-from evibag.bundle.report.reasons import reason_in_words
+from evibag.bundle.report.reasons import is_unknown_field, reason_in_words, unknown_field_in_words
 from evibag.bundle.report.words import counted, omission_in_words, why_not_included
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import printable, shown
@@ -156,6 +156,9 @@ class Explainer:
             refers = place.document.get("run_ref") if type(place.document) is dict else None
             other = _text(refers, "ref_id") or _text(place.document, "run_id")
             return f"it belongs to the run {shown(other)}" if other else "it belongs to another run"
+        if is_unknown_field(row) and place.steps:
+            release = self._bundle.envelope.libraries.get("raes")
+            return unknown_field_in_words(f"the field {shown('/'.join(place.steps))}", release and printable(release))
         reason = reason_in_words(row)
         if row.code == Limitation.LEFT_OUT.code:
             what = f"line {row.at[1:]}" if row.check == "ocsf" and row.at else "a document or row"

@@ -141,13 +141,22 @@ _FORMAT_1 = {
 }
 
 
+def is_unknown_field(row: LimitationRow) -> bool:
+    return row.code == "document.nonconforming" and _FORMAT_1.get(row.reason or "", row.reason) == "unknown-field"
+
+
+def unknown_field_in_words(field: str, release: str | None = None) -> str:
+    which = f" ({release})" if release else ""
+    return f"{field} is unknown to the RAES that checked it{which}, and a later RAES may know it"
+
+
 def _of_a_document(row: LimitationRow, reason: str) -> str | None:
     last = (row.at or "").rpartition("/")[2]
     field = last if re.fullmatch("[a-z_][a-z0-9_]*", last) else None
     if reason == "missing-field":
         return f"the required field {field} is missing" if field else "a required field is missing"
     if reason == "unknown-field":
-        return f"the field {field} is not allowed here" if field else "a field is not one that the contract has"
+        return unknown_field_in_words(f"the field {field}" if field else "a field")
     if reason in OF_A_VALUE:
         unnamed = "a value" if last else "the document"
         return OF_A_VALUE[reason].format(f"the field {field}" if field else unnamed)

@@ -25,8 +25,8 @@ from evibag.pipeline.stage_keys import release_of
 
 Releases = Mapping[str, str]
 
-SUPPORTED: dict[str, tuple[int, int | None]] = {"raes": (2, 9), "pyarrow": (22, None)}
-"""The libraries that may shape a bundle: the lowest major release of each, and the first that is too new."""
+SUPPORTED = {"raes": 2, "pyarrow": 22}
+"""The libraries that may shape a bundle, and the lowest major release of each. No release is too new."""
 
 _PLAIN = re.compile(r"(0|[1-9][0-9]{0,3})(\.(0|[1-9][0-9]{0,3})){2}")
 _LAID = "EVIBAG_RELEASES_LAID"
@@ -42,15 +42,11 @@ def is_plain(release: str) -> bool:
 
 
 def is_supported(library: str, release: str) -> bool:
-    if library not in SUPPORTED or not is_plain(release):
-        return False
-    (lowest, too_new), major = SUPPORTED[library], int(release.partition(".")[0])
-    return lowest <= major and (too_new is None or major < too_new)
+    return library in SUPPORTED and is_plain(release) and int(release.partition(".")[0]) >= SUPPORTED[library]
 
 
 def range_in_words(library: str) -> str:
-    lowest, too_new = SUPPORTED[library]
-    return f"from {lowest}.0.0" + (f" and below {too_new}.0.0" if too_new else " on")
+    return f"from {SUPPORTED[library]}.0.0 on"
 
 
 def not_installed(releases: Releases) -> dict[str, str]:

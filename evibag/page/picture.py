@@ -101,7 +101,7 @@ class Picture:
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
         self._roles = {member.digest: member.role for member in bundle.members() if member.role in paths.SOURCE_ROLES}
-        self._flaws = {row.source: row.reason for row in bundle.limitations() if row.check == "json"}
+        self._flaws = {(row.source, row.at or ""): row.reason for row in bundle.limitations() if row.check == "json"}
         self._references = References(
             lambda file: strict_json.parse_lenient(bundle.read(paths.source_path(file.role, file.digest))), Tally()
         )
@@ -117,9 +117,9 @@ class Picture:
             media_type=member.media_type,
             bound_by=tuple(member.bound_by),
             checksums=tuple(member.checksums),
-            flaw=self._flaws.get(member.digest),
         )
-        self._references.add(SealedDocument(file, document.position, document.contract, None), document.value)
+        sealed = SealedDocument(file, document.position, document.contract)
+        self._references.add(sealed._replace(flaw=self._flaws.get((member.digest, sealed.at))), document.value)
         self._documents[member.role] += 1
 
     def _point(self, referrers: Iterable[Digest], role: str) -> None:

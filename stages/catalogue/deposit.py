@@ -27,6 +27,7 @@ _TABLE_MEANINGS = {
     "derived_measures": "Each measure that a run derived from its evidence.",
     "evidence_record_details": "The large optional parts of the evidence records that have them.",
     "evidence_records": "Each evidence record of each run.",
+    "other_fields": "Each value of a run, record or measure that fits no column of its table, as exact JSON.",
     "references": "Each reference in a run's documents, and whether it resolves.",
     "run_details": "The large optional parts of the run documents that have them.",
     "runs": "Each run's own RAES document.",

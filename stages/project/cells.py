@@ -1,7 +1,7 @@
 """Turning a document's values into the cells of a row, by their declared types. No column is ever guessed.
 
-A cell is the JSON value that Arrow reads for its column. Text that ends in a table is spelled by RFC 8785, or as
-it was sealed, and never as a library happens to write it.
+A cell is the JSON value that Arrow reads for its column. A value that has no column, or not its column's type, is set
+aside as exact JSON, and its cell is null.
 """
 
 from __future__ import annotations
@@ -13,15 +13,27 @@ from functools import cache
 
 import msgspec
 
-from evibag.cas.base.canonical import canonical_json
 from evibag.cas.base.strict_json import Json
+from evibag.stages.project.exact_json import holds_flaw, spell, values_of
 from evibag.stages.project.fields import STRUCTURES, SUFFIXES
 
-decode_exact = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
-"""Decodes a document so that no number passes through a float."""
 
-Encoder = Callable[[Json, str, list[str]], Json]
-"""Takes a value that is not null, its JSON Pointer, and the list that collects the pointers of nulls."""
+class SetAside(msgspec.Struct, gc=False):
+    """What the cells of one document do not show."""
+
+    nulls: list[str] = []
+    """The JSON Pointer of each field that was sealed as null."""
+    others: list[tuple[str, str]] = []
+    """The JSON Pointer and the exact JSON of each value that fits no column."""
+
+    def keep(self, value: Json, at: str) -> Json:
+        """Returns the value's cell, which is null."""
+        self.others += [(at, spell(each)) for each in values_of(value)]
+        return None
+
+
+Encoder = Callable[[Json, str, SetAside], Json]
+"""Takes a value that is not null, and its JSON Pointer. Returns its cell."""
 
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 _RFC_3339 = re.compile(
@@ -31,34 +43,36 @@ _RFC_3339 = re.compile(
 )
 
 
-class Misfit(Exception):
-    """The document has a field, or a type of value, that the mapping does not declare."""
+def _escaped(key: str) -> str:
+    return key.replace("~", "~0").replace("/", "~1")
 
 
 def _exactly(kind: type) -> Encoder:
-    def encode(value: Json, at: str, nulls: list[str]) -> Json:
-        if type(value) is not kind:
-            raise Misfit("wrong-type")
-        return value
+    def encode(value: Json, at: str, aside: SetAside) -> Json:
+        return value if type(value) is kind else aside.keep(value, at)
 
     return encode
 
 
-def _json(value: Json, *_: object) -> str:
-    if type(value) is msgspec.Raw:
-        return bytes(value).decode()
-    if type(value) is list:
-        return f"[{','.join(map(_json, value))}]"
-    if type(value) is dict:
-        return "{" + ",".join([f"{_json(key)}:{_json(item)}" for key, item in value.items()]) + "}"
-    return str(value) if type(value) is int else canonical_json(value).decode()
+def _json(value: Json, at: str, aside: SetAside) -> Json:
+    return aside.keep(value, at) if holds_flaw(value) else spell(value)
 
 
-def _integer(value: Json, *_: object) -> int | None:
-    # JSON Schema counts 6036.0 as an integer, so a number is no misfit here.
-    if type(value) is not int and type(value) is not msgspec.Raw:
-        raise Misfit("wrong-type")
-    return value if type(value) is int and -(2**63) <= value < 2**63 else None
+def _is_number(value: Json) -> bool:
+    return type(value) is int or type(value) is msgspec.Raw
+
+
+def _int64(number: Json) -> int | None:
+    return number if type(number) is int and -(2**63) <= number < 2**63 else None
+
+
+def _integer(value: Json, at: str, aside: SetAside) -> Json:
+    # JSON Schema counts 6036.0 as an integer, so any number belongs here, in the column of digits.
+    return _int64(value) if _is_number(value) else aside.keep(value, at)
+
+
+def _digits(value: Json) -> str | None:
+    return spell(value) if _is_number(value) else None
 
 
 def _exact_double(integer: int) -> float | None:
@@ -68,19 +82,19 @@ def _exact_double(integer: int) -> float | None:
         return None
 
 
-def _scalar(value: Json, *_: object) -> Json:
+def _scalar(value: Json, at: str, aside: SetAside) -> Json:
     if type(value) is int:
-        return {"json": _json(value), "integer": _integer(value), "number": _exact_double(value)}
+        return {"json": spell(value), "integer": _int64(value), "number": _exact_double(value)}
     if type(value) is msgspec.Raw:
-        return {"json": _json(value), "number": float(bytes(value))}
+        return {"json": spell(value), "number": float(bytes(value))}
     if type(value) is str or type(value) is bool:
-        return {"json": _json(value), "text" if type(value) is str else "boolean": value}
-    raise Misfit("wrong-type")
+        return {"json": spell(value), "text" if type(value) is str else "boolean": value}
+    return aside.keep(value, at)
 
 
-def _instant(text: str) -> int | None:
+def _instant(text: Json) -> int | None:
     """Microseconds since 1970, for the years that every reader can hold, some as 64 bits of nanoseconds."""
-    match = _RFC_3339.fullmatch(text)
+    match = _RFC_3339.fullmatch(text) if type(text) is str else None
     if match is None or not "1678" <= text[:4] <= "2261":
         return None
     try:
@@ -98,7 +112,7 @@ _LEAVES: dict[str, Encoder] = {
     "json": _json,
     "scalar": _scalar,
 }
-_BESIDE: dict[str, Callable[[Json], Json]] = {"timestamp": _instant, "integer": _json}
+_BESIDE: dict[str, Callable[[Json], Json]] = {"timestamp": _instant, "integer": _digits}
 
 
 @cache
@@ -113,21 +127,21 @@ def encoder(kind: str) -> Encoder:
 
 
 def _list(item: Encoder) -> Encoder:
-    def encode(value: Json, at: str, nulls: list[str]) -> Json:
+    def encode(value: Json, at: str, aside: SetAside) -> Json:
         if type(value) is not list:
-            raise Misfit("wrong-type")
-        return [None if each is None else item(each, f"{at}/{index}", nulls) for index, each in enumerate(value)]
+            return aside.keep(value, at)
+        return [None if each is None else item(each, f"{at}/{index}", aside) for index, each in enumerate(value)]
 
     return encode
 
 
 def _map(item: Encoder) -> Encoder:
-    def encode(value: Json, at: str, nulls: list[str]) -> Json:
+    def encode(value: Json, at: str, aside: SetAside) -> Json:
         if type(value) is not dict:
-            raise Misfit("wrong-type")
-        places = ((key, each, f"{at}/{key.replace('~', '~0').replace('/', '~1')}") for key, each in value.items())
+            return aside.keep(value, at)
+        places = ((key, each, f"{at}/{_escaped(key)}") for key, each in value.items())
         return [
-            {"key": key, "value": None if each is None else item(each, place, nulls)} for key, each, place in places
+            {"key": key, "value": None if each is None else item(each, place, aside)} for key, each, place in places
         ]
 
     return encode
@@ -137,23 +151,27 @@ def _structure(declared: dict[str, str]) -> Encoder:
     texts = {name for name, field in declared.items() if field == "text"}
     fields = {name: (encoder(field), _BESIDE.get(field)) for name, field in declared.items()}
 
-    def encode(value: Json, at: str, nulls: list[str]) -> Json:
+    def encode(value: Json, at: str, aside: SetAside) -> Json:
         """The value was decoded for this, so it is changed in place."""
         if type(value) is not dict:
-            raise Misfit("wrong-type")
-        more = {}
+            return aside.keep(value, at)
+        more, undeclared = {}, []
         for name, each in value.items():
             if type(each) is str and name in texts:
                 continue
             if name not in fields:
-                raise Misfit("undeclared-field")
+                aside.keep(each, f"{at}/{_escaped(name)}")
+                undeclared.append(name)
+                continue
             if each is None:
-                nulls.append(f"{at}/{name}")
+                aside.nulls.append(f"{at}/{name}")
                 continue
             field, beside = fields[name]
-            value[name] = field(each, f"{at}/{name}", nulls)
+            value[name] = field(each, f"{at}/{name}", aside)
             if beside:
                 more[name + SUFFIXES[declared[name]]] = beside(each)
+        for name in undeclared:
+            del value[name]
         if more:
             value.update(more)
         return value

@@ -82,8 +82,9 @@ class _Lines:
         pieces: list[bytes] = []
         with Sealed(task) as sealed:
             for document in sealed.documents():
-                file, position, contract, text = document
-                if text is None:
+                file, position, contract, text, flaw = document
+                if flaw:
+                    # Its sealed text would stop a strict reader at this line, or give two readers two values.
                     left_out.append(DECLARATION.left_out(file.digest, document.at, "flawed-json"))
                     continue
                 self.contracts.add(contract)

@@ -13,7 +13,8 @@ from evibag.stages.project import declaration, parquet_v2_rows, runs
 from evibag.stages.project.columns import ENCODINGS, arrow_fields, arrow_type, columns, field_columns
 from evibag.stages.project.declaration import DOCUMENT_ORDER, LABEL, RUN_ID, SOURCE, Column, Declaration
 from evibag.stages.project.fields import DETAILS, FIELDS, STRUCTURES
-from evibag.stages.project.parquet_v2_rows import DETAILS_TABLES, MAIN_TABLES
+from evibag.stages.project.parquet_v2_rows import DETAILS_TABLES
+from evibag.stages.project.tabled_documents import MAIN_TABLES
 
 DECLARATION = Declaration(
     "parquet",
@@ -34,6 +35,16 @@ DECLARATION = Declaration(
         "No value. Only whitespace, the order of a structure's keys, string escapes and the sign of the integer -0.",
         "Documents of other contracts have no table; their references do.",
     ],
+)
+
+# A bundle's dictionary has these only if they apply to it, so that other bundles keep the bytes of earlier releases.
+OTHER_FIELDS_RULE = (
+    "A value that has no column, or not its column's type, or on which JSON parsers disagree, is null and is not in "
+    "nulls. The other_fields table has it, under its JSON Pointer."
+)
+POSITION_WITH_NESTED = (
+    f"{declaration.POSITION} Documents nested in that file's own are numbered in sealed order, on from the array's "
+    "end or else from 0. Their references are listed under the document that holds them."
 )
 
 
@@ -143,7 +154,18 @@ TABLES = (
     _main(paths.MEASURE, _DOCUMENT),
     CONTENT,
 )
-"""Those whose rows `parquet_v2_rows` makes."""
+"""Those that every bundle has, and whose rows `parquet_v2_rows` makes."""
+OTHER_FIELDS = Table(
+    parquet_v2_rows.OTHER_FIELDS,
+    _PLACE
+    | {
+        "contract": ("text", "The document's contract, which says which table has its row."),
+        "pointer": ("text", "The JSON Pointer of the value in that document. A repeated key has a row for each value."),
+        "value": ("text", "The value as exact JSON text. NaN, an infinity or a lone surrogate is spelled as sealed."),
+    },
+    row_order="By document_digest, then position, then the order in the document.",
+)
+"""Written only if it has rows."""
 STUDY_RUNS = Table(
     "study_runs",
     {

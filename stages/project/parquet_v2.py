@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import chain, islice, zip_longest
 
 import msgspec
@@ -15,11 +15,19 @@ from evibag.stages.project import grouping
 from evibag.stages.project.batches import Batch, batched
 from evibag.stages.project.declaration import Written
 from evibag.stages.project.parquet_file import TableFile
-from evibag.stages.project.parquet_tables import DECLARATION, REFERENCES, STUDY_RUNS, TABLES, Table
-from evibag.stages.project.parquet_v2_rows import LEFT_OUT, batches_of
-from evibag.stages.project.runs import Run, Runs
+from evibag.stages.project.parquet_tables import (
+    DECLARATION,
+    OTHER_FIELDS,
+    OTHER_FIELDS_RULE,
+    POSITION_WITH_NESTED,
+    REFERENCES,
+    STUDY_RUNS,
+    TABLES,
+    Table,
+)
+from evibag.stages.project.parquet_v2_rows import HAS_NESTED, batches_of
+from evibag.stages.project.runs import Runs
 from evibag.stages.values import ports, study
-from evibag.stages.values.rows import Finding
 from evibag.stages.values.settings import Recorded
 from evibag.stages.values.task import Task
 
@@ -33,17 +41,10 @@ def _references(task: Task) -> Generator[Batch]:
             yield Batch(REFERENCES.name, len(lines), 0, b"".join(lines))
 
 
-def _add(run: Run, files: Mapping[str, TableFile]) -> list[Finding]:
-    left_out = []
-    with closing(batches_of(run.task)) as made, closing(_references(run.task)) as references:
+def _batches(task: Task) -> Generator[Batch]:
+    with closing(batches_of(task)) as made, closing(_references(task)) as references:
         # In turn, so that Arrow has the references to work on while the other rows are being made.
-        for batch in filter(None, chain.from_iterable(zip_longest(made, references))):
-            if batch.table == LEFT_OUT:
-                left_out += [DECLARATION.left_out(*row) for row in msgspec.json.Decoder().decode_lines(batch.lines)]
-            else:
-                file = files[batch.table]
-                file.add(run.opening(file.table.leading), batch)
-    return left_out
+        yield from filter(None, chain.from_iterable(zip_longest(made, references)))
 
 
 def _roster(task: Task) -> Iterator[tuple[Json, int]]:
@@ -55,26 +56,43 @@ def _roster(task: Task) -> Iterator[tuple[Json, int]]:
         yield asdict(row) | {"role": placed.role, "condition": placed.condition, "factor_levels": pairs}, 0
 
 
-def _stored(file: TableFile) -> Written:
+def _stored(file: TableFile, has_nested: bool) -> Written:
     table, (blob, rows) = file.table, file.store()
     sources = [table.contract] if table.contract else []
-    return Written(f"{table.name}.parquet", _MEDIA_TYPE, blob, rows, table.row_order, sources, table.columns)
+    columns = [
+        msgspec.structs.replace(column, meaning=POSITION_WITH_NESTED)
+        if has_nested and column.column == "position"
+        else column
+        for column in table.columns
+    ]
+    return Written(f"{table.name}.parquet", _MEDIA_TYPE, blob, rows, table.row_order, sources, columns)
 
 
 def run(task: Task) -> None:
     runs, release = Runs(task), task.settings(Recorded).libraries["pyarrow"]
+    declaration, has_nested = DECLARATION, False
     with ExitStack() as held:
 
         def begin(table: Table) -> TableFile:
             return held.enter_context(TableFile(table, release, task.objects))
 
         files = {table.name: begin(table.over(runs)) for table in (*TABLES, REFERENCES)}
-        findings = [found for each in runs for found in each.disclosed(_add(each, files))]
-        written = [_stored(file) for file in files.values()]
+        for each in runs:
+            with closing(_batches(each.task)) as batches:
+                for batch in batches:
+                    if batch.table == HAS_NESTED:
+                        has_nested = True
+                        continue
+                    if batch.table == OTHER_FIELDS.name and batch.table not in files:
+                        files[batch.table] = begin(OTHER_FIELDS.over(runs))
+                        declaration = replace(DECLARATION, null_rules=[*DECLARATION.null_rules, OTHER_FIELDS_RULE])
+                    file = files[batch.table]
+                    file.add(each.opening(file.table.leading), batch)
+        written = [_stored(file, has_nested) for file in files.values()]
         if runs.in_study:
             roster = begin(STUDY_RUNS)
             for batch in batched(STUDY_RUNS.name, _roster(task)):
                 roster.add(b"{", batch)
-            written.append(_stored(roster))
+            written.append(_stored(roster, has_nested))
     pyarrow.default_memory_pool().release_unused()
-    DECLARATION.deliver(task, written, findings)
+    declaration.deliver(task, written, [])

@@ -6,44 +6,45 @@ For a study it is also a stage of each run's graph, so that adding a run makes n
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
+from itertools import chain
 
 from evibag.bundle import paths
 from evibag.bundle.evidence.documents import content_checksums
 from evibag.cas.base.streams import ahead
 from evibag.cas.base.strict_json import Json
-from evibag.stages.project import batches, grouping
+from evibag.stages.project import batches, exact_json, grouping
 from evibag.stages.project.batches import Batch, batch_of, batched
-from evibag.stages.project.cells import Misfit, decode_exact, encoder
+from evibag.stages.project.cells import SetAside, encoder
 from evibag.stages.project.content_rows import ContentRows
 from evibag.stages.project.declaration import Verdicts
 from evibag.stages.project.fields import DETAILS, FIELDS
+from evibag.stages.project.tabled_documents import MAIN_TABLES, is_nested, tabled_documents
 from evibag.stages.values.sealed import Sealed, SealedDocument
 from evibag.stages.values.task import Port, Task
 
 ROWS = Port("parquet.rows")
 
-MAIN_TABLES = {paths.RECORD: "evidence_records", paths.RUN: "runs", paths.MEASURE: "derived_measures"}
 DETAILS_TABLES = {paths.RECORD: "evidence_record_details", paths.RUN: "run_details"}
 CONTENT = "content"
-LEFT_OUT = "left-out"
-"""No table: its rows are the digest, place and reason of each document that does not fit."""
+OTHER_FIELDS = "other_fields"
+HAS_NESTED = "has-nested"
+"""No table: an empty batch of this name says that some row is that of a nested document."""
+
+_OTHER_FIELD_WEIGHT = 150
 
 
-def _rows(content: ContentRows, verdicts: Verdicts, document: SealedDocument) -> list[tuple[str, Json]]:
+def _rows(
+    content: ContentRows, verdicts: Verdicts, document: SealedDocument, aside: SetAside
+) -> list[tuple[str, Json]]:
     """The document's row, and its row of details if it has any, each with its table."""
-    file, position, contract, text = document
-    if text is None:
-        raise Misfit("flawed-json")
-    if contract not in MAIN_TABLES:
-        raise Misfit("nested-record")
-    nulls: list[str] = []
-    value = decode_exact(text)
-    checksums = content_checksums(value) if contract == paths.RECORD else ()
-    row = encoder(FIELDS["contracts"][contract])(value, "", nulls)
+    file, position, contract, text, flaw = document
+    value = exact_json.decode(text, flaw)
+    checksums = content_checksums(value) if contract == paths.RECORD and type(value) is dict else ()
+    row = encoder(FIELDS["contracts"][contract])(value, "", aside) or {}
     row["document_digest"], row["position"] = file.digest, position
-    row["conforms"], row["nulls"] = verdicts.conforms(document), nulls
+    row["conforms"], row["nulls"] = None if is_nested(document) else verdicts.conforms(document), aside.nulls
     if checksums:
         row["content_digest"], row["content_availability"] = content.first_of(checksums)
     rows = [(MAIN_TABLES[contract], row)]
@@ -55,30 +56,35 @@ def _rows(content: ContentRows, verdicts: Verdicts, document: SealedDocument) ->
     return rows
 
 
-def _of_block(content: ContentRows, verdicts: Verdicts, block: list[SealedDocument]) -> list[Batch]:
+def _other_fields(document: SealedDocument, aside: SetAside) -> Iterator[tuple[Json, int]]:
+    """Each row, and its weight."""
+    place = {"document_digest": document.file.digest, "position": document.position, "contract": document.contract}
+    for pointer, value in aside.others:
+        yield place | {"pointer": pointer, "value": value}, _OTHER_FIELD_WEIGHT + len(pointer) + len(value)
+
+
+def _of_block(content: ContentRows, verdicts: Verdicts, block: list[SealedDocument]) -> Iterator[Batch]:
     tables: dict[str, list[Json]] = defaultdict(list)
     weights: dict[str, int] = defaultdict(int)
+    others = []
     for document in block:
-        try:
-            rows = _rows(content, verdicts, document)
-        except Misfit as misfit:
-            rows = [(LEFT_OUT, (document.file.digest, document.at, str(misfit)))]
-        for table, row in rows:
+        aside = SetAside()
+        for table, row in _rows(content, verdicts, document, aside):
             tables[table].append(row)
-            weights[table] += len(document.text or b"")
-    return [batch_of(table, rows, weights[table]) for table, rows in tables.items()]
-
-
-def _is_for_a_table(document: SealedDocument) -> bool:
-    """A record inside another document has no row, as it has no position of its own, and that is disclosed."""
-    return document.contract in MAIN_TABLES or b'"raw_content"' in (document.text or b"")
+            weights[table] += len(document.text)
+        if aside.others:
+            others.append(_other_fields(document, aside))
+    made = [batch_of(table, rows, weights[table]) for table, rows in tables.items()]
+    if any(map(is_nested, block)):
+        made.append(batch_of(HAS_NESTED, [], 0))
+    return chain(made, batched(OTHER_FIELDS, chain.from_iterable(others)))
 
 
 def _made(task: Task) -> Generator[Batch]:
     with Sealed(task) as sealed:
         content = ContentRows(sealed)
         yield from batched(CONTENT, content)
-        tabled = ((each, len(each.text or b"")) for each in sealed.documents() if _is_for_a_table(each))
+        tabled = ((each, len(each.text)) for each in tabled_documents(sealed))
         verdicts = Verdicts(task)
         for block, _ in grouping.grouped(tabled, grouping.WEIGHT):
             yield from _of_block(content, verdicts, block)

@@ -97,12 +97,12 @@ def _disclose(document: SealedDocument, value: Json, entry: Published, faults: _
 
 def _unchecked(document: SealedDocument, tally: Tally) -> Outcome:
     file, contract = document.file, document.contract
-    reason = "The JSON is flawed." if file.flaw else "This RAES release does not have the contract."
+    reason = "The JSON is flawed." if document.flaw else "This RAES release does not have the contract."
     tally.not_run("schema", reason, contract)
     tally.not_run("model", reason, contract)
-    if file.flaw:
+    if document.flaw:
         tally.count("conformance", False)
-        tally.findings.append(finding(Limitation.NONCONFORMING, file.digest, document.at, "json", file.flaw))
+        tally.findings.append(finding(Limitation.NONCONFORMING, file.digest, document.at, "json", document.flaw))
         return Outcome(False)
     tally.not_run("conformance", reason)
     tally.findings.append(finding(Limitation.NOT_VALIDATED, file.digest, document.at))
@@ -112,8 +112,8 @@ def _unchecked(document: SealedDocument, tally: Tally) -> Outcome:
 def check_document(document: SealedDocument, value: Json, tally: Tally) -> Outcome:
     contract = document.contract
     entries = raes.published(contract)
-    tally.count("json", not document.file.flaw, contract)
-    if document.file.flaw or not entries:
+    tally.count("json", not document.flaw, contract)
+    if document.flaw or not entries:
         return _unchecked(document, tally)
     entry, broken = _schema_faults(entries, value)
     faults: _Faults = {"schema": broken}

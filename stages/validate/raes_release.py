@@ -1,7 +1,9 @@
 """The installed RAES release. This is the only module that imports RAES, and its checks are all public ones.
 
-RAES changes between releases, so a name that one lacks is None here and its check is not run.
-Its errors quote source values, and pydantic's vary by release: only a place and a reason of ours leave this module.
+A check that an early release does not have yet is None here, and is not run. Anything else that a release lacks
+stops the export, so that a later RAES never passes a document because a check was renamed.
+
+RAES's errors quote source values, and pydantic's vary by release: only a place and a reason of ours leave this module.
 """
 
 from __future__ import annotations
@@ -9,19 +11,24 @@ from __future__ import annotations
 import gc
 import importlib
 import importlib.util
+import inspect
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib import metadata
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import pydantic
 
 from evibag.bundle import paths
+from evibag.bundle.codes import Code
 from evibag.bundle.evidence.documents import Steps
 from evibag.bundle.evidence.locating import holds
 from evibag.cas.base import strict_json
+from evibag.cas.base.errors import EvibagError, printable
 from evibag.cas.base.strict_json import Json
 from evibag.stages.validate.faults import BROKEN_RULE, REFUSED_VALUE, Fault, in_order, reason_for
 from evibag.stages.validate.tally import NotRun
@@ -33,6 +40,22 @@ _CONTRACT_IDS = {
     "runtime-operation/v1": ("operation-receipt-v1", "operation-status-v1"),
     "scenario-instantiation/v1": ("scenario-instantiation-request-v1",),
 }
+_HAS_EVERY_CHECK = (8, 1, 0)
+_CONTRACTS, _CORPUS, _CONFORMANCE = "raes_contracts.contracts", "raes_contracts.corpus", "raes_conformance.conformance"
+
+
+def _lacks(what: str) -> EvibagError:
+    return Code.RELEASES_UNAVAILABLE(
+        f"RAES {printable(metadata.version('raes'))} lacks {what}, which evibag needs to validate documents.",
+        f"Use a later evibag, or RAES {'.'.join(map(str, _HAS_EVERY_CHECK))}: install it, or name it with --raes.",
+    )
+
+
+def _import(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise _lacks(f"a working module {name}") from error
 
 
 def _undisturbed() -> bool:
@@ -49,13 +72,13 @@ def _module(name: str) -> ModuleType:
     settings of the whole process, so beside another thread the import is a plain one.
     """
     if not _undisturbed():
-        return importlib.import_module(name)
+        return _import(name)
     config, collecting = pydantic.BaseModel.model_config, gc.isenabled()
     before = config.copy()
     config["defer_build"] = True
     gc.disable()
     try:
-        return importlib.import_module(name)
+        return _import(name)
     finally:
         config.pop("defer_build", None)
         config.update(before)
@@ -63,8 +86,30 @@ def _module(name: str) -> ModuleType:
             gc.enable()
 
 
-_contracts = _module("raes_contracts.contracts")
-_corpus = _module("raes_contracts.corpus")
+def _member(module: str, name: str) -> Any:
+    found = getattr(_module(module), name, None)
+    if found is None:
+        raise _lacks(f"{module}.{name}")
+    return found
+
+
+def _guarded(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Callers take a TypeError for a fault of the document, so a changed signature must not raise one."""
+    signature = inspect.signature(function)
+
+    def call(*args: Any, **keywords: Any) -> Any:
+        try:
+            signature.bind(*args, **keywords)
+        except TypeError:
+            raise _lacks(f"a form of {name} that takes the arguments of earlier releases") from None
+        return function(*args, **keywords)
+
+    return call
+
+
+@cache
+def _function(module: str, name: str) -> Callable[..., Any]:
+    return _guarded(name, _member(module, name))
 
 
 class Published(NamedTuple):
@@ -85,9 +130,19 @@ class Checked(NamedTuple):
 
 
 @cache
+def _exported(name: str) -> Any:
+    """A public function or class of RAES's contracts, or None."""
+    return getattr(_module(_CONTRACTS), name, None) or getattr(_module(f"{_CONTRACTS}.time_model"), name, None)
+
+
+@cache
 def public(name: str) -> Callable[..., Any] | None:
-    """A public function or class of RAES's contracts, if this release has it."""
-    return getattr(_contracts, name, None) or getattr(_module("raes_contracts.contracts.time_model"), name, None)
+    """One of RAES's checks, or a class of its inputs. None if this release is too early to have it."""
+    if function := _exported(name):
+        return _guarded(name, function)
+    if tuple(map(int, re.findall(r"\d+", metadata.version("raes")))) >= _HAS_EVERY_CHECK:
+        raise _lacks(f"{_CONTRACTS}.{name}")
+    return None
 
 
 def required(name: str) -> Callable[..., Any]:
@@ -99,10 +154,10 @@ def required(name: str) -> Callable[..., Any]:
 @cache
 def published(contract: str) -> tuple[Published, ...]:
     """What the corpus publishes for a `schema_version`. A few versions are shared by two contracts."""
-    found = []
+    found, schemas = [], _function(_CORPUS, "corpus_family_root")(_member(_CORPUS, "SCHEMAS"))
     for contract_id in _CONTRACT_IDS.get(contract, (contract.replace("/", "-"),)):
-        for path in sorted(_corpus.corpus_family_root(_corpus.SCHEMAS).glob(f"*/{contract_id}.json")):
-            entry = _corpus.corpus_root() / "schema-publication" / "entries" / path.name
+        for path in sorted(schemas.glob(f"*/{contract_id}.json")):
+            entry = _function(_CORPUS, "corpus_root")() / "schema-publication" / "entries" / path.name
             schema = path.read_bytes()
             title = strict_json.parse_lenient(schema).get("title", "")
             found.append(Published(contract_id, schema, entry.read_bytes() if entry.is_file() else None, title))
@@ -169,11 +224,11 @@ def _build(model: Any, value: Json) -> Checked:
 
 def check_model(contract: str, entry: Published, value: Json) -> Checked:
     """Validate with the contract's public model, or with RAES's conformance registry, which is slow to load."""
-    model = public(entry.model_name)
+    model = _exported(entry.model_name)
     checked = _build(model, value) if model else Checked()
     if checked.faults or (model and contract in paths.ROLE_OF_CONTRACT):
         return checked
-    found = _module("raes_conformance.conformance").validate_contract_payload(entry.contract_id, value)
+    found = _function(_CONFORMANCE, "validate_contract_payload")(entry.contract_id, value)
     codes = {diagnostic.code for diagnostic in found} - {"conformance.semantic-context-required"}
     if codes - {"conformance.contract-unknown"}:
         return Checked(faults=(Fault((), BROKEN_RULE),))
@@ -187,21 +242,23 @@ def check_model(contract: str, entry: Published, value: Json) -> Checked:
 def dumped(contract: str, value: Json) -> Json | None:
     """The form of a document that RAES digests, with its model's defaults filled in. None if it has no model."""
     for entry in published(contract):
-        if (model := public(entry.model_name)) and (built := _build(model, value).model) is not None:
+        if (model := _exported(entry.model_name)) and (built := _build(model, value).model) is not None:
             return built.model_dump(mode="json")
     return None
 
 
 def observability_faults(run: Model) -> list[str]:
-    found = _module("raes_conformance.conformance").observability_evidence_conformance_diagnostics(run)
+    found = _function(_CONFORMANCE, "observability_evidence_conformance_diagnostics")(run)
     return sorted(diagnostic.code for diagnostic in found)
 
 
 def artifact_manifest_faults(manifest: Model, parent: Model, readers: object) -> list[str]:
-    validate = _module("raes_contracts.associated_artifacts").validate_associated_artifact_manifest
+    validate = _function("raes_contracts.associated_artifacts", "validate_associated_artifact_manifest")
     return sorted(diagnostic.code for diagnostic in validate(manifest, parent=parent, artifact_readers=readers))
 
 
 # Nearly every export needs these two, and this module is loaded while the source is being hashed.
-for _name in ("ExperimentRunModel", "ExperimentEvidenceRecordModel"):
-    getattr(_contracts, _name).model_rebuild()
+for _contract, _name in ((paths.RUN, "ExperimentRunModel"), (paths.RECORD, "ExperimentEvidenceRecordModel")):
+    _member(_CONTRACTS, _name).model_rebuild()
+    if not published(_contract):
+        raise _lacks(f"the schema of {_contract}")

@@ -16,7 +16,6 @@ from evibag.stages.validate.naming import Named, Naming
 from evibag.stages.validate.raes_release import Model
 from evibag.stages.validate.tally import Tally
 from evibag.stages.validate.targets import Target
-from evibag.stages.validate.values import with_values
 from evibag.stages.values.rows import Finding, SealedFile, Verdict
 from evibag.stages.values.sealed import Sealed, SealedDocument
 
@@ -74,24 +73,23 @@ class Reading:
     def _documents(self) -> Iterator[SealedDocument]:
         contracts: dict[str, str] = {}
         last = located = None
-        for file, position, contract, text in self._sealed.documents():
+        for file, position, contract, text, flaw in self._sealed.documents():
             if located is None or file is not last:
                 last, located = file, _located(file)
-            yield SealedDocument(located, position, contracts.setdefault(contract, contract), text)
+            yield SealedDocument(located, position, contracts.setdefault(contract, contract), text, flaw)
 
     def _numerous(self) -> Iterator[list[SealedDocument]]:
         """Yield those for the workers, as many at a time as may be held, and check the others here.
 
         The first block stays here too: a small run then starts no worker, and a worker finds RAES's models built.
-        A flawed file is read again through a descriptor that workers would share.
         """
         here: list[SealedDocument] = []
         held: list[SealedDocument] = []
         size = seen = 0
         for document in self._documents():
             seen += document.contract in _NUMEROUS
-            (held if document.text and document.contract in _NUMEROUS and seen > BLOCK else here).append(document)
-            size += len(document.text or b"")
+            (held if document.contract in _NUMEROUS and seen > BLOCK else here).append(document)
+            size += len(document.text)
             if size >= _HELD_BYTES:
                 self._take(here, self._check(here, keep_models=True))
                 yield held
@@ -101,8 +99,9 @@ class Reading:
 
     def _check(self, documents: Iterable[SealedDocument], *, keep_models: bool = False) -> _Checked:
         checked, naming = _Checked(), Naming()
-        for document, value in with_values(self._sealed, documents):
-            checked.named.append(naming(document.contract, value, flawed=bool(document.file.flaw)))
+        for document in documents:
+            value = document.parse()
+            checked.named.append(naming(document.contract, value, flawed=bool(document.flaw)))
             checked.joins.add(document, value)
             conforms, model = check_document(document, value, checked.tally)
             if not conforms:
@@ -114,7 +113,7 @@ class Reading:
     def _take(self, documents: list[SealedDocument], checked: _Checked) -> None:
         targets = [
             Target(file, position, contract, named.version)
-            for (file, position, contract, _), named in zip(documents, checked.named, strict=True)
+            for (file, position, contract, _, _), named in zip(documents, checked.named, strict=True)
         ]
         self.named += zip(targets, checked.named, strict=True)
         self.models += zip(targets, checked.models, strict=False)

@@ -53,7 +53,7 @@ class References:
         self._gaps = Gaps()
 
     def add(self, document: SealedDocument, value: Json) -> None:
-        named = self._naming(document.contract, value, flawed=bool(document.file.flaw))
+        named = self._naming(document.contract, value, flawed=bool(document.flaw))
         self._documents.append((Target(document.file, document.position, document.contract, named.version), named))
 
     def _exact(self) -> Iterable[Reference]:

@@ -13,6 +13,7 @@ from evibag.stages.validate.outputs import put_outputs
 from evibag.stages.validate.placing import Added, Placements
 from evibag.stages.validate.tally import Tally
 from evibag.stages.values import study
+from evibag.stages.values.json_parts import flaw_in, parts_of
 from evibag.stages.values.rows import SealedFile, finding
 from evibag.stages.values.sealed import SealedDocument
 from evibag.stages.values.task import Task
@@ -42,8 +43,11 @@ def _added(task: Task, tally: Tally) -> Iterator[Added]:
         file = SealedFile(
             digest=about.digest, size=about.size, role="", media_type="", bound_by=(), flaw=flaw, names=(about.name,)
         )
+        item_flaws = dict(enumerate(map(flaw_in, parts_of(data)))) if flaw and type(value) is list else {}
         for steps, contract, document in raes_documents(value, (paths.STUDY, paths.TASK)):
-            yield Added(SealedDocument(file, int(steps[0]) if steps else None, contract, None), document, value)
+            position = int(steps[0]) if steps else None
+            own_flaw = flaw if position is None else item_flaws.get(position)
+            yield Added(SealedDocument(file, position, contract, flaw=own_flaw), document, value)
 
 
 def run(task: Task) -> None:

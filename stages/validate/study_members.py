@@ -31,9 +31,8 @@ from evibag.stages.validate.placing import Added, Placements
 from evibag.stages.validate.raes_release import Model, Published
 from evibag.stages.validate.study_check import RUN_ROLES, TASK_ROLES, MemberRun, study_faults
 from evibag.stages.validate.tally import NotRun, Tally
-from evibag.stages.validate.values import with_values
 from evibag.stages.values import ports
-from evibag.stages.values.sealed import Sealed, SealedDocument
+from evibag.stages.values.sealed import Sealed, SealedDocument, parse_again
 from evibag.stages.values.study import COLLECTED, Collected
 from evibag.stages.values.task import Task
 
@@ -55,7 +54,8 @@ class _Found:
         value, document = self.value, self.document
         if document and self.source:
             with Sealed(self.source) as sealed:
-                ((_, value),) = with_values(sealed, [document])
+                whole = parse_again(sealed.read(document.file), document.file.flaw)
+            value = whole if document.position is None else whole[document.position]
         model = check_document(document, value, Tally()).model if document else None
         if model is None:
             raise NotRun.for_want_of(what)
@@ -101,17 +101,16 @@ class _Members:
         kept = {name: digest for name, digest in run.ports.items() if name.rpartition("/")[2] in _READ_AGAIN}
         source, recorded = Task(study.objects, kept), False
         with Sealed(run.task(study)) as sealed:
-            for document, value in with_values(sealed, sealed.documents(paths.RUN)):
+            for document in sealed.documents(paths.RUN):
                 if sealed.summary.run in (None, document.file.digest):
+                    value = document.parse()
                     controls = [text_at(each, "control_id") or "" for _, each in parts_at(value, "stochastic_controls")]
-                    self.add(
-                        _Found(label, source, document._replace(text=None), controls), document, value, *identities
-                    )
+                    self.add(_Found(label, source, document._replace(text=b""), controls), document, value, *identities)
                     recorded = True
-            for document, value in with_values(sealed, sealed.documents(paths.TASK)):
+            for document in sealed.documents(paths.TASK):
                 if self._with_paths or (document.file.digest, document.position) not in self._tasks:
                     self._tasks.add((document.file.digest, document.position))
-                    self.add(_Found(label, source, document._replace(text=None)), document, value)
+                    self.add(_Found(label, source, document._replace(text=b"")), document, document.parse())
         if not recorded and run.row.run_id:
             self._found["run", run.row.run_id].append(Candidate(_Found(label), label, None, identities, (label,)))
 
@@ -153,7 +152,7 @@ def _check(study: Model, fates: dict[str | int, tuple[str, _Found | None]]) -> l
 def _follow(
     study: Added, members: _Members, placements: Placements, gaps: Gaps, tally: Tally
 ) -> dict[str | int, tuple[str, _Found | None]]:
-    fates, locate, (file, position, _, _) = {}, Locator(study.whole), study.document
+    fates, locate, (file, position, *_) = {}, Locator(study.whole), study.document
     for key, member, reference in _memberships(study.value):
         status, found = fates[key] = members.choose(reference)
         tally.count("references", found is not None)
@@ -175,8 +174,8 @@ def check_studies(
     studies = [
         (each, model) for each, model in zip(added, models, strict=True) if each.document.contract == paths.STUDY
     ]
-    # A flawed file has no one value, so it names nothing.
-    sound = [each for each, _ in studies if not each.document.file.flaw]
+    # A flawed document has no one value, so it names nothing.
+    sound = [each for each, _ in studies if not each.document.flaw]
     members, gaps = _Members([reference for each in sound for *_, reference in _memberships(each.value)]), Gaps()
     for document, value, _ in added:
         if document.contract == paths.TASK:
@@ -185,7 +184,7 @@ def check_studies(
         if run.row.state == "included":
             members.add_run(task, run)
     for study, model in studies:
-        fates = {} if study.document.file.flaw else _follow(study, members, placements, gaps, tally)
+        fates = {} if study.document.flaw else _follow(study, members, placements, gaps, tally)
         try:
             reasons = _check(model, fates)
         except NotRun as reason:

@@ -8,7 +8,7 @@ bundle, so no export encodes them again. Larger files are objects of their own.
 from __future__ import annotations
 
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import cached_property
 from typing import BinaryIO, NamedTuple, Self
@@ -18,6 +18,7 @@ import msgspec
 from evibag.cas.base.streams import file_chunks
 from evibag.cas.base.strict_json import Json, parse_lenient
 from evibag.stages.values import ports
+from evibag.stages.values.json_parts import flaw_in, parts_of
 from evibag.stages.values.rows import Absent, SealedFile, Stored, Summary
 from evibag.stages.values.task import RowsPort, Task
 
@@ -40,8 +41,13 @@ class SealedDocument(NamedTuple):
     file: SealedFile
     position: int | None
     contract: str
-    text: bytes | None
-    """Its JSON as it was sealed. None if the file has a flaw that makes its value ambiguous."""
+    text: bytes = b""
+    """Its JSON as it was sealed, for those who do not hold its value already."""
+    flaw: str | None = None
+    """Why parsers disagree on its value. A flaw in another item of its file does not count."""
+
+    def parse(self) -> Json:
+        return parse_again(self.text, self.flaw)
 
     @property
     def at(self) -> str:
@@ -106,14 +112,22 @@ class Sealed:
 
     def documents(self, contract: str | None = None) -> Iterator[SealedDocument]:
         """The RAES documents, or those of one contract, by file digest and then position."""
+        for _, documents in self.documents_by_file(contract):
+            yield from documents
+
+    def documents_by_file(self, contract: str | None = None) -> Iterator[tuple[SealedFile, Iterable[SealedDocument]]]:
         for file in self._task.rows(ports.FILES, containing=f'"{contract or "raes/"}'.encode()):
             if not file.role.startswith("raes/") or file.omitted or (contract and contract not in file.contracts):
                 continue
-            data = None if file.flaw else self.read(file).removeprefix(BOM_UTF8)
+            data = self.read(file).removeprefix(BOM_UTF8)
             if file.items is None:
-                yield SealedDocument(file, None, file.contracts[0], data)
-                continue
-            texts = None if data is None else msgspec.json.decode(data, type=list[msgspec.Raw])
-            for position, found in enumerate(file.items):
-                if found and contract in (None, found):
-                    yield SealedDocument(file, position, found, bytes(texts[position]) if texts else None)
+                yield file, (SealedDocument(file, None, file.contracts[0], data, file.flaw),)
+            else:
+                yield file, _items(file, data, contract)
+
+
+def _items(file: SealedFile, data: bytes, contract: str | None) -> Iterator[SealedDocument]:
+    texts = parts_of(data) if file.flaw else map(bytes, msgspec.json.decode(data, type=list[msgspec.Raw]))
+    for position, (found, text) in enumerate(zip(file.items or (), texts, strict=True)):
+        if found and contract in (None, found):
+            yield SealedDocument(file, position, found, text, file.flaw and flaw_in(text))

@@ -236,7 +236,7 @@ def run_all():
 run_all()  # Libraries read their settings as they load; that is not the stage.
 from evibag.stages.validate import raes_release
 raes_release.published.cache_clear()
-touched, installed = [], (str(raes_release._corpus.corpus_root()), evibag.__path__[0])
+touched, installed = [], (str(raes_release._module(raes_release._CORPUS).corpus_root()), evibag.__path__[0])
 
 def audit(event, arguments):
     own_data = event in ("open", "os.scandir", "os.listdir") and str(arguments[0]).startswith(installed)

@@ -106,10 +106,10 @@ def test_nothing_is_fetched_without_the_flag_or_on_a_bundles_word(bundle, cli):
     cli("reproduce", forged, *TRUST, code=4)
     cli("reproduce", forged, "--unauthenticated", "--fetch-releases", code=2)
     cli("reproduce", forged, "--trust", "other.pub", "--fetch-releases", code=3)
-    for release in ("1.1.0", "9.0.0", "3.3", "3.3.0rc1", "3.3.0+local", "03.3.0"):
+    for release in ("1.1.0", "3.3", "3.3.0rc1", "3.3.0+local", "03.3.0"):
         with refused("releases.unavailable", "plain numbers"):
             evibag.reproduce(of_another_release(release=release), Trust.of(keys="key.pub"), fetch_releases=True)
-    for release in ("9.0.0", "3.3", "3.3.0 other", "3.3.0\n", "", "\u0663.3.0"):
+    for release in ("1.1.0", "3.3", "3.3.0 other", "3.3.0\n", "", "\u0663.3.0"):
         cli("export", "run", "-o", "a.tar", *TRUST, "--raes", release, code=2)
     cli("export", "run", "-o", "a/", *TRUST, "--raes", OLD, "--scheduler", "tcp://127.0.0.1:1", code=2)
     assert not os.path.exists("uv-cache")
@@ -119,6 +119,7 @@ def test_without_uv_only_the_installed_release_works(bundle, run, cli, without_u
     line = ("export", "run", "-o", "a.tar", "--pin", run.pin, "--raes")
     assert "pip install uv" in cli(*line, OLD, code=4).err
     assert "pip install uv" in cli("reproduce", of_another_release(), *TRUST, "--fetch-releases", code=4).err
+    assert "raes 10.0.0 needs uv" in cli(*line, "10.0.0", code=4).err
     cli(*line, metadata.version("raes"))
     assert not cli("reproduce", "bundle.tar", *TRUST, "--fetch-releases", "--json").json["fetched"]
 
@@ -229,8 +230,8 @@ def test_a_pasted_word_comes_back_whole(word):
 def test_the_supported_range_and_the_lowest_lock_are_the_declared_ones():
     declared = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]["dependencies"]
     bounds = {found[1]: found for each in declared if (found := re.fullmatch(r"([\w-]+)>=([\d.]+)(?:,<(\d+))?", each))}
-    for name, (lowest, too_new) in releases.SUPPORTED.items():
-        assert (bounds[name][2].split(".")[0], bounds[name][3]) == (str(lowest), too_new and str(too_new))
+    for name, lowest in releases.SUPPORTED.items():
+        assert (bounds[name][2].split(".")[0], bounds[name][3]) == (str(lowest), None)
     locked = dict(re.findall(r"^([\w-]+)==(\S+)", (REPO / ".ci/locks/lowest.txt").read_text(), re.MULTILINE))
     for name in ("raes", "pyarrow", "pydantic", "jsonschema", "jsonschema-rs"):
         assert re.fullmatch(rf"{re.escape(bounds[name][2])}(\.0)*", locked[name]), f"Run .ci/lock for {name}."

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 import evibag
 from evibag.stages.project.fields import FIELDS
-from tests.bundles import ANYONE, Contents, counts, export, sha256
+from tests.bundles import Contents, export, sha256
 from tests.conftest import SHARED_RUNS
 from tests.corpus import fixtures
-from tools.run_builder import RunBuilder, compact
+from tools.run_builder import RunBuilder
 
 TABLES = {
     "experiment-evidence-record/v1": "evidence_records",
@@ -79,7 +79,33 @@ def with_details(bundle, name):
     assert not by_place
 
 
-def assert_inverse(bundle, left_out=()):
+def put_back(document, pointer, value):
+    *steps, last = (step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:])
+    for step in steps:
+        document = document[int(step) if isinstance(document, list) else step]
+    if isinstance(document, list):
+        last = int(last)
+    assert (document[last] if isinstance(document, list) else document.get(last)) is None
+    document[last] = value
+
+
+def from_tables(bundle):
+    """Each document, by its place, from its row and its other fields."""
+    rows = [(contract, row) for contract, name in TABLES.items() for row in with_details(bundle, name)]
+    found = {
+        (row["document_digest"], row["position"]): restore(FIELDS["contracts"][contract], row, "", set(row["nulls"]))
+        for contract, row in rows
+    }
+    assert len(found) == len(rows)
+    if "data/projections/parquet/other_fields.parquet" in bundle.files:
+        others = rows_of(bundle, "other_fields")
+        assert others
+        for row in others:
+            put_back(found[row["document_digest"], row["position"]], row["pointer"], exact(row["value"]))
+    return found
+
+
+def assert_inverse(bundle):
     sealed = {}
     for row in bundle.rows:
         value = exact(bundle.files[row["path"]]) if row["role"].startswith("raes/") else []
@@ -94,17 +120,9 @@ def assert_inverse(bundle, left_out=()):
     }
     assert from_lines == sealed
     assert list(from_lines) == sorted(from_lines, key=lambda place: (place[0], place[1] or 0))
-    from_tables = {
-        (row["document_digest"], row["position"]): restore(FIELDS["contracts"][contract], row, "", set(row["nulls"]))
-        for contract, name in TABLES.items()
-        for row in with_details(bundle, name)
-    }
-    assert from_tables == {
-        place: value
-        for place, value in sealed.items()
-        if value["schema_version"] in TABLES and place[0] not in left_out
-    }
-    return len(from_tables)
+    tabled = from_tables(bundle)
+    assert tabled == {place: value for place, value in sealed.items() if value["schema_version"] in TABLES}
+    return len(tabled)
 
 
 def test_raes_own_fixtures(builder):
@@ -112,9 +130,9 @@ def test_raes_own_fixtures(builder):
     for number, fixture in enumerate(every):
         builder.write(f"{number}.json", fixture.data)
     export(builder.seal(), projections=["jsonl", "parquet"])
-    left_out = {row["source"] for row in Contents().limitations("projection.left-out")}
-    assert not left_out & {sha256(fixture.data) for fixture in every if fixture.valid}
-    assert assert_inverse(Contents(), left_out) > 20
+    misfits = {row["document_digest"] for row in rows_of(Contents(), "other_fields")}
+    assert not misfits & {sha256(fixture.data) for fixture in every if fixture.valid}
+    assert assert_inverse(Contents()) > 20
 
 
 @pytest.mark.parametrize(
@@ -126,6 +144,7 @@ def test_real_runs(shared_run, key, name):
         path, "out.tar", evibag.Trust.of(keys="key.pub"), projections=["jsonl", "parquet"], withheld="include"
     )
     assert assert_inverse(Contents()) >= 2
+    assert "data/projections/parquet/other_fields.parquet" not in Contents().files
 
 
 texts = st.text(max_size=6) | st.sampled_from(
@@ -133,6 +152,7 @@ texts = st.text(max_size=6) | st.sampled_from(
 )
 integers = st.integers() | st.sampled_from([2**53 + 1, 2**63, -(2**63), 2**64 + 1])
 scalars = texts | integers | st.booleans() | st.floats(allow_nan=False, allow_infinity=False) | st.just(6036.0)
+COLUMN_NAMES = ["position", "nulls", "details", "run_id", "source_digest", "captured_at_utc", "size_bytes_json", "~1"]
 LEAVES = {"text": texts, "timestamp": texts, "boolean": st.booleans(), "integer": integers, "scalar": scalars}
 LEAVES["json"] = st.recursive(
     scalars | st.none(),
@@ -142,7 +162,10 @@ LEAVES["json"] = st.recursive(
 
 
 @st.composite
-def generated(draw, kind):
+def generated(draw, kind, any_type=True):
+    """Mostly a value of the kind, but also one of another type, and structures with undeclared fields."""
+    if any_type and draw(st.integers(0, 5)) == 0:
+        return draw(LEAVES["json"])
     if kind in LEAVES:
         return draw(LEAVES[kind])
     if kind[0] in "[{":
@@ -150,11 +173,12 @@ def generated(draw, kind):
         return draw(st.lists(items, max_size=2) if kind[0] == "[" else st.dictionaries(texts, items, max_size=2))
     fields = FIELDS["structures"][kind]
     chosen = draw(st.lists(st.sampled_from(sorted(fields)), max_size=5, unique=True))
-    return {name: draw(generated(fields[name]) | st.none()) for name in chosen}
+    undeclared = draw(st.dictionaries(texts | st.sampled_from(COLUMN_NAMES), LEAVES["json"], max_size=2))
+    return undeclared | {name: draw(generated(fields[name]) | st.none()) for name in chosen}
 
 
 documents = st.one_of(
-    generated(FIELDS["contracts"][name]).map(lambda value, name=name: value | {"schema_version": name})
+    generated(FIELDS["contracts"][name], any_type=False).map(lambda value, name=name: value | {"schema_version": name})
     for name in TABLES
 )
 
@@ -239,25 +263,12 @@ def test_missing_null_unavailable_withheld_and_redacted_all_differ(builder):
     assert Contents().files[content[records[0]["content_digest"]]["bundle_path"]] == b"kept"
 
 
-def test_a_document_that_does_not_fit_is_left_out_and_named(builder):
-    misfits = [builder.record(b"a", surprise=1), builder.record(b"b", source_refs="one")]
-    builder.record(b"c", evidence_kind="rumour")
-    assert counts(export(builder.seal(), projections="parquet"))["projection.left-out"] == 2
-    assert {row["source"] for row in Contents().limitations("projection.left-out")} == {
-        sha256(compact(each)) for each in misfits
-    }
-    assert [row["conforms"] for row in rows_of(Contents(), "evidence_records")] == [False]
-    with evibag.open("out.tar", ANYONE) as bundle:
-        (entry,) = bundle.dictionary()["projections"]
-    assert entry["left_out"] == 2
-    assert "projection.left-out" in entry["losses"][-1]
-
-
 def test_large_rows_and_many_row_groups(builder, monkeypatch):
     monkeypatch.setattr("evibag.stages.project.grouping.WEIGHT", 5_000)
     monkeypatch.setattr("evibag.stages.project.row_group._WEIGHT", 20_000)
     builder.write(
-        "records.json", [builder.record_document({"payload_summary": "x" * size}) for size in (*range(99), 3 << 20)]
+        "records.json",
+        [builder.record_document({"payload_summary": "x" * size}, more="y" * size) for size in (*range(99), 3 << 20)],
     )
     export(builder.seal(), projections=["jsonl", "parquet"])
     assert (

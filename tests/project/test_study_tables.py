@@ -31,7 +31,7 @@ def ran(store, module, inputs):
 
 @pytest.fixture
 def members(monkeypatch):
-    """Two runs with an absent one between them. The second has no log, and two records that do not fit."""
+    """Two runs with an absent one between them. The second has no log, and two records with an undeclared field."""
     builder, executors = RunBuilder(Path("second")), []
     for content in (b"a", b"b"):
         builder.record(content, surprise=1)
@@ -73,20 +73,20 @@ def rows_in(path, data):
 def test_a_studys_rows_are_its_runs_rows_after_a_label(members, name):
     files, findings, entry = projected(members, name)
     alone = {label: Contents(f"{number}.tar").files for number, label in enumerate(LABELS)}
-    assert {path for path in alone[LABELS[0]] if f"projections/{name}/" in path} <= set(files)
+    assert {path for own in alone.values() for path in own if f"projections/{name}/" in path} <= set(files)
     for table in entry["tables"]:
         path = table["path"]
         rows = rows_in(path, files[path])
         assert (table["rows"], table["columns"][0]["column"]) == (len(rows), "label")
         assert all(next(iter(row)) == "label" for row in rows)
         if "study_runs" not in path:
-            own = [(label, rows_in(path, bundle.get(path, b""))) for label, bundle in alone.items()]
+            own = [(label, rows_in(path, bundle[path])) for label, bundle in alone.items() if path in bundle]
             assert rows == [{"label": label} | row for label, some in own for row in some]
     second = sha256(Path("1.tar").read_bytes())
     assert [(found.code, found.source, found.at, found.places) for found in findings] == {
         "jsonl": [],
         "ocsf": [("projection.no-ocsf", second, None, 1)],
-        "parquet": [("projection.left-out", second, None, 2)],
+        "parquet": [],
     }[name]
 
 

@@ -192,17 +192,17 @@ def test_rows_point_to_their_clock_and_provenance(builder):
         (b'"sensitivity":"public"', "duplicate-key"),
     ],
 )
-def test_flawed_json_is_shipped_with_its_content_marked_and_not_projected(builder, extra, reason):
+def test_flawed_json_is_shipped_with_its_content_and_marked(builder, extra, reason):
     data = builder.write(
         "record.json", compact(builder.record_document(builder.blob(b"captured")))[:-1] + b"," + extra + b"}"
     )
-    done = export(builder.seal(), projections=["jsonl", "parquet"], withheld="include")
+    export(builder.seal(), projections=["jsonl", "parquet"], withheld="include")
     bundle = Contents()
     assert bundle.row(b"captured")
     assert [(row["source"], row["reason"]) for row in bundle.limitations("document.nonconforming")] == [
         (sha256(data), reason)
     ]
-    assert counts(done)["projection.left-out"] == 2
+    assert [row["check"] for row in bundle.limitations("projection.left-out")] == ["jsonl"]
 
 
 def test_a_document_nested_too_deeply_is_shipped_as_unreadable(builder):

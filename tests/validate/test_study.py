@@ -186,6 +186,13 @@ def test_a_broken_study_document_is_disclosed(bench, change, finding):
     assert finding in bench.findings
 
 
+def test_a_flaw_in_another_item_of_an_added_file_does_not_spoil_the_study(bench):
+    bench.add("a")
+    bench.validate(b'[%b,{"rate":NaN}]' % compact(study_document({"a": "low-tide"}, 1)))
+    assert bench.placed == {"a": placed("a", "low-tide")}
+    assert "document.nonconforming" not in dict(bench.findings)
+
+
 def bound(namespace):
     plan = fixtures("plans", "admitted-trial-plan-v1")
     controls = (

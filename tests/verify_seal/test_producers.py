@@ -108,11 +108,12 @@ def test_an_inventory_counts_under_an_attestation_only_as_a_subject(key):
     assert evibag.export("run", "out.tar", Trust.of(keys="key.pub")).envelope.account.marker is None
 
 
-def test_an_assigned_trials_nested_records_are_listed_and_their_absence_from_the_tables_is_disclosed():
+def test_an_assigned_trials_nested_records_are_listed_and_tabled():
     done = export(producers.bigrae_assigned_trial(Path("run")), projections="parquet")
-    assert counts(done)["projection.left-out"] == 1
+    assert "projection.left-out" not in counts(done)
     with evibag.open("out.tar", evibag.Trust.of(pin=done.root), lazy=True) as bundle:
         (record,) = bundle.documents("experiment-evidence-record/v1")
+        assert bundle.table("evidence_records")["content_availability"].to_pylist() == ["stored"]
         assert b"assigned" in b"".join(bundle.content(record))
         assert bundle.names.ids(record.member.digest) == (("record", "record-0000"),)
 

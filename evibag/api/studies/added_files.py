@@ -12,10 +12,11 @@ from evibag.bundle.profiles import limits
 from evibag.cas.base.errors import shown
 from evibag.cas.base.named_files import StrPath, read_bounded
 from evibag.stages.catalogue import file_set
-from evibag.stages.project.parquet_v2_rows import CONTENT, DETAILS_TABLES, MAIN_TABLES
+from evibag.stages.project.parquet_v2_rows import CONTENT, DETAILS_TABLES, OTHER_FIELDS
+from evibag.stages.project.tabled_documents import MAIN_TABLES
 from evibag.stages.verify_seal import secret_files
 
-_TABLES = (*MAIN_TABLES.values(), *DETAILS_TABLES.values(), CONTENT, "references", "study_runs")
+_TABLES = (*MAIN_TABLES.values(), *DETAILS_TABLES.values(), CONTENT, OTHER_FIELDS, "references", "study_runs")
 _RESERVED = {
     name.lower()
     for name in (*file_set.FILE_NAMES, paths.DEPOSITED, paths.ENVELOPE, *(f"{each}.parquet" for each in _TABLES))
