@@ -32,7 +32,8 @@ def _nested_in(value: Json, unversioned: str | None) -> Iterator[tuple[str, Json
     """Each contract and document, in sealed order. `unversioned` is the contract of a bare holder of `raw_content`."""
     for child in _children(value):
         if type(child) is dict:
-            contract = child.get("schema_version", unversioned if "raw_content" in child else None)
+            stated = child.get("schema_version", unversioned if "raw_content" in child else None)
+            contract = exact_json.values_of(stated)[-1]  # Of a repeated key the last counts, as for a file's own.
             if type(contract) is str and contract in MAIN_TABLES:
                 yield contract, child
         yield from _nested_in(child, unversioned)

@@ -124,6 +124,13 @@ def test_a_measure_inside_a_run_has_its_row_and_stays_in_the_runs_other_fields(b
     assert [(at, json.loads(value)) for _, at, value in other_fields()] == [("/measures", [measure])]
 
 
+def test_repeated_keys_hide_no_nested_document(builder):
+    scores = f'"score":{{{MEASURE},"value":1}},"score":{{{MEASURE},{MEASURE},"value":2}}'
+    builder.write("outcome.json", f'{{"schema_version":"trial-outcome/v1",{scores}}}'.encode())
+    export(builder.seal(), projections="parquet")
+    assert [row["value"]["integer"] for row in rows_of(Contents(), "derived_measures")] == [1, 2]
+
+
 def test_captured_content_and_omitted_files_yield_no_row(builder):
     measure = {"schema_version": "experiment-derived-measure/v1", "value": 3}
     builder.record(compact({"schema_version": "trial-outcome/v1", "score": measure}))
