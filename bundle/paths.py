@@ -89,6 +89,11 @@ def source_path(role: str, digest: str) -> str:
     return SOURCE_PATHS[role] % digest[7:]
 
 
+def table_path(name: str) -> str:
+    """Where the Parquet table of this name lies."""
+    return projection_path("ocsf" if name == "tool_calls" else "parquet", f"{name}.parquet")
+
+
 def projection_path(format_name: str, file_name: str) -> str:
     return f"data/projections/{format_name}/{file_name}"
 

@@ -117,7 +117,7 @@ class Options:
         """All that the envelope records of the request."""
         libraries = self.recording("raes", *(name for mapping in self.projections for name in mapping.libraries))
         rules = RULES if self.replayed is None or self.replayed.rules is None else self.replayed.rules
-        return Recorded(libraries.libraries, tuple(map(str, self.projections)), rules)
+        return Recorded(libraries.libraries, rules)
 
     def accept(self, limitations: Iterable[LimitationCount]) -> None:
         if self.allowed is None:

@@ -13,8 +13,9 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from evibag.bundle.metadata.envelope import CATALOGUE, parse_envelope
+from evibag.bundle.metadata.envelope import parse_envelope
 from evibag.bundle.metadata.limitations import BY_CODE, count_of
+from evibag.bundle.metadata.mappings import select
 from evibag.bundle.metadata.rows import RunRow
 from evibag.pipeline import export_graph
 from evibag.pipeline.graph import Node
@@ -63,26 +64,26 @@ def rooted(runs: Runs, added: Added, options: Options, require_whole: Callable[[
         (collect, validate),
         check=lambda made: require_whole(made.rows(study.ROSTER)),
     )
+    # ocsf is on if any run ships a log, which only its stage can tell. A rebuilt study has just what it records.
+    unasked = [each for each in select(["ocsf"]) if each not in options.projections and not options.replayed]
     projections = [
         Node(
             f"project:{each.format}",
             each.module,
             (collect, validate, roster),
             each.libraries,
-            options.recording(*each.libraries),
+            structs.replace(options.recording(*each.libraries), optional=each in unasked),
         )
-        for each in options.projections
+        for each in (*options.projections, *unasked)
     ]
-    recorded = options.recorded()
     if CITATION in added.files:
         projections.append(
             Node("project:catalogue", "evibag.stages.catalogue.stage", (collect, about, roster, *projections))
         )
-        recorded = structs.replace(recorded, projections=tuple(sorted((*recorded.projections, CATALOGUE))))
     return Node(
         "inventory",
         "evibag.stages.inventory.stage",
         (collect, about, validate, roster, *projections),
-        settings=recorded,
+        settings=options.recorded(),
         check=lambda made: options.accept(parse_envelope(made.read(ports.ENVELOPE)).limitations),
     )

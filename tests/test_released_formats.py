@@ -77,6 +77,9 @@ def test_a_released_bundle_is_reproduced_or_says_what_would(folder, name, expect
     if envelope.profile == BUNDLE_V1:
         assert outcome.code == 4
         assert all(word in outcome.err for word in ("evibag 1.0.0", "243ec2c", f"raes=={envelope.libraries['raes']}"))
+    elif "ocsf@1" in envelope.projections:
+        assert outcome.code == 4
+        assert all(word in outcome.err for word in ("ocsf@1", "evibag 2.0.0", "7328424", "evibag-2/env/bin/evibag"))
     elif envelope.rules == RULES and not not_installed(envelope.libraries):
         assert outcome.json["root"] == expected["root"]
     else:

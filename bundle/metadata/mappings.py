@@ -36,7 +36,8 @@ class MappingVersion:
 
 MAPPINGS = (
     MappingVersion("jsonl", 1),
-    MappingVersion("ocsf", 1),
+    MappingVersion("ocsf", 1, retired=True),
+    MappingVersion("ocsf", 2, ("pyarrow",)),
     MappingVersion("parquet", 1, ("pyarrow",), retired=True),
     MappingVersion("parquet", 2, ("pyarrow",), rows_per_run=True),
 )
@@ -55,7 +56,7 @@ def select(requests: Iterable[str]) -> tuple[MappingVersion, ...]:
         if mapping.retired:
             raise Code.PROJECTION_UNKNOWN(
                 f"{mapping} is still read, but no longer written.",
-                f"Use -p {mapping.format}, which is {known[mapping.format]} and keeps every table and column name.",
+                f"Use -p {mapping.format}, which is {known[mapping.format]}.",
             )
         if chosen.setdefault(mapping.format, mapping) != mapping:
             raise Code.PROJECTION_UNKNOWN(f"A bundle holds one version of {mapping.format}.", "Choose one.")

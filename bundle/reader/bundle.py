@@ -243,8 +243,8 @@ class Bundle:
         return found
 
     def table(self, name: str) -> pyarrow.Table:
-        """A table of the Parquet projection, such as `evidence_records`, `runs` or `content`."""
-        placed = self.bag.inventory.get(paths.projection_path("parquet", f"{name}.parquet"))
+        """A Parquet table, such as `evidence_records`, `runs`, `content` or `tool_calls`."""
+        placed = self.bag.inventory.get(paths.table_path(name))
         if placed is None:
             raise self._no_table(name)
         with requiring("pyarrow", "Reading a table"):
@@ -259,12 +259,13 @@ class Bundle:
 
     def _no_table(self, name: str) -> EvibagError:
         files = (member.path.rpartition("/")[2] for member in self.members("projection"))
-        if tables := [file.removesuffix(".parquet") for file in files if file.endswith(".parquet")]:
-            hint = f"It has {', '.join(first_few(tables))}."
-        elif self.envelope.runs:
-            hint = "It has none. `evibag study STUDY TRUST -p parquet -o NEW` makes a copy that has."
-        else:
-            hint = "It has none. `evibag export BUNDLE TRUST -p parquet -o NEW` makes a copy that has."
+        tables = [file.removesuffix(".parquet") for file in files if file.endswith(".parquet")]
+        hint = f"It has {', '.join(first_few(tables)) or 'none'}."
+        command = "evibag study STUDY" if self.envelope.runs else "evibag export BUNDLE"
+        if name == "tool_calls":
+            hint += f" If it ships an OCSF log, `{command} TRUST -p ocsf -o NEW` makes a copy that has this one."
+        elif not any(mapping.startswith("parquet@") for mapping in self.envelope.projections):
+            hint += f" `{command} TRUST -p parquet -o NEW` makes a copy that has the tables of its documents."
         return Code.NOT_IN_BUNDLE(f"The bundle has no Parquet table {shown(name)}.", hint)
 
 

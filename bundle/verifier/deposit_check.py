@@ -18,7 +18,7 @@ _COPIED = ("data/about/", paths.projection_path("parquet", ""), paths.projection
 
 
 def is_deposited(member: Member) -> bool:
-    return member.path.startswith(_COPIED)
+    return member.path.startswith(_COPIED) or member.path == paths.table_path("tool_calls")
 
 
 def deposited_name(member: Member) -> str:

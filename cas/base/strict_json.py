@@ -59,7 +59,8 @@ _STRICT = json.JSONDecoder(object_pairs_hook=_unique, parse_float=_finite, parse
 _LENIENT = json.JSONDecoder(parse_int=_bounded)
 
 
-def _too_deep(data: bytes) -> bool:
+def too_deep(data: bytes) -> bool:
+    """True if arrays and objects are nested more than `MAX_DEPTH` deep."""
     if data.count(b"[") + data.count(b"{") <= MAX_DEPTH:
         return False
     marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_AS_SQUARE, _NOT_STRUCTURE)
@@ -70,7 +71,7 @@ def _too_deep(data: bytes) -> bool:
 
 
 def _decode(decoder: json.JSONDecoder, data: bytes) -> Json:
-    if _too_deep(data):
+    if too_deep(data):
         raise JsonError(f"is nested more than {MAX_DEPTH} deep")
     try:
         return decoder.decode(data.removeprefix(BOM_UTF8).decode())

@@ -31,8 +31,8 @@ from evibag.pipeline.executor import Executor
 from evibag.pipeline.stage_keys import release_of
 from evibag.stages.values import ports
 
-_FORMAT_1_COMMIT = "243ec2c"
-_FORMAT_1_LIBRARIES = ("jsonschema", "jsonschema-rs", "pyarrow", "pydantic", "raes")
+_COMMITS = {"1.0.0": "243ec2c", "2.0.0": "7328424"}
+_PINNED_LIBRARIES = ("jsonschema", "jsonschema-rs", "pyarrow", "pydantic", "raes")
 _ABOUT_A_SOURCE = {code.code for code in (Code.SOURCE_CHANGED, Code.SOURCE_ABSENT, CasCode.NOT_REGULAR)}
 _ACCUSED = "These are the releases that it records, so the bundle does not follow from its evidence."
 _ONE_OF_TWO = (
@@ -96,17 +96,23 @@ class Case:
         return pasteable([program, "reproduce", as_argument(self.name), *trust, *source, *flags])
 
     def require_a_writer(self) -> None:
+        """Refuse a format or a mapping that is no longer written, and give the commands for its own release."""
         envelope = self.verified.envelope
-        if envelope.profile != BUNDLE_V1:
-            return
-        recorded = {name: envelope.libraries.get(name, "") for name in _FORMAT_1_LIBRARIES}
+        if envelope.profile == BUNDLE_V1:
+            raise self._needs_release("1.0.0", f"its format is {BUNDLE_V1.name}")
+        if "ocsf@1" in envelope.projections:
+            raise self._needs_release("2.0.0", "it holds the projection ocsf@1")
+
+    def _needs_release(self, version: str, cause: str) -> EvibagError:
+        commit, folder = _COMMITS[version], f"evibag-{version.partition('.')[0]}"
+        recorded = {name: self.verified.envelope.libraries.get(name, "") for name in _PINNED_LIBRARIES}
         pins = " ".join(f"{name}=={release}" for name, release in recorded.items() if releases.is_plain(release))
-        raise Code.OTHER_RELEASES(
-            f"The bundle is intact, but its format is {BUNDLE_V1.name}, which only evibag 1.0.0 can rebuild.",
-            f"Install commit {_FORMAT_1_COMMIT} from evibag's repository, whose address or folder is REPOSITORY:\n"
-            f"    git clone REPOSITORY evibag-1 && git -C evibag-1 checkout {_FORMAT_1_COMMIT}\n"
-            f"    python3 -m venv evibag-1/env && evibag-1/env/bin/pip install ./evibag-1 {pins}\n"
-            f"    {self._command('evibag-1/env/bin/evibag')}",
+        return Code.OTHER_RELEASES(
+            f"The bundle is intact, but {cause}, which only evibag {version} can rebuild.",
+            f"Install commit {commit} from evibag's repository, whose address or folder is REPOSITORY:\n"
+            f"    git clone REPOSITORY {folder} && git -C {folder} checkout {commit}\n"
+            f"    python3 -m venv {folder}/env && {folder}/env/bin/pip install ./{folder} {pins}\n"
+            f"    {self._command(f'{folder}/env/bin/evibag')}",
         )
 
     def _remedy(self, other: releases.Releases) -> str:

@@ -32,6 +32,7 @@ _TABLE_MEANINGS = {
     "run_details": "The large optional parts of the run documents that have them.",
     "runs": "Each run's own RAES document.",
     "study_runs": "Each run that the study expects: its state, status and condition.",
+    "tool_calls": "Each event in the runs' OCSF logs: its command, tool, technique and outcome.",
 }
 
 

@@ -39,7 +39,6 @@ class _Described(Row):
 class _Entry(Row):
     """As much of a projection's entry in the dictionary as the catalogue needs."""
 
-    mapping: str
     tables: tuple[_Described, ...]
 
 
@@ -47,8 +46,8 @@ def _tables(task: Task) -> Iterator[Table]:
     blobs = {member.path: Blob(member.digest, member.size) for member in task.rows(ports.MEMBERS)}
     for digest in task.digests(ports.DICTIONARY_ENTRY):
         entry = msgspec.json.decode(task.objects.read(digest), type=_Entry)
-        if entry.mapping.startswith("parquet@"):
-            for table in entry.tables:
+        for table in entry.tables:
+            if table.path.endswith(".parquet"):
                 yield Table(File(table.path.rpartition("/")[2], blobs[table.path]), table.rows, table.columns)
 
 

@@ -19,6 +19,7 @@ from evibag.bundle.profiles.profile import Profile
 from evibag.bundle.profiles.registry import WRITTEN, WRITTEN_STUDY
 from evibag.cas.base.canonical import canonical_json
 from evibag.cas.base.digest import Digest
+from evibag.cas.base.strict_json import Json
 from evibag.cas.objects import Blob
 from evibag.stages.inventory.lines import Lines, lines_of, sealed_lines
 from evibag.stages.inventory.rows import made_row
@@ -45,12 +46,16 @@ def _checked(written: Profile, name: str, data: bytes) -> bytes:
     return data
 
 
+def _projections(task: Task) -> list[Json]:
+    """Each projection's entry in the dictionary, by name."""
+    return [json.loads(task.objects.read(digest)) for digest in task.digests(ports.DICTIONARY_ENTRY)]
+
+
 def _packaging(task: Task, written: Profile, findings: list[Finding]) -> list[Made]:
     """The files that describe the bundle. The verifier holds each row of the two JSON Lines files to its schema."""
-    projections = [json.loads(task.objects.read(digest)) for digest in task.digests(ports.DICTIONARY_ENTRY)]
     contracts = msgspec.to_builtins(list(task.rows(ports.SCHEMAS)))
     dictionary = _checked(
-        written, profile.DICTIONARY, canonical_json({"contracts": contracts, "projections": projections})
+        written, profile.DICTIONARY, canonical_json({"contracts": contracts, "projections": _projections(task)})
     )
     _checked(written, profile.VALIDATION, screened(paths.VALIDATION, task.read(ports.VALIDATION)))
     return [
@@ -117,7 +122,7 @@ def run(task: Task) -> None:
         run=subject.run,
         runs=subject.runs,
         rules=recorded.rules,
-        projections=recorded.projections,
+        projections=tuple(entry["mapping"] for entry in _projections(task)),
         libraries=recorded.libraries,
         limitations=tuple(count_of(*pair) for pair in Counter(found.code for found in findings).items()),
         members=members,

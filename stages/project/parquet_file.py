@@ -103,9 +103,15 @@ class TableFile:
                 self._write_group()
             self._group.add(opening, batch)
 
+    def write(self, rows: pa.Table) -> None:
+        """Write one row group, whose columns must each be one chunk."""
+        with self._refusing():
+            self._opened().write_table(rows, row_group_size=len(rows))
+        self._written.append(len(rows))
+
     def store(self) -> tuple[Blob, int]:
         """Return the file and its row count."""
-        if self._group.rows:
+        if self._group.rows or self._written:
             return self._objects.add(self._finished()), sum(self._written)
         key = (self.table.name, len(self.table.leading), self._release)
         if key not in _empty_files:
@@ -130,8 +136,7 @@ class TableFile:
         return self._writer
 
     def _write_group(self) -> None:
-        self._opened().write_table(self._group.table(), row_group_size=self._group.rows)
-        self._written.append(self._group.rows)
+        self.write(self._group.table())
         self._group = RowGroup(self.table.schema)
         pa.default_memory_pool().release_unused()
 

@@ -23,8 +23,9 @@ class Recorded(Row):
     """What the bundle is to record. To rebuild one, these are its own releases and not the installed ones."""
 
     libraries: dict[str, str]
-    projections: tuple[str, ...] = ()
     rules: int = 0
+    optional: bool = False
+    """True for a projection that was not asked for. It gives no output at all if it has no source."""
 
 
 class Encoding(Row):

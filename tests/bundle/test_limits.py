@@ -82,7 +82,8 @@ def test_ocsf_rows(builder, monkeypatch):
     run = builder.seal()
     monkeypatch.setattr(limits, "OCSF_ROWS", 3)
     assert counts(export(run, projections="ocsf"))["projection.left-out"] == 1
-    assert [line["line"] for line in Contents().lines("data/projections/ocsf/tool_calls.jsonl")] == [1, 3]
+    with evibag.open("out.tar", ANYONE) as bundle:
+        assert bundle.table("tool_calls")["line"].to_pylist() == [1, 3]
     monkeypatch.setattr(limits, "OCSF_ROWS", 2)
     with refused("limit.exceeded"):
         export(run, "past.tar", projections="ocsf", store="other")

@@ -34,17 +34,18 @@ def test_the_dictionary_covers_every_column_of_every_file(run, mapping):
 
 @pytest.mark.parametrize("asked", ["csv", "parquet@3", "os.system"])
 def test_an_unknown_mapping_is_a_usage_error_that_lists_the_known(run, cli, asked):
-    assert "jsonl@1, ocsf@1, parquet@2" in cli("export", "run", "-o", "o", "--pin", run.pin, "-p", asked, code=2).err
+    assert "jsonl@1, ocsf@2, parquet@2" in cli("export", "run", "-o", "o", "--pin", run.pin, "-p", asked, code=2).err
 
 
-def test_a_retired_mapping_is_a_usage_error_that_gives_the_upgrade(run, cli):
-    said = cli("export", "run", "-o", "o", "--pin", run.pin, "-p", "parquet@1", code=2).err
+@pytest.mark.parametrize("name", ["ocsf", "parquet"])
+def test_a_retired_mapping_is_a_usage_error_that_gives_the_upgrade(run, cli, name):
+    said = cli("export", "run", "-o", "o", "--pin", run.pin, "-p", f"{name}@1", code=2).err
     assert "no longer written" in said
-    assert "-p parquet," in said
+    assert f"-p {name}," in said
 
 
 def test_the_root_depends_on_the_set_of_projections_and_not_on_how_it_is_typed(run):
-    assert export(run, projections=["ocsf", "jsonl@1"]).root == export(run, projections=["JSONL, ocsf@v1", "ocsf"]).root
+    assert export(run, projections=["ocsf", "jsonl@1"]).root == export(run, projections=["JSONL, ocsf@v2", "ocsf"]).root
 
 
 def test_the_ocsf_log_ships_once_and_verbatim_and_its_rows_are_checked(builder):
@@ -57,12 +58,11 @@ def test_the_ocsf_log_ships_once_and_verbatim_and_its_rows_are_checked(builder):
     bundle = Contents()
     assert Path("out.tar").read_bytes().count(good[:-1]) == 2
     assert {(row["reason"], row["at"], row.get("places", 1)) for row in bundle.limitations("projection.left-out")} == {
-        ("not-classified", "/3", 2),
+        ("not-an-object", "/4", 1),
         ("not-json", "/5", 1),
     }
-    index = bundle.lines("data/projections/ocsf/tool_calls.jsonl")
-    assert [(row["line"], row["tool_name"]) for row in index] == [(1, "run_command"), (6, "run_command")]
-    assert log[index[1]["offset"] :] == good[:-1]
+    rows = pq.read_table(io.BytesIO(bundle.files["data/projections/ocsf/tool_calls.parquet"])).to_pylist()
+    assert [(row["line"], row["tool_name"]) for row in rows] == [(1, "run_command"), (3, None), (6, "run_command")]
     described = bundle.files["data/dictionary.json"]
     assert b"OCSF-aligned under aptl-red-team-taxonomy/v1" in described
     assert b"conformant" not in described

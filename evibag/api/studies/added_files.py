@@ -16,7 +16,15 @@ from evibag.stages.project.parquet_v2_rows import CONTENT, DETAILS_TABLES, OTHER
 from evibag.stages.project.tabled_documents import MAIN_TABLES
 from evibag.stages.verify_seal import secret_files
 
-_TABLES = (*MAIN_TABLES.values(), *DETAILS_TABLES.values(), CONTENT, OTHER_FIELDS, "references", "study_runs")
+_TABLES = (
+    *MAIN_TABLES.values(),
+    *DETAILS_TABLES.values(),
+    CONTENT,
+    OTHER_FIELDS,
+    "references",
+    "study_runs",
+    "tool_calls",
+)
 _RESERVED = {
     name.lower()
     for name in (*file_set.FILE_NAMES, paths.DEPOSITED, paths.ENVELOPE, *(f"{each}.parquet" for each in _TABLES))
