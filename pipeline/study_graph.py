@@ -24,8 +24,14 @@ from evibag.stages.catalogue.citation import CITATION
 from evibag.stages.collect.about import Added
 from evibag.stages.collect.runs import Runs
 from evibag.stages.values import ports, study
+from evibag.stages.values.settings import Surveying
 from evibag.stages.values.task import Task
 from evibag.stages.verify_seal.origin import Origin
+
+
+def surveyed(origin: Origin, asked: Surveying) -> Node:
+    """One run's classes, which the study compares across its runs before it exports any."""
+    return Node("survey", "evibag.stages.verify_seal.survey", settings=asked, world=origin)
 
 
 def member(origin: Origin, options: Options) -> Node:

@@ -18,6 +18,7 @@ EVALUATOR = _within("evaluator")
 BLOBS = _within("evidence/blobs")
 RECORDS = _within("evidence/records")
 CAPTURE_PLANS = re.compile(r"(?:^|/)capture[-_]plans?(?:/|[^/]*\.json(?:\.[^/]*)?$)", re.IGNORECASE)
+BACKEND_LOG = re.compile(r"mcp-side/(?:ocsf\.jsonl|tool[-_]calls\.jsonl|sessions/.+)|kali-side/.+\.log")
 ENV_FILE = re.compile(r"(?:^|/)(?:\.env(?:[._-][^/]*)?|\.envrc|[^/]+\.env)$", re.IGNORECASE)
 
 # Each matches one whole step of a path: a file, or a folder and so all that is in it.

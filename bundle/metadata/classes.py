@@ -18,6 +18,15 @@ STRICTNESS = {name: rank for rank, name in enumerate((*CLASSES[:-2], UNDECLARED,
 """From 0, the strictest. What nothing describes may be seen by fewer people than what is declared public."""
 
 
+def is_stricter(one: str, other: str) -> bool:
+    """True if class `one` is stricter than `other`. `internal` is not stricter than `undeclared`: it omits that too."""
+    return STRICTNESS[one] < STRICTNESS["internal" if other == UNDECLARED else other]
+
+
+def strictest_class(names: Iterable[str]) -> str:
+    return min(names, key=STRICTNESS.__getitem__, default=PUBLIC)
+
+
 class Ground(StrEnum):
     """Why a file has its class. It records the first that applies. All but the last two give `withheld`."""
 
@@ -30,6 +39,7 @@ class Ground(StrEnum):
     SECRET = "secret"
     ARCHIVE = "archive"
     TOOL_FILE = "tool-file"
+    ANOTHER_RUN = "another-run"
     SENSITIVITY = "sensitivity"
     UNDESCRIBED = "undescribed"
 

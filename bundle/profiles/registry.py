@@ -7,5 +7,5 @@ from evibag.bundle.profiles.study_v1 import STUDY_V1
 READ = {profile.name: profile for profile in (BUNDLE_V1, BUNDLE_V2, STUDY_V1)}
 WRITTEN, WRITTEN_STUDY = BUNDLE_V2, STUDY_V1
 
-RULES = 1
+RULES = 2
 """The revision of evibag's own rules. It rises whenever the same evidence could give other bytes."""

@@ -34,6 +34,10 @@ class EvibagError(Exception):
     def __str__(self) -> str:
         return f"{self.message} [{self.code}]\n{self.hint}"
 
+    def about(self, subject: str) -> EvibagError:
+        """The same error, with its message saying which of several inputs it concerns."""
+        return EvibagError(self.code, f"{subject}: {self.message}", self.hint, self.exit_code)
+
     def as_json(self) -> dict[str, str]:
         return {"code": self.code, "message": self.message, "hint": self.hint}
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from msgspec.structs import replace
-
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
 from evibag.bundle.reader.bundle import Bundle
@@ -15,7 +13,7 @@ from evibag.stages.verify_seal.origin import Origin
 
 
 def bundle_origin(bundle: Bundle, choices: Choices, progress: Progress) -> Origin:
-    """It keeps the bundle's account of the run, its omissions, and a choice to include withheld files."""
+    """It keeps the bundle's account of the run, its classes and its omissions."""
     envelope = bundle.verified.envelope
     if envelope.profile.is_study:
         raise CasCode.USAGE(
@@ -31,6 +29,4 @@ def bundle_origin(bundle: Bundle, choices: Choices, progress: Progress) -> Origi
         bundle.read(paths.MARKER) if account.marker else None,
         bundle.read(paths.RUN_ATTESTATION) if account.attestation else None,
     )
-    if choices.withheld is None and earlier == "include":
-        choices = replace(choices, withheld="include")
     return Origin(seal, bundle, choices, progress)

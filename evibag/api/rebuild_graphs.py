@@ -17,9 +17,11 @@ from evibag.api.studies.collecting import Collector, Expectation, Wanted
 from evibag.api.studies.source_runs import about_files, replay_lacking
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
+from evibag.bundle.metadata.classes import Ground
 from evibag.bundle.metadata.envelope import CATALOGUE, Envelope
 from evibag.bundle.metadata.limitations import OMISSIONS, Limitation
 from evibag.bundle.metadata.rows import Member
+from evibag.bundle.profiles.registry import RULES
 from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.opening import open_bundle
 from evibag.bundle.report.words import counted
@@ -56,6 +58,12 @@ def _omitted(bundle: Bundle) -> tuple[Digest, ...]:
     """What this edition chose to leave out. Keys are left out unasked, so that is decided again."""
     chosen = set(OMISSIONS) - {Limitation.SECRET_OMITTED.code}
     return tuple(sorted({row.digest for row in bundle.limitations() if row.code in chosen and row.digest}))
+
+
+def _by_other_runs(bundle: Bundle) -> tuple[Digest, ...]:
+    """What is withheld because of another run. That run may have been refused, so this is taken as stated."""
+    rows = bundle.by_checksum.values()
+    return tuple(sorted({row.digest for row in rows if row.digest and row.ground == Ground.ANOTHER_RUN}))
 
 
 def _not_its_source(source: Path, cause: str) -> EvibagError:
@@ -116,7 +124,7 @@ def _options(envelope: Envelope) -> Options:
 
 @contextmanager
 def _origin(original: Bundle, source: Path | Bundle | None, name: Path, progress: Progress) -> Iterator[Origin]:
-    choices = Choices(withheld="include", omit_digests=_omitted(original))
+    choices = Choices(withheld="include", omit_digests=_omitted(original), withheld_elsewhere=_by_other_runs(original))
     origin = replace(bundle_origin(original, Choices(), progress), choices=choices, proving=True)
     if isinstance(source, Path):
         with _source_files(original, origin, source, progress) as files:
@@ -156,6 +164,8 @@ def _study_graph(study: Bundle, source: Path | None, progress: Progress) -> Iter
             sources, unseen = {row.label: large for row in large.runs() if row.root}, min(unseen, _left_out(large))
         elif source:
             sources, unseen = {normalize("NFC", found.label): found.path for found in discover([source]).found}, 0
+        # In an edition a class may have risen for want of an omitted document, and that does not reach other runs.
+        expected.classed_together = bool(unseen) and study.envelope.rules == RULES
         if source and (absent := [label for label in labels if label not in sources]):
             raise _not_its_source(source, f"has no run with the label {shown(absent[0])}")
         expected.wanted += (

@@ -14,9 +14,17 @@ class Choices(Row):
     """Classes other than `withheld`."""
     omit_paths: tuple[str, ...] = ()
     omit_digests: tuple[Digest, ...] = ()
-    """What another edition left out, to rebuild it."""
+    """What another edition left out, to rebuild it, or what a glob matched in another run of the study."""
+    withheld_elsewhere: tuple[Digest, ...] = ()
+    """The files that are withheld because of another run of the study. It is no choice of the operator's."""
     shared: bool = False
     """They are made for many runs, so a glob need not match in this one."""
+
+
+class Surveying(Row):
+    algorithms: tuple[str, ...] = ()
+    """The checksum algorithms under which another run knows content that it does not hold."""
+    omit_paths: tuple[str, ...] = ()
 
 
 class Recorded(Row):

@@ -7,9 +7,10 @@ need a stricter class than the readable documents give it.
 from __future__ import annotations
 
 import posixpath
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from functools import cache, partial
+from itertools import chain
 
 from evibag.bundle import paths
 from evibag.bundle.evidence import places
@@ -23,13 +24,16 @@ from evibag.bundle.metadata.classes import (
     VISIBILITIES,
     WITHHELD,
     Ground,
+    is_stricter,
 )
 from evibag.stages.verify_seal.closure import Closure
 from evibag.stages.verify_seal.disclosure import Disclosure
 from evibag.stages.verify_seal.examining import NO_SIGNS, Signs, examine
+from evibag.stages.verify_seal.facts import Facts
 from evibag.stages.verify_seal.intake import File, Intake
 from evibag.stages.verify_seal.sources import Grade
 from evibag.stages.verify_seal.tracing import Use, in_blobs, in_evaluator
+from evibag.stages.verify_seal.unreadable import Loose
 
 _GROUNDS = {ground.value: rank for rank, ground in enumerate(Ground)}
 _UNDECLARED = Grade(UNDECLARED, Ground.UNDESCRIBED.value)
@@ -52,11 +56,6 @@ def _is_a_captured_plan(use: Use) -> bool:
     return any(not in_blobs(name) and places.CAPTURE_PLANS.search(name) for name in use.names)
 
 
-def _folders_of_content(closure: Closure) -> set[str]:
-    """Where the run's readable records keep theirs. The run's top holds all sorts, so it is no sign."""
-    return {posixpath.dirname(name) for use in closure.uses.values() if use.disclosures for name in use.names} - {""}
-
-
 def stricter(one: Grade | None, other: Grade | None) -> Grade | None:
     if one is None or other is None or one == other:
         return one or other
@@ -68,6 +67,8 @@ class Classing:
 
     def __init__(self, closure: Closure, intake: Intake, signs: dict[File, Signs], secrets: set[File]) -> None:
         self._closure = closure
+        # An omitted record only seems lost. The classes that were given while it could be read carry over.
+        self._sees_every_record = not (intake.source.hides_records or closure.unread)
         self._signs = signs
         self._secrets = secrets
         self._examine(intake)
@@ -89,11 +90,45 @@ class Classing:
         pointers += (pointer for each in found for pointer in each.withheld)
         self._withheld = closure.named_by(pointers)
         self._withheld_checksums = {pointer.checksum for pointer in pointers if pointer.checksum}
-        spoiled = any(each.may_withhold and not closure.named_by(each.withheld) for each in found)
-        named = max((each.names_records for each in facts), default=0)
-        self._lost_record = spoiled or named > sum(each.records for each in facts)
-        self._content_folders = _folders_of_content(closure) if self._lost_record else set()
+        self._loose = [*chain(*(each.loose for each in facts), *(each.loose for each in found))]
+        self._find_lost_records(facts, found)
         self._asked = self._asked_by_loose_records()
+
+    def _find_lost_records(self, documents: list[Facts], others: list[Signs]) -> None:
+        """Decide whether any record is missing from the documents, and whether its content can be told anyway."""
+        named = Counter[str | None]()
+        for each in documents:
+            if each.named_records:
+                named |= Counter[str | None](each.named_records)
+        absent = named - Counter(name for each in documents for name in each.record_ids)
+        elsewhere = chain(*(each.loose_record_ids for each in documents), *(each.record_ids for each in others))
+        self._has_lost_record = (
+            bool(absent - Counter(elsewhere))
+            or any(len(self._opaque(self._closure.named_by(each.withheld))) < each.broken_records for each in others)
+            or any(map(self._hides_unknown_content, self._loose))
+        )
+        in_doubt = any(each.may_withhold and not self._closure.named_by(each.withheld) for each in others)
+        self._blob_folders: set[str] | None = None
+        if absent or in_doubt or self._has_lost_record:
+            # The run's top folder holds all sorts of files, so lying there makes no file a blob.
+            contents = (use.names for use in self._closure.uses.values() if use.disclosures)
+            self._blob_folders = {posixpath.dirname(name) for names in contents for name in names} - {""}
+
+    def _hides_unknown_content(self, record: Loose) -> bool:
+        return (
+            record.pointer.checksum is None
+            and is_stricter(self.inline_grade(None, record.disclosure).file_class, UNDECLARED)
+            and not self._closure.named_by([record.pointer])
+        )
+
+    def _may_be_lost_content(self, use: Use) -> bool:
+        """For a file that is no readable record's content: true if a lost record may have withheld it."""
+        if self._blob_folders is None:
+            return False
+        if any(in_blobs(name) or posixpath.dirname(name) in self._blob_folders for name in use.names):
+            return True
+        is_log = bool(use.names) and all(map(places.BACKEND_LOG.fullmatch, use.names))
+        return self._has_lost_record and self._sees_every_record and not (use.sensitivity or is_log)
 
     def _asked_by_loose_records(self) -> dict[File, int]:
         """The strictness that they ask of the files that they name, and of those that hold their content."""
@@ -159,9 +194,7 @@ class Classing:
         among_blobs, signs = any(map(in_blobs, use.names)), self._signs.get(file, NO_SIGNS)
         if among_blobs and not use.sensitivity:
             return Ground.UNDESCRIBED_BLOB
-        # What lies among content, and is no readable record's, may be that of the record that was lost.
-        among_content = among_blobs or not self._content_folders.isdisjoint(map(posixpath.dirname, use.names))
-        if more or signs.may_withhold or (among_content and self._lost_record):
+        if more or signs.may_withhold or self._may_be_lost_content(use):
             return Ground.UNREADABLE_RECORD
         if signs.holds_secret:
             return Ground.SECRET
@@ -177,18 +210,25 @@ class Classing:
             return _grade(WITHHELD, ground)
         return _BY_SENSITIVITY[use.sensitivity] if use.sensitivity else _UNDECLARED
 
-    def archives(self) -> Iterable[tuple[File, Grade]]:
-        """The archives that nothing describes, as they are classed if the run withholds anything."""
-        for file, signs in self._signs.items():
-            if signs.archive and (use := self._closure.uses.get(file)) and not use.sensitivity:
-                yield file, _grade(WITHHELD, Ground.ARCHIVE)
-
     def inline_grade(self, checksum: str | None, disclosure: Disclosure) -> Grade:
         ground = self._declared(Use(disclosures=(disclosure,)), checksum in self._withheld_checksums)
         return _grade(WITHHELD, ground) if ground else _BY_SENSITIVITY[disclosure.sensitivity]
 
+    def declared_classes(self) -> Iterator[tuple[str, str]]:
+        """Each checksum that a record or a pointer gives a class, whether or not the run holds those bytes."""
+        yield from ((checksum, WITHHELD) for checksum in self._withheld_checksums)
+        for each in self._loose:
+            if checksum := each.pointer.checksum:
+                yield checksum, self.inline_grade(checksum, each.disclosure).file_class
+        for claim in (claim for use in self._closure.uses.values() if use.facts for claim in use.facts.claims):
+            if claim.checksum and not self._closure.resolve(claim.checksum):
+                if claim.content:
+                    yield claim.checksum, self.inline_grade(claim.checksum, claim.content).file_class
+                if claim.sensitivity:
+                    yield claim.checksum, claim.sensitivity
+
     @property
     def withholds_anything(self) -> bool:
-        """Whether a record withholds, even if its content is not here."""
+        """True if a record withholds, even one that gives no checksum."""
         said = (each for use in self._closure.uses.values() if use.facts for each in use.facts.disclosures)
         return any(WITHHELD in each.labels for each in said)

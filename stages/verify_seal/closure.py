@@ -19,9 +19,13 @@ from evibag.stages.verify_seal.tracing import Trace, Use
 
 
 class Closure:
-    """Gathers the closure of `listings`, which are keyed by what vouches for them."""
+    """Gathers the closure of `listings`, which are keyed by what vouches for them.
 
-    def __init__(self, intake: Intake, listings: Mapping[str, Sequence[Listing]]) -> None:
+    With `unchecked`, the listings name every file of a run that may be damaged. Pointers are then matched with those
+    files, and are neither followed nor enforced.
+    """
+
+    def __init__(self, intake: Intake, listings: Mapping[str, Sequence[Listing]], *, unchecked: bool = False) -> None:
         self.listed: dict[str, File] = {}
         self._intake = intake
         self._listings = listings
@@ -33,6 +37,9 @@ class Closure:
         self.retrace()
         for depth in count(1):
             self._settle()
+            if unchecked:
+                return
+            self._check_sizes()
             found = self._follow_pointers()
             if not found:
                 return
@@ -59,7 +66,7 @@ class Closure:
         """The files of the closure that have any of these checksums or paths."""
         if not (wanted := list(pointers)):
             return set()
-        self._learn_algorithms(pointer.checksum for pointer in wanted)
+        self.learn_algorithms(pointer.checksum for pointer in wanted)
         found = [self.resolve(pointer.checksum) for pointer in wanted]
         found += (self.listed.get(path) for pointer in wanted for path in paths_of(pointer.uri))
         return {file for file in found if file and file in self.uses}
@@ -75,6 +82,7 @@ class Closure:
 
     def retrace(self, unread: Collection[File] = ()) -> None:
         """Trace as if these documents said nothing."""
+        self.unread = unread
         self.uses: dict[File, Use] = {}
         self._trace = Trace({}, {}, {}, ())  # Two traces of a large run are never held at once.
         self._trace = Trace(self._listings, self.listed, self._by_checksum, unread)
@@ -97,7 +105,7 @@ class Closure:
                 if checksum and checksum not in want.checksums:
                     want.checksums += (checksum,)
         limits.require(len(wants), limits.MEMBERS, "The number of sealed files")
-        self._learn_algorithms(checksum for want in wants.values() for checksum in want.checksums)
+        self.learn_algorithms(checksum for want in wants.values() for checksum in want.checksums)
         for want, file in self._intake.fetch([wants[path] for path in sorted(wants)]):
             if file is None:
                 verb = "is sealed" if want.checksums else "was to be sealed"
@@ -114,8 +122,10 @@ class Closure:
 
     def _settle(self) -> None:
         """Trace until every file that may be a document has been read. Only then can a refusal be trusted."""
-        while self._parse_candidates() or self._learn_algorithms(claim.checksum for _, claim in self._trace.unresolved):
+        while self._parse_candidates() or self.learn_algorithms(claim.checksum for _, claim in self._trace.unresolved):
             self.retrace()
+
+    def _check_sizes(self) -> None:
         if self._trace.wrong_sizes:
             target, document = self._trace.wrong_sizes[0]
             raise Code.SOURCE_CHANGED(
@@ -127,7 +137,7 @@ class Closure:
         self._intake.parse(files)
         return any(file.facts for file in files)
 
-    def _learn_algorithms(self, checksums: Iterable[str | None]) -> bool:
+    def learn_algorithms(self, checksums: Iterable[str | None]) -> bool:
         learned = self._intake.learn_algorithms(filter(None, checksums), self._files)
         if learned:
             for file in self._files:

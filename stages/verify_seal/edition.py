@@ -9,19 +9,20 @@ from __future__ import annotations
 import re
 import unicodedata
 from bisect import bisect_left
-from collections import Counter
-from collections.abc import Iterator
-from fnmatch import translate
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from operator import itemgetter
+from typing import Self
 
 from evibag.bundle.codes import Code
-from evibag.bundle.metadata.classes import WITHHELD
+from evibag.bundle.metadata.classes import PUBLIC, WITHHELD, Ground, is_stricter, strictest_class
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.metadata.remedies import GROUND_WORDS
 from evibag.cas.base.errors import shown
 from evibag.stages.values.rows import InlineContent
 from evibag.stages.values.settings import Choices
+from evibag.stages.verify_seal.archives import Contents, contents_of, must_withhold, named_like_an_archive
 from evibag.stages.verify_seal.classing import Classing, stricter
 from evibag.stages.verify_seal.closure import Closure
 from evibag.stages.verify_seal.disclosure import Disclosure
@@ -33,20 +34,22 @@ from evibag.stages.verify_seal.sources import Grade
 _NAME = itemgetter(0)
 
 
-def _pattern(glob: str) -> tuple[str, re.Pattern[str]]:
-    """How its matches begin, and the glob itself. `*` also matches `/`, and a folder stands for all that is in it."""
-    pattern = unicodedata.normalize("NFC", glob).removeprefix("./").rstrip("/")
-    forms = (translate(form) for each in {pattern, pattern.replace("**/", "")} for form in (each, f"{each}/*"))
-    return re.split(r"[*?[]", pattern)[0], re.compile("|".join(forms))
+def _matcher(glob: str) -> tuple[str, Callable[[str], bool]]:
+    """Return the literal start of a glob, and its test.
 
+    `*` also matches `/`, `**/` also matches nothing, and a folder stands for all that is in it.
+    """
+    from wcmatch import fnmatch  # It takes 10 ms to import, and most exports have no glob.
 
-def _was_chosen(file: File, intake: Intake) -> bool:
-    """Whether the source is a bundle that has left it out, or has shipped it as withheld."""
-    earlier = intake.source.grade_of(file.digest)
-    return bool(file.omitted or (earlier and earlier.file_class == WITHHELD))
+    typed = unicodedata.normalize("NFC", glob).removeprefix("./").rstrip("/")
+    pattern = re.sub(r"(?:\*\*/)+", "?(*/)", re.sub(r"[\\()|]", r"\\\g<0>", typed))
+    flags = fnmatch.EXTMATCH | fnmatch.DOTMATCH | fnmatch.CASE
+    return re.split(r"[*?[]", typed)[0], fnmatch.compile(f"{pattern}?(/*)", flags=flags).match
 
 
 class Edition:
+    """Creating one classes every file as if all shipped. `apply_choices` then leaves files out."""
+
     def __init__(self, closure: Closure, intake: Intake, choices: Choices) -> None:
         self.grades: dict[File, Grade] = {}
         self.inline: dict[File, tuple[InlineContent, ...]] = {}
@@ -56,14 +59,26 @@ class Edition:
         self._classes = {*choices.omit, WITHHELD} if choices.withheld == "omit" else set(choices.omit)
         self._signs: dict[File, Signs] = {}
         self._secrets: set[File] = set()
-        self.classing = self._class(intake)
-        self._chosen = {file for glob in choices.omit_paths for file in self._matching(glob)}
-        self._chosen.update(filter(None, map(closure.resolve, choices.omit_digests)))
+        self._intake = intake
+        self._opened: dict[tuple[File, int], Contents] = {}
+        self._chosen: set[File] = set()
+        self._class()
+
+    def matched_by_globs(self) -> set[File]:
+        return {file for glob in self._choices.omit_paths for file in self._matching(glob)}
+
+    def apply_choices(self) -> Self:
+        if matched := self.matched_by_globs():
+            digests = {file.digest for file in matched}
+            holders = (file for file in self.archives() if not digests.isdisjoint(self.contents(file).checksums))
+            self._chosen = {*matched, *holders}
+        self._chosen.update(filter(None, map(self._closure.resolve, self._choices.omit_digests)))
         unread: set[File] = set()
         while silenced := self._omitted_documents():
-            closure.retrace(unread := unread | silenced)
-            self.classing = self._class(intake)
-        self._refuse_what_cannot_be_done(intake)
+            self._closure.retrace(unread := unread | silenced)
+            self._class()
+        self._refuse_what_cannot_be_done()
+        return self
 
     def omission(self, file: File) -> str | None:
         """The limitation under which a file is left out, if it is."""
@@ -83,23 +98,60 @@ class Edition:
         if grade := stricter(self.grades.get(file), grade):
             self.grades[file] = grade
 
-    def _class(self, intake: Intake) -> Classing:
-        classing = Classing(self._closure, intake, self._signs, self._secrets)
+    def _class(self) -> None:
+        self.classing = Classing(self._closure, self._intake, self._signs, self._secrets)
         for file, use in self._closure.uses.items():
-            if grade := classing.grade(file, use):
-                self._raise_to(file, stricter(grade, intake.source.grade_of(file.digest)))
+            if grade := stricter(self.classing.grade(file, use), self._intake.source.grade_of(file.digest)):
+                self._raise_to(file, grade)
+        for copy in filter(None, map(self._closure.resolve, self._choices.withheld_elsewhere)):
+            self._raise_to(copy, Grade(WITHHELD, Ground.ANOTHER_RUN.value))
         for file in self._secrets:
             self.grades.pop(file, None)
-        self._class_inline(classing)
-        if archives := list(classing.archives()):
-            inline = (each.file_class for held in self.inline.values() for each in held)
-            if (
-                WITHHELD in {*inline, *(grade.file_class for grade in self.grades.values())}
-                or classing.withholds_anything
-            ):
-                for file, grade in archives:
-                    self._raise_to(file, grade)
-        return classing
+        while withheld := self._archives_to_withhold():
+            self.grades.update(dict.fromkeys(withheld, Grade(WITHHELD, Ground.ARCHIVE.value)))
+        self._class_inline()
+
+    def classes_by_checksum(self) -> dict[str, str]:
+        """The strictest class that the run gives each checksum, whether or not it holds those bytes."""
+        classes: dict[str, str] = {file.digest: grade.file_class for file, grade in self.grades.items()}
+        for checksum, name in self.classing.declared_classes():
+            if not self._closure.resolve(checksum):
+                classes[checksum] = strictest_class((name, classes.get(checksum, PUBLIC)))
+        return classes
+
+    def archives(self) -> list[File]:
+        """The tar, zip and compressed files that are at hand and not yet withheld."""
+        uses = self._closure.uses
+        return [
+            file
+            for file, grade in self.grades.items()
+            if grade.file_class != WITHHELD and not file.omitted and file in uses
+            if file.is_packed or named_like_an_archive(uses[file].names)
+        ]
+
+    def contents(self, archive: File) -> Contents:
+        """What an archive holds, under every checksum algorithm that is in use."""
+        algorithms = self._intake.algorithms
+        if (key := (archive, len(algorithms))) not in self._opened:
+            names, chunks = self._closure.uses[archive].names, self._intake.contents(archive)
+            self._opened[key] = found = contents_of(names, archive.size, chunks, algorithms)
+            deque(chunks, 0)  # The last chunk is what checks the file against its digest.
+            found.unexplained = {digest for digest in found.unexplained if not self._closure.resolve(digest)}
+        return self._opened[key]
+
+    def _archives_to_withhold(self) -> list[File]:
+        if not (archives := self.archives()):
+            return []
+        classes = self.classes_by_checksum() | {file.digest: WITHHELD for file in self._secrets}
+        self._closure.learn_algorithms(classes)
+        strictest = WITHHELD if self.classing.withholds_anything else strictest_class(set(classes.values()))
+        return [
+            file
+            for file in archives
+            # Captured content is often large, so it is opened only if the run has something stricter to look for.
+            if is_stricter(strictest, name := self.grades[file].file_class) or not self._closure.uses[file].disclosures
+            if must_withhold(name, self.contents(file), classes, strictest)
+        ]
 
     def _inline_claims(self) -> Iterator[tuple[File, str, Claim, Disclosure]]:
         for file, use in self._closure.uses.items():
@@ -108,13 +160,15 @@ class Edition:
                     if claim.inline is not None and claim.checksum and claim.content:
                         yield file, claim.checksum, claim, claim.content
 
-    def _class_inline(self, classing: Classing) -> None:
+    def _class_inline(self) -> None:
         """The same bytes have the same class, in a record or in a file."""
         grades: dict[str, Grade | None] = {}
         held: dict[File, dict[str, int]] = {}
         for file, checksum, claim, disclosure in self._inline_claims():
             stored = self._closure.resolve(checksum)
-            own = stricter(classing.inline_grade(checksum, disclosure), self.grades.get(stored) if stored else None)
+            own = stricter(
+                self.classing.inline_grade(checksum, disclosure), self.grades.get(stored) if stored else None
+            )
             grades[checksum] = stricter(grades.get(checksum), own)
             held.setdefault(file, {})[checksum] = claim.inline or 0
         classes = {checksum: grade.file_class for checksum, grade in grades.items() if grade}
@@ -134,12 +188,12 @@ class Edition:
         )
 
     def _matching(self, glob: str) -> list[File]:
-        (start, pattern), found = _pattern(glob), []
+        (start, matches), found = _matcher(glob), []
         for at in range(bisect_left(self._names, start, key=_NAME), len(self._names)):
             name, file = self._names[at]
             if not name.startswith(start):
                 break
-            if pattern.match(name):
+            if matches(name):
                 if file not in self.grades and file not in self._secrets:
                     raise Code.OMIT_REFUSED(
                         f"--omit-path {shown(glob)} matches {shown(name)}, a document, which always ships.",
@@ -152,7 +206,7 @@ class Edition:
             self.idle_globs.append(glob)
         return found
 
-    def _refuse_what_cannot_be_done(self, intake: Intake) -> None:
+    def _refuse_what_cannot_be_done(self) -> None:
         """Content that a record holds in itself ships with it."""
         for file, held in self.inline.items():
             for content in held:
@@ -168,7 +222,7 @@ class Edition:
         found = [
             (self.name_of(file), grade.ground)
             for file, grade in self.grades.items()
-            if grade.file_class == WITHHELD and file in self._closure.uses and not _was_chosen(file, intake)
+            if grade.file_class == WITHHELD and file in self._closure.uses and not file.omitted
         ]
         for file, held in self.inline.items():
             found += ((self.name_of(file), "inline") for content in held if content.file_class == WITHHELD)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -11,17 +11,10 @@ from evibag.bundle.evidence.documents import Pointer
 from evibag.bundle.evidence.sniffing import JSON_START
 from evibag.bundle.profiles import limits
 from evibag.stages.verify_seal import secret_files
-from evibag.stages.verify_seal.unreadable import Loose, Records, may_hide, named_in_text, read_records
+from evibag.stages.verify_seal.unreadable import Loose, Records, ids_in_text, may_hide, named_in_text, read_records
 
 Contents = Callable[[], Iterable[bytes]]
 
-_ARCHIVE = re.compile(
-    rb"\x1f[\x8b\x9d]|PK(?:\x03\x04|\x05\x06|\x07\x08)|BZh[1-9]|\xfd7zXZ|\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"
-    rb"|7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18|LZIP|\x89LZO|\x5d\0\0|MSCF|xar!|hsqs|!<arch>\n|07070[127]"
-    rb"|PACK\0\0\0|\# v[23] git bundle|.{257}ustar",
-    re.DOTALL,
-)
-_ARCHIVE_NAME = re.compile(r"\.(?:tar|tgz|gz|zip|7z|rar|bz2|xz|zst|lz4|br|zlib|zz|iso|dmg|cpio)$", re.IGNORECASE)
 _RECORD_WORDS = (b"redaction_state", b"raw_content", b"experiment-evidence-record/")
 _PLAN_WORDS = (b'"visibility_class"', b'"aptl-capture-plan/')
 
@@ -29,12 +22,14 @@ _PLAN_WORDS = (b'"visibility_class"', b'"aptl-capture-plan/')
 @dataclass(frozen=True, slots=True)
 class Signs:
     holds_secret: bool = False
-    archive: bool = False
     may_withhold: bool = False
     """It is a record that cannot be read, and that does not plainly withhold nothing."""
     withheld: Sequence[Pointer] = ()
     loose: Sequence[Loose] = ()
     unreadable_plan: bool = False
+    record_ids: Sequence[str | None] = ()
+    broken_records: int = 0
+    """The least number of records that it holds, or held, and that could not be parsed."""
 
 
 NO_SIGNS = Signs()
@@ -50,7 +45,6 @@ def _windows(contents: Contents) -> Iterator[bytes]:
 
 
 def examine(names: Collection[str], size: int, contents: Contents) -> Signs:
-    archive = any(map(_ARCHIVE_NAME.search, names)) or bool(_ARCHIVE.match(next(iter(contents()), b"")))
     env, as_json, secret, record, plan = secret_files.named_as_env(names), None, False, False, False
     for text in _windows(contents):
         as_json = bool(JSON_START.match(text)) if as_json is None else as_json
@@ -64,18 +58,22 @@ def examine(names: Collection[str], size: int, contents: Contents) -> Signs:
         any(map(places.CAPTURE_PLANS.search, names)),
     )
     if not (record or plan or filed_as_record or filed_as_plan):
-        return Signs(secret, archive) if secret or archive else NO_SIGNS
+        return Signs(secret) if secret else NO_SIGNS
     found = read_records(b"".join(contents())) if size <= limits.DOCUMENT_BYTES else Records(parsed=False)
     # Records may also be inside its strings, where only the text shows them.
     hidden = (
         record
-        and not found.count
+        and not found.ids
         and any(b"withheld" in text and b"redaction_state" in text for text in _windows(contents))
     )
-    unknown = (record or filed_as_record) and (not found.parsed or hidden or (filed_as_record and not found.count))
+    unknown = (record or filed_as_record) and (not found.parsed or hidden or (filed_as_record and not found.ids))
+    ids = ids_in_text(_windows(contents)) if unknown else found.ids
+    # An array that does not parse may have lost whole items.
+    is_cut_array = not found.parsed and next(_windows(contents), b"").removeprefix(BOM_UTF8).lstrip().startswith(b"[")
     return Signs(
         secret,
-        archive,
+        record_ids=ids,
+        broken_records=len(ids) + is_cut_array if unknown else 0,
         may_withhold=bool(unknown or found.withholding),
         withheld=named_in_text(_windows(contents)) if unknown else found.withheld,
         loose=found.loose,

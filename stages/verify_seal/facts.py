@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
 import msgspec
@@ -19,7 +19,14 @@ from evibag.cas.base.digest import Digest
 from evibag.cas.base.strict_json import Json
 from evibag.stages.verify_seal.disclosure import Disclosure, disclosure_of
 from evibag.stages.verify_seal.pieces import pieces_of
-from evibag.stages.verify_seal.unreadable import Loose, anything_named_in, may_hide, read_records
+from evibag.stages.verify_seal.unreadable import (
+    NO_POINTER,
+    Loose,
+    anything_named_in,
+    may_hide,
+    read_records,
+    record_id_of,
+)
 
 
 class Claim(msgspec.Struct, gc=False):
@@ -53,10 +60,12 @@ class Facts(msgspec.Struct, gc=False):
     """What a document withholds without a pointer that can be followed."""
     loose: Sequence[Loose] = ()
     """What it says of content in any way but a pointer that is followed."""
+    loose_record_ids: Sequence[str | None] = ()
     nests_plan: bool = False
-    records: int = 0
-    names_records: int = 0
-    """How many evidence records it holds, and how many a run in it says that it has."""
+    record_ids: Sequence[str | None] = ()
+    """The ID of each evidence record in it."""
+    named_records: Sequence[str] = ()
+    """The record IDs that a run or a measure in it refers to, once for each version."""
     planned: Mapping[str, str] | None = None
     """For a capture plan whose meaning is plain, each requirement's visibility."""
     run_records: Sequence[RunRecord] = ()
@@ -82,12 +91,15 @@ def _run_of(contract: str, document: Json) -> str | None:
     return run_id if type(run_id) is str else None
 
 
-def _records_named_by(run: Json) -> int:
-    traceability = run.get("traceability")
-    references = traceability.get("evidence_record_refs") if type(traceability) is dict else None
-    if type(references) is not list:
-        return 0
-    return len({each["ref_id"] for each in references if type(each) is dict and type(each.get("ref_id")) is str})
+def _records_named_by(document: Json) -> Iterator[tuple[str, str]]:
+    """The ID and version of each evidence record that a run or a derived measure lists."""
+    traceability = document.get("traceability")
+    traced = traceability.get("evidence_record_refs") if type(traceability) is dict else None
+    references = traced or document.get("source_evidence_refs")
+    for each in references if type(references) is list else ():
+        is_named = type(each) is dict and type(each.get("ref_id")) is str
+        if is_named and (traced or each.get("ref_kind") == "evidence-record"):
+            yield each["ref_id"], str(each.get("ref_version") or "")
 
 
 class _Reading:
@@ -99,8 +111,8 @@ class _Reading:
         self.disclosures: dict[Disclosure, None] = {}
         self.also_withholds: list[Pointer] = []
         self.loose: list[Loose] = []
-        self.records = 0
-        self.names_records = 0
+        self.record_ids: list[str | None] = []
+        self.named_records: dict[tuple[str, str], None] = {}
         self.run_records: list[RunRecord] = []
         self.runs: list[tuple[int | None, str]] = []
 
@@ -110,13 +122,16 @@ class _Reading:
             self.runs.append((position, _shared(run_id)))
         if contract == paths.RUN:
             self.run_records += run_records(Digest(""), document)
-            self.names_records = max(self.names_records, _records_named_by(document))
+        if contract in (paths.RUN, paths.MEASURE):
+            self.named_records.update(dict.fromkeys(_records_named_by(document)))
         holders, owners = documents.holders_in(document), {}
         for record in documents.records_in(contract, document):
-            self.records += 1
+            self.record_ids.append(record_id_of(record))
             self.disclosures[disclosure := disclosure_of(record)] = None
             raw = record.get("raw_content")
             own = holders if len(holders) == 1 and holders[0] is raw else documents.holders_in(raw)
+            if not own:
+                self.loose.append(Loose(disclosure, NO_POINTER, inline=False))
             for holder in own:
                 owners[id(holder)] = record, disclosure
             if WITHHELD in disclosure.labels and not (own and all(documents.pointer_in(each).checksum for each in own)):
@@ -145,8 +160,8 @@ class _Reading:
             disclosures=_shared(tuple(self.disclosures)),
             also_withholds=tuple(self.also_withholds),
             loose=tuple(self.loose),
-            records=self.records,
-            names_records=self.names_records,
+            record_ids=tuple(self.record_ids),
+            named_records=tuple(name for name, _ in self.named_records),
             run_records=tuple(self.run_records),
         )
 
@@ -203,7 +218,7 @@ def _parsed_facts(data: bytes) -> Facts:
     facts.flaw = flaw
     if unknown:
         facts.unread = "unknown-contract"
-    elif _nests_a_record(data, reading.records):
+    elif _nests_a_record(data, len(reading.record_ids)):
         facts.unread = "nested-record"
     return facts
 
@@ -214,6 +229,7 @@ def _add_what_was_not_read(facts: Facts, data: bytes) -> None:
     in_part = facts.flaw or facts.unread or (facts.items and None in facts.items)
     if in_part or (is_backends and b'"raw_content"' in data):
         found, read = read_records(data), {(claim.content, claim.checksum) for claim in facts.claims}
+        facts.loose_record_ids = found.ids
         facts.also_withholds = (*facts.also_withholds, *found.withheld)
         facts.loose = (*facts.loose, *(e for e in found.loose if (e.disclosure, e.pointer.checksum) not in read))
     if (in_part or is_backends) and paths.CAPTURE_PLAN not in facts.contracts:

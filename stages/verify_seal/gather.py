@@ -156,6 +156,10 @@ def _seal(task: Task, seal: Seal) -> _Seal:
     return _Seal(marker, listings, members, passed_over, key_ids)
 
 
+def listings_of(task: Task, seal: Seal) -> dict[str, list[Listing]]:
+    return _seal(task, seal).listings
+
+
 def gather(task: Task, source: Source, progress: Progress, seal: Seal) -> None:
     """`seal` holds the bytes of the task's own inputs, which for a large run are worth not reading twice."""
     store, account, tally = task.objects, seal.account, _Tally()
@@ -163,7 +167,7 @@ def gather(task: Task, source: Source, progress: Progress, seal: Seal) -> None:
     marker, listings, members, passed_over, key_ids = _seal(task, seal)
     with Intake(source, store, progress, defer=True) as intake:
         closure = Closure(intake, listings)
-        edition = Edition(closure, intake, task.settings(Choices))
+        edition = Edition(closure, intake, task.settings(Choices)).apply_choices()
         run, ids = _runs(marker, closure)
         files = sorted(closure.uses, key=attrgetter("digest"))
         uses = [closure.uses[file] for file in files]
@@ -200,4 +204,4 @@ def gather(task: Task, source: Source, progress: Progress, seal: Seal) -> None:
 def rehearse(task: Task, source: Source, progress: Progress, seal: Seal) -> None:
     """Refuse what `gather` would, and store nothing."""
     with Intake(source, None, progress, defer=True) as intake:
-        Edition(Closure(intake, _seal(task, seal).listings), intake, task.settings(Choices))
+        Edition(Closure(intake, listings_of(task, seal)), intake, task.settings(Choices)).apply_choices()

@@ -20,12 +20,14 @@ import msgspec
 
 from evibag.bundle.evidence.sniffing import Sniffer, may_be_document
 from evibag.bundle.profiles import limits
+from evibag.cas.base.cursor import Cursor
 from evibag.cas.base.digest import Digest, algorithm_of, checksums_of, digest_of, hex_of, new_hasher
 from evibag.cas.base.errors import EvibagError, shown
 from evibag.cas.base.forking import in_parallel, may_fork, usable_cores
 from evibag.cas.base.streams import CHUNK, Progress, passing_to
 from evibag.cas.store import Store
 from evibag.stages.values.sealed import PACKED_UP_TO
+from evibag.stages.verify_seal.archives import HEAD_BYTES, starts_like_an_archive
 from evibag.stages.verify_seal.facts import Facts, read_facts
 from evibag.stages.verify_seal.mismatch import changed
 from evibag.stages.verify_seal.sources import Omitted, Opened, Source
@@ -60,6 +62,8 @@ class File(msgspec.Struct, eq=False, gc=False):
     """The limitation under which the source itself left it out."""
     offset: int | None = None
     """Where it is in the spool."""
+    is_packed: bool = False
+    """It begins as a tar, zip or compressed file does."""
 
 
 def _same_copy(digest: Digest, want: Want) -> Digest:
@@ -205,9 +209,13 @@ class Intake:
     def _defer(self, opened: Opened, want: Want) -> File | None:
         if not self._defers or self.algorithms or not want.checksums or want.size not in (None, opened.size):
             return None
-        opened.close(None)
-        limits.require(opened.size, limits.MEMBER_BYTES, f"The size of {shown(opened.name)}")
-        self._deferred[file := File(Digest(want.checksums[0]), opened.size, opened.name, unparsed=True)] = want
+        try:
+            limits.require(opened.size, limits.MEMBER_BYTES, f"The size of {shown(opened.name)}")
+            is_packed = starts_like_an_archive(Cursor(opened.chunks).take(HEAD_BYTES))
+        finally:
+            opened.close(None)
+        file = File(Digest(want.checksums[0]), opened.size, opened.name, unparsed=True, is_packed=is_packed)
+        self._deferred[file] = want
         return file
 
     def _take(self, opened: Opened, want: Want, read: Callable[[Opened, Want], File]) -> File:
@@ -237,7 +245,7 @@ class Intake:
             raise changed(opened.name, None, None)
 
     def _identified(self, opened: Opened, want: Want, data: bytes) -> File:
-        file = File(_same_copy(digest_of(data), want), len(data), opened.name)
+        file = File(_same_copy(digest_of(data), want), len(data), opened.name, is_packed=starts_like_an_archive(data))
         if self.algorithms:
             file.checksums = checksums_of((data,), self.algorithms)
         self._check(file, opened, want, data)
@@ -280,6 +288,7 @@ class Intake:
             deque(self._watched(opened, sniffer.update, *watchers), 0)
         digest, *checksums = (f"{name}:{hasher.hexdigest()}" for name, hasher in hashers.items())
         file = File(Digest(digest), sum(sizes), opened.name, sniffer.may_be_document, None, checksums, offset=offset)
+        file.is_packed = starts_like_an_archive(sniffer.head)
         self._check(file, opened, want, b"".join(first) or None)
         return file
 

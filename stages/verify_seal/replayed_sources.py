@@ -8,6 +8,7 @@ from evibag.bundle import paths
 from evibag.bundle.metadata.classes import WITHHELD, Ground
 from evibag.bundle.metadata.limitations import OMISSIONS, Limitation
 from evibag.bundle.metadata.rows import Member
+from evibag.bundle.profiles.registry import RULES
 from evibag.bundle.reader.bundle import Bundle
 from evibag.cas.base.digest import Digest
 from evibag.stages.values.sealed import Sealed
@@ -23,7 +24,9 @@ class BundleSource(Source):
 
     def __init__(self, bundle: Bundle, proving: bool = False) -> None:
         self._bundle = bundle
-        self._replays = not proving or any(row.code in OMISSIONS for row in bundle.verified.envelope.limitations)
+        envelope = bundle.verified.envelope
+        self._replays = not proving or any(row.code in OMISSIONS for row in envelope.limitations)
+        self.hides_records = envelope.rules == RULES and any(total.omitted for total in envelope.classes)
 
     def grade_of(self, digest: Digest) -> Grade | None:
         row = self._bundle.by_checksum.get(digest) if self._replays else None
@@ -48,6 +51,7 @@ class StoredSource(Source):
 
     def __init__(self, sealed: Sealed) -> None:
         self._sealed = sealed
+        self.hides_records = any(total.omitted for total in sealed.summary.classes)
         self._grades = {
             file.digest: Grade(file.file_class, file.ground)
             for file in sealed.files()

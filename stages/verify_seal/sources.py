@@ -38,6 +38,8 @@ class Grade(NamedTuple):
 class Source(ABC):
     forks = False
     """Forked workers may read it side by side."""
+    hides_records = False
+    """It is an edition under today's rules, so a record that seems lost may only be omitted. Its classes decide."""
 
     @abstractmethod
     def open(self, names: Iterable[str], checksum: str | None) -> Opened | Omitted | None:

@@ -16,12 +16,16 @@ from evibag.stages.verify_seal.run_source import WitnessedSource
 from evibag.stages.verify_seal.sources import Source
 
 
-def _source(origin: Origin) -> Source:
+def source_for(origin: Origin) -> Source:
     return source_of(origin.files) if isinstance(origin.files, RunFiles) else BundleSource(origin.files, origin.proving)
 
 
 def run(task: Task, origin: Origin) -> None:
-    gather(task, source := _source(origin), origin.progress, origin.seal)
+    gather(task, source := source_for(origin), origin.progress, origin.seal)
+    record_witness(task, source)
+
+
+def record_witness(task: Task, source: Source) -> None:
     if isinstance(source, WitnessedSource):
         # Content that came or went is another source, not another output from the same one.
         task.notes.update({WITNESS: task.objects.add(source.witness.encode()).digest, SAW: source.witness.found()})
@@ -37,4 +41,4 @@ def run_alone(task: Task) -> None:
 
 
 def foresee(task: Task, origin: Origin) -> None:
-    rehearse(task, _source(origin), origin.progress, origin.seal)
+    rehearse(task, source_for(origin), origin.progress, origin.seal)

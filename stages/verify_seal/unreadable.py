@@ -25,7 +25,11 @@ from evibag.stages.verify_seal.pieces import pieces_of
 _FIELDS = ("raw_content", "redaction_state")
 _DECIDING = (*_FIELDS, "sensitivity", "capture_requirement_ref")
 _DIGITS = re.compile(rb"(?<![0-9a-fA-F])[0-9a-fA-F]{64,128}+")
+_RECORD_ID = re.compile(rb'evidence_record_id\\?"\s*:\s*\\?"([^"\\]{1,4096})')
 _QUOTED = re.compile(rb"""uri\\?["']?\s*[:=]\s*(?:\\?"([^"\n]{1,4096})|'?([^\s',}]{1,4096}))""")
+
+
+NO_POINTER = Pointer(None, None, None)
 
 
 class Loose(NamedTuple):
@@ -41,10 +45,24 @@ class Records:
     """What was found of the records in a file."""
 
     parsed: bool = True
-    count: int = 0
+    ids: list[str | None] = field(default_factory=list)
+    """One for each record."""
     withholding: int = 0
     withheld: list[Pointer] = field(default_factory=list)
     loose: list[Loose] = field(default_factory=list)
+
+
+def record_id_of(record: Json) -> str | None:
+    return name if type(name := record.get("evidence_record_id")) is str else None
+
+
+def ids_in_text(chunks: Iterable[bytes]) -> list[str | None]:
+    """The ID of each record that broken JSON shows, and None for each record that it shows without one."""
+    ids, pointers = set[str | None](), 0
+    for text in chunks:
+        ids.update(found.decode(errors="replace") for found in _RECORD_ID.findall(text))
+        pointers += text.count(b"raw_content")
+    return [*ids, *[None] * (max(pointers, 1) - len(ids))]
 
 
 def may_hide(plan: bytes) -> bool:
@@ -86,7 +104,9 @@ def _add_records(text: bytes, found: Records) -> None:
                     inline = documents.inline_size(version, pointer.checksum) is not None
                     found.loose.append(Loose(disclosure_of(version), pointer, inline))
                     pointers.append(pointer)
-            found.count += 1
+            if not pointers and ("raw_content" in record or "evidence_record_id" in record):
+                found.loose += (Loose(disclosure_of(version), NO_POINTER, inline=False) for version in versions)
+            found.ids.append(record_id_of(record))
             if any(map(documents.withholds, versions)):
                 found.withholding += 1
                 usable = pointers and all(pointer.checksum for pointer in pointers)

@@ -54,7 +54,11 @@ def test_a_bundle_is_a_source_that_gives_the_runs_root(tmp_path, key, withheld, 
     shutil.rmtree("run")
     shutil.rmtree("store")
     signed = Trust.of(keys="key.pub")
-    assert evibag.export("old.tar", "new.tar", signed, projections="ocsf").digest == direct[withheld].digest
+    if withheld == "include":
+        with refused("withheld.undecided"):
+            evibag.export("old.tar", "new.tar", signed)
+    again = evibag.export("old.tar", "new.tar", signed, projections="ocsf", withheld=withheld)
+    assert again.digest == direct[withheld].digest
     assert (
         evibag.export("old.tar", "less.tar", signed, projections="ocsf", withheld="omit").digest
         == direct["omit"].digest

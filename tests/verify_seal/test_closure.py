@@ -302,6 +302,7 @@ def test_content_cannot_block_an_export_before_its_large_record_is_read(builder)
             builder.record_document(builder.blob(b"x", listed=True, uri="x"), redaction_state="withheld"),
         ]
     )
+    builder.record_ids.pop()  # The run does not name the captured record as its own.
     builder.record(builder.blob(captured, listed=True) | {"payload_summary": "x" * 70_000})
     assert export(builder.seal()).envelope.withheld == "none"
 

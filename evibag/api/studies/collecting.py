@@ -8,11 +8,15 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import msgspec
+
+from evibag.api.forgetting import forget_content
 from evibag.api.run_containers import claimed_run_id
-from evibag.api.studies.member_runs import ExportedMember, Handover, Opener, export_member
+from evibag.api.studies.member_runs import ExportedMember, Handover, Opener, export_member, survey_member
 from evibag.bundle.codes import Code
+from evibag.bundle.metadata.classes import WITHHELD
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.metadata.rows import RunRow
 from evibag.cas.base.digest import Digest, digest_of
@@ -21,8 +25,10 @@ from evibag.cas.base.forking import in_parallel
 from evibag.cas.base.streams import Progress
 from evibag.cas.store import Store
 from evibag.pipeline.options import Options
-from evibag.pipeline.pools.driving import Workers, caught
+from evibag.pipeline.pools.driving import Call, Workers, caught
+from evibag.stages.values.settings import Choices, Surveying
 from evibag.stages.values.study import Collected
+from evibag.stages.verify_seal.across_runs import StudyClasses, Survey
 
 _UNSEALED = (Code.SEAL_ABSENT.code, Code.TRUST_UNSIGNED.code)
 _ABSENT = {
@@ -47,10 +53,16 @@ class Expectation:
     errors: dict[str, EvibagError] = field(default_factory=dict)
     disclosed: set[str] = field(default_factory=set)
     """The labels of those that a source study had already been published without."""
+    unusable: dict[str, Path] = field(default_factory=dict)
+    """Where the runs lie that are known to be refused or unsealed. What they withhold still counts."""
+    classed_together: bool = False
+    """True if the runs are those of one study, whose classes already take each other into account."""
 
     def refuse(self, label: str, path: Path | None, error: EvibagError, state: str | None = None) -> None:
         """The run's ID lets the RAES study's name for it find this row, so that the run is not also called absent."""
         self.errors[label] = error
+        if path:
+            self.unusable[label] = path
         state = state or ("unsealed" if error.code in _UNSEALED else "refused")
         self.lacking.append(RunRow(label, state, claimed_run_id(path) if path else None, reason=error.code))
 
@@ -80,18 +92,54 @@ class Collector:
         self._progress = progress
         self._repeats: dict[str, str] = {}
 
-    def _results(self) -> Generator[tuple[Wanted, ExportedMember | EvibagError], None, None]:
-        def call(wanted: Wanted, place: Store | Handover) -> partial[ExportedMember]:
-            return partial(export_member, wanted.label, wanted.opener, self._options, place, self._added)
-
-        inside = [each for each in self._expected.wanted if each.path is None]
-        outside = [each for each in self._expected.wanted if each.path]
-        yield from zip(inside, in_parallel(lambda each: caught(call(each, self._store)), inside), strict=True)
+    def _results(self, calls: list[tuple[Call, bool]]) -> Generator[tuple[int, Any], None, None]:
+        """Yield each call's number with its result or error. Each call comes with whether a worker can be sent it."""
+        inside = [index for index, (_, portable) in enumerate(calls) if not portable]
+        outside = [index for index, (_, portable) in enumerate(calls) if portable]
+        yield from zip(inside, in_parallel(lambda index: caught(calls[index][0]), inside), strict=True)
         if outside:
-            calls = [call(each, self._handover or self._store.fresh()) for each in outside]
-            yield from (
-                (outside[index], result) for index, result in self._workers.results(calls, progress=self._progress)
-            )
+            results = self._workers.results([calls[index][0] for index in outside], progress=self._progress)
+            yield from ((outside[number], result) for number, result in results)
+
+    def _surveys(self, asked: Surveying) -> dict[str, Digest]:
+        """Survey every run that can be read, and return the stored surveys by label."""
+        runs: list[tuple[str, Opener | None, Path | None]] = [*self._expected.wanted]
+        runs += ((label, None, path.absolute()) for label, path in self._expected.unusable.items())
+        place, surveys = self._handover or self._store.fresh(), {}
+        calls: list[tuple[Call, bool]] = [
+            (partial(survey_member, opener, path, asked, self._options, place if path else self._store), bool(path))
+            for _, opener, path in runs
+        ]
+        with closing(self._results(calls)) as results:
+            for index, result in results:
+                if isinstance(result, EvibagError):
+                    raise result.about(shown(runs[index][0]))
+                surveys[runs[index][0]] = self._store.fresh().put(result)
+                self._progress("Comparing the runs' classes", len(surveys), len(runs))
+        return surveys
+
+    def _decided_by_other_runs(self) -> dict[str, Choices]:
+        """What each run must withhold or omit because of another, by label."""
+        expected, choices = self._expected, self._options.choices
+        if len(expected.wanted) + len(expected.unusable) < 2 or (expected.classed_together and not choices.omit_paths):
+            return {}
+
+        def surveys() -> Iterator[Survey]:
+            return (msgspec.json.decode(self._store.read(digest), type=Survey) for digest in stored.values())
+
+        stored = self._surveys(Surveying((), choices.omit_paths))
+        if (classes := StudyClasses(surveys)).algorithms:
+            stored = self._surveys(Surveying(classes.algorithms, choices.omit_paths))
+            classes = StudyClasses(surveys)
+        omitted_classes = {*choices.omit, WITHHELD} if choices.withheld == "omit" else set(choices.omit)
+        decided, omitted = {}, set[Digest]()
+        for label, survey in zip(stored, surveys(), strict=True):
+            withheld = {} if expected.classed_together else classes.to_withhold(survey)
+            omitted.update(digest for digest, name in withheld.items() if name in omitted_classes)
+            decided[label] = Choices(omit_digests=tuple(classes.to_omit(survey)), withheld_elsewhere=tuple(withheld))
+        if omitted:
+            forget_content(self._store, omitted)  # An earlier study, without the other run, may have stored it.
+        return decided
 
     def _take(self, wanted: Wanted, result: ExportedMember | EvibagError) -> ExportedMember | None:
         if isinstance(result, ExportedMember):
@@ -100,16 +148,23 @@ class Collector:
             return replace(result, handed_over=())
         # A choice that was not made, or a fault of this machine, says nothing of the run.
         if result.exit_code in (Exit.USAGE, Exit.ENVIRONMENT):
-            raise EvibagError(result.code, f"{shown(wanted.label)}: {result.message}", result.hint, result.exit_code)
+            raise result.about(shown(wanted.label))
         self._found.refuse(wanted.label, wanted.path, result)
         return None
 
     def collect(self) -> list[Collected]:
         expected, done = self._expected, list[ExportedMember]()
-        self._found = replace(expected, lacking=list(expected.lacking), errors=dict(expected.errors))
-        with closing(self._results()) as results:
-            for number, (wanted, result) in enumerate(results, 1):
-                if taken := self._take(wanted, result):
+        self._found = replace(expected, lacking=list(expected.lacking), errors=dict(expected.errors), unusable={})
+        decided, place = self._decided_by_other_runs(), self._handover or self._store.fresh()
+
+        def export(run: Wanted) -> Call:
+            own = place if run.path else self._store
+            by_others = decided.get(run.label, Choices())
+            return partial(export_member, run.label, run.opener, self._options, own, self._added, by_others)
+
+        with closing(self._results([(export(run), bool(run.path)) for run in expected.wanted])) as results:
+            for number, (index, result) in enumerate(results, 1):
+                if taken := self._take(expected.wanted[index], result):
                     done.append(taken)
                 self._progress("Exporting runs", number, len(expected.wanted))
         for glob in self._options.choices.omit_paths:

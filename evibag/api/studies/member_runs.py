@@ -4,27 +4,40 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
+from msgspec import structs
+
+from evibag.api.bundle_origin import bundle_origin
+from evibag.api.origins import is_bundle
 from evibag.api.store_settings import capped_store, store_path
 from evibag.bundle.codes import Code
+from evibag.bundle.metadata.classes import UNDECLARED, WITHHELD, is_stricter
 from evibag.bundle.metadata.envelope import parse_envelope
-from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.metadata.rows import INCLUDED, RunRow
+from evibag.bundle.reader.opening import open_bundle
+from evibag.bundle.trust.rules import INTEGRITY_ONLY
 from evibag.cas.base.digest import Digest, hex_of
-from evibag.cas.base.errors import attempting, shown
-from evibag.cas.base.streams import file_chunks
+from evibag.cas.base.errors import EvibagError, Exit, attempting, shown
+from evibag.cas.base.streams import file_chunks, silent
+from evibag.cas.base.tree import Tree
 from evibag.cas.store import Store, damaged
 from evibag.pipeline import study_graph
 from evibag.pipeline.executor import Executor
 from evibag.pipeline.options import Options
 from evibag.stages.values import ports, study
+from evibag.stages.values.rows import encode
+from evibag.stages.values.settings import Choices, Surveying
 from evibag.stages.values.study import Collected
 from evibag.stages.values.task import Task
+from evibag.stages.verify_seal.across_runs import SURVEY, Survey
 from evibag.stages.verify_seal.origin import Origin
+from evibag.stages.verify_seal.run_files import open_run
+from evibag.stages.verify_seal.survey import survey_unchecked
 
 Opener = Callable[[], AbstractContextManager[Origin]]
 """Authenticates a source."""
@@ -63,18 +76,63 @@ class Handover:
 
 
 def _refuse_to_add_what_is_withheld(made: Task, added: Mapping[Digest, str]) -> None:
-    for row in made.rows(ports.FINDINGS, containing=Limitation.WITHHELD_OMITTED.code.encode()):
-        if row.digest and row.digest in added:
+    for row in made.rows(ports.FINDINGS, containing=b'omitted"'):
+        if row.digest and row.digest in added and is_stricter(row.file_class or WITHHELD, UNDECLARED):
             raise Code.ADD_REFUSED(
-                f"The added file {shown(added[row.digest])} is a withheld file of this run, which this edition omits.",
+                f"The added file {shown(added[row.digest])} is a {row.file_class or WITHHELD} file of this run, "
+                "which this edition omits.",
                 "Do not add it. If it comes from the source study, --add another file of that name in its place.",
             )
 
 
+def _store_for(place: Store | Handover, options: Options) -> AbstractContextManager[Store]:
+    return nullcontext(place) if isinstance(place, Store) else capped_store(store_path(options.store))
+
+
+def _survey(opener: Opener, asked: Surveying, options: Options, place: Store | Handover) -> bytes:
+    with (
+        opener() as origin,
+        _store_for(place, options) as store,
+        Executor(store, origin.seal.account.origin, recheck=options.recheck) as executor,
+    ):
+        return executor.run_then(study_graph.surveyed(origin, asked), lambda made: made.read(SURVEY))
+
+
+def survey_member(
+    opener: Opener | None, path: Path | None, asked: Surveying, options: Options, place: Store | Handover
+) -> bytes:
+    """One run's encoded survey. A run that is refused, or has no opener, is read at `path` as far as it can be."""
+    with attempting("export"):
+        try:
+            if opener:
+                return _survey(opener, asked, options, place)
+        except EvibagError as error:
+            if error.exit_code in (Exit.USAGE, Exit.ENVIRONMENT):
+                raise
+        with suppress(EvibagError):
+            if path and is_bundle(path):
+                return _survey(partial(_unauthenticated, path), asked, options, place)
+            if path:
+                with Tree(path, links=True) if path.is_dir() else open_run(path) as files:
+                    return encode(survey_unchecked(files, asked.algorithms))
+    return encode(Survey({}))
+
+
+@contextmanager
+def _unauthenticated(bundle: Path) -> Iterator[Origin]:
+    with open_bundle(bundle, INTEGRITY_ONLY) as opened:
+        yield bundle_origin(opened, Choices(), silent)
+
+
 def export_member(
-    label: str, opener: Opener, options: Options, place: Store | Handover, added: Mapping[Digest, str]
+    label: str,
+    opener: Opener,
+    options: Options,
+    place: Store | Handover,
+    added: Mapping[Digest, str],
+    by_other_runs: Choices,
 ) -> ExportedMember:
-    """`added` names the study's own files by their digests."""
+    """`added` names the study's own files by their digests. `by_other_runs` has the digests that they decide."""
 
     def exported(made: Task) -> ExportedMember:
         summary, envelope = made.value(ports.SUMMARY), parse_envelope(made.read(ports.ENVELOPE))
@@ -98,8 +156,13 @@ def export_member(
     with (
         attempting("export"),
         opener() as origin,
-        nullcontext(place) if isinstance(place, Store) else capped_store(store_path(options.store)) as store,
+        _store_for(place, options) as store,
         Executor(store, origin.seal.account.origin, recheck=options.recheck) as executor,
     ):
-        last = study_graph.member(origin, options)
+        choices = structs.replace(
+            origin.choices,
+            omit_digests=tuple(sorted({*origin.choices.omit_digests, *by_other_runs.omit_digests})),
+            withheld_elsewhere=tuple(sorted({*origin.choices.withheld_elsewhere, *by_other_runs.withheld_elsewhere})),
+        )
+        last = study_graph.member(replace(origin, choices=choices), options)
         return executor.run_then(last, exported)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from evibag.api.bundle_origin import bundle_origin
 from evibag.api.discovery import Discovered, Found, require_distinct_labels
@@ -16,10 +17,11 @@ from evibag.api.studies.collecting import Expectation, Wanted
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.rows import RunRow
+from evibag.bundle.profiles.registry import RULES
 from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.opening import open_bundle
 from evibag.bundle.trust.rules import Trust
-from evibag.cas.base.errors import CasCode, shown
+from evibag.cas.base.errors import CasCode, EvibagError, shown
 from evibag.cas.base.streams import Progress, silent
 from evibag.pipeline.options import Options
 from evibag.stages.values.settings import Choices
@@ -75,19 +77,24 @@ class Sources:
             own = pins.trust_for(found)
             if not found.marker and (head := peek(found.path)) and head.envelope.profile.is_study:
                 trust.require_authentication("Making a study from a study")
-                study = held.enter_context(open_bundle(found.path, own, progress=progress))
+                try:
+                    study = held.enter_context(open_bundle(found.path, own, progress=progress))
+                except EvibagError as refusal:
+                    raise refusal.about(shown(found.path)) from None
                 self._add_study(study, options.choices)
+                self.expected.classed_together = study.envelope.rules == RULES and len(discovered.found) == 1
                 labelled += (Found(found.path / row.label, row.label) for row in study.runs())
             else:
                 found = _label(found)
                 labelled.append(found)
                 path = found.path.absolute() if portable else found.path
-                self.expected.wanted.append(Wanted(found.label, partial(open_origin, path, own, options, silent), path))
+                self._add_run(Wanted(found.label, partial(open_origin, path, own, options, silent), path), held)
         for found in map(_label, (*discovered.expected, *discovered.unsealed)):
             labelled.append(found)
             error = found.error or Code.SEAL_ABSENT("It has no marker and no attestation.")
             self.expected.refuse(found.label, found.path, error, None if found.path.exists() else "absent")
         require_distinct_labels(labelled)
+        self.expected.classed_together &= not self.expected.unusable
         labels, markers = {found.label for found in labelled}, {found.marker for found in labelled if found.marker}
         for found in map(_label, discovered.orphaned):
             if found.label not in labels and found.marker not in markers:
@@ -98,6 +105,13 @@ class Sources:
                 )
                 self.expected.refuse(found.label, None, error, "absent")
         self.expected.lacking += (RunRow(pin, "absent", reason="pin") for pin in pins.unmatched if pin not in labels)
+
+    def _add_run(self, run: Wanted, held: ExitStack) -> None:
+        """A run is opened twice, to survey and to export it. A pipe can be read only once, so that is kept open."""
+        if run.path and (run.path.is_fifo() or run.path == Path("-")):
+            origin = held.enter_context(run.opener())
+            run = Wanted(run.label, lambda: nullcontext(origin))
+        self.expected.wanted.append(run)
 
     def _add_study(self, study: Bundle, choices: Choices) -> None:
         for name, data in about_files(study).items():
