@@ -10,7 +10,7 @@ import pytest
 
 from tests.conftest import REPO
 
-FOLDERS = ("cas", "bundle", "stages", "pipeline", "evibag")
+FOLDERS = ("cas", "bundle", "sources", "stages", "pipeline", "evibag")
 
 
 def sources(folder):
@@ -26,17 +26,18 @@ def imports(folder):
 
 
 STAGES = [path.name for path in (REPO / "stages").iterdir() if (path / "__init__.py").exists()]
-BELOW_THE_FRONT_DOOR = ("cas.", "bundle.", "stages.", "pipeline.")
+BELOW_THE_FRONT_DOOR = ("cas.", "bundle.", "sources.", "stages.", "pipeline.")
 MAY_IMPORT = {
     "cas/base": ("cas.base.",),
     "cas": ("cas.",),
     "bundle": ("cas.base.", "cas.objects.", "bundle."),
-    **{f"stages/{name}": ("cas.", "bundle.", "stages.values.", f"stages.{name}.") for name in STAGES},
+    "sources": ("cas.", "bundle.", "sources."),
+    **{f"stages/{name}": ("cas.", "bundle.", "sources.", "stages.values.", f"stages.{name}.") for name in STAGES},
     "pipeline": BELOW_THE_FRONT_DOOR,
     "evibag/remote": ("cas.", "remote."),
     "evibag/ald": ("cas.", "remote.", "ald."),
     "evibag/page": ("cas.", "bundle.", "stages.", "page."),
-    "evibag/api": (*BELOW_THE_FRONT_DOOR, "remote.", "page.", "api."),
+    "evibag/api": (*BELOW_THE_FRONT_DOOR, "releases.", "remote.", "page.", "api."),
 }
 
 

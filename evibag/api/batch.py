@@ -12,11 +12,9 @@ from functools import partial
 from pathlib import Path
 from typing import Unpack
 
-from evibag.api.discovery import Discovered, discover
 from evibag.api.exporting import Exported, Failed, root_of, run_job, signer_for
 from evibag.api.job import Job
 from evibag.api.output_paths import Output
-from evibag.api.pins import Pins
 from evibag.bundle.codes import Code
 from evibag.bundle.report.words import counted
 from evibag.bundle.trust.ed25519 import Passphrase
@@ -28,6 +26,8 @@ from evibag.cas.base.named_files import StrPath, one_or_many
 from evibag.cas.base.streams import Progress, silent
 from evibag.pipeline.options import Keywords, Options
 from evibag.pipeline.pools.driving import Call, Workers
+from evibag.sources.discovery import Discovered, discover
+from evibag.sources.pins import Pins
 from evibag.stages.attest.stage import Signer
 
 

@@ -7,8 +7,8 @@ from evibag.bundle.codes import Code
 from evibag.bundle.reader.bundle import Bundle
 from evibag.cas.base.errors import CasCode
 from evibag.cas.base.streams import Progress
+from evibag.sources.authenticate import Seal
 from evibag.stages.values.settings import Choices
-from evibag.stages.verify_seal.authenticate import Seal
 from evibag.stages.verify_seal.origin import Origin
 
 

@@ -11,8 +11,6 @@ from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from evibag.api.discovery import discover
-from evibag.api.origins import is_bundle, seal_digests
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.classes import WITHHELD
 from evibag.bundle.reader.opening import open_bundle
@@ -24,9 +22,11 @@ from evibag.cas.base.streams import file_chunks
 from evibag.cas.results import Result
 from evibag.cas.store import Store
 from evibag.pipeline.computing import reading
+from evibag.sources.discovery import discover
+from evibag.sources.kinds import is_bundle, seal_digests
+from evibag.sources.run_files import open_run, source_of
+from evibag.sources.source import Opened
 from evibag.stages.values import ports
-from evibag.stages.verify_seal.run_files import open_run, source_of
-from evibag.stages.verify_seal.sources import Opened
 
 _LEAST_PREFIX = len("sha256:") + 8
 

@@ -10,9 +10,6 @@ from pathlib import Path
 from unicodedata import normalize
 
 from evibag.api.bundle_origin import bundle_origin
-from evibag.api.discovery import discover
-from evibag.api.origins import is_bundle
-from evibag.api.pins import peek
 from evibag.api.studies.collecting import Collector, Expectation, Wanted
 from evibag.api.studies.source_runs import about_files, replay_lacking
 from evibag.bundle import paths
@@ -35,12 +32,15 @@ from evibag.pipeline import export_graph, study_graph
 from evibag.pipeline.graph import Node
 from evibag.pipeline.options import Options
 from evibag.pipeline.pools.driving import Workers
+from evibag.sources.authenticate import read_marker
+from evibag.sources.discovery import discover
+from evibag.sources.kinds import is_bundle
+from evibag.sources.pins import peek
+from evibag.sources.run_files import RunFiles, open_run
 from evibag.stages.collect.about import Added
 from evibag.stages.collect.runs import Runs
 from evibag.stages.values.settings import Choices
-from evibag.stages.verify_seal.authenticate import read_marker
 from evibag.stages.verify_seal.origin import Origin
-from evibag.stages.verify_seal.run_files import RunFiles, open_run
 
 _ONE_RUN = "Give --from that run, or a larger edition of its bundle."
 

@@ -14,8 +14,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from evibag.api import releases
-from evibag.api.other_process import call_under
 from evibag.api.output_paths import Output
 from evibag.api.rebuild_graphs import rebuild_graph
 from evibag.api.verdicts import Case, differences, newer_is_no_fault
@@ -34,6 +32,8 @@ from evibag.pipeline import export_graph
 from evibag.pipeline.executor import Executor, StageRun
 from evibag.pipeline.pools.second_worker import Beside
 from evibag.pipeline.stage_keys import release_of
+from evibag.releases import fetching
+from evibag.releases.other_process import call_under
 from evibag.stages.publish.destination import Destination
 from evibag.stages.values import ports
 from evibag.stages.values.layout import archive_chunks
@@ -153,7 +153,7 @@ def _rebuild_again(path: Path, request: Request, compressed: bool) -> Reproduced
         return replace(_rebuild(original, request, compressed, "process", silent), fetched=True)
 
 
-def _rebuild_under(other: releases.Releases, original: Bundle, request: Request, progress: Progress) -> Reproduced:
+def _rebuild_under(other: fetching.Releases, original: Bundle, request: Request, progress: Progress) -> Reproduced:
     with _private_folder() as folder:
         path = request.bundle
         if path == Path("-") or not (path.is_file() or path.is_dir()):
@@ -171,7 +171,7 @@ def rebuild(request: Request, beside: Beside, progress: Progress) -> Reproduced:
         if request.output:
             request.output.check(filter(None, (request.bundle, request.source)), original.compressed)
         Case(original.verified, request.bundle, request.source).require_a_writer()
-        if request.fetch_releases and (other := releases.not_installed(original.verified.envelope.libraries)):
+        if request.fetch_releases and (other := fetching.not_installed(original.verified.envelope.libraries)):
             return _rebuild_under(other, original, request, progress)
         return _rebuild(original, request, original.compressed, beside, progress)
 

@@ -9,11 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from evibag.api.discovery import Found, discover
 from evibag.api.exporting import Failed
-from evibag.api.origins import UNPACK, is_bundle
-from evibag.api.pins import peek
-from evibag.api.run_containers import marker_in, refuse_container
+from evibag.api.origins import UNPACK
 from evibag.bundle.codes import Code
 from evibag.bundle.evidence.places import tool_of
 from evibag.bundle.metadata.remedies import PASSED_OVER_WORDS
@@ -26,9 +23,13 @@ from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import CasCode, EvibagError, attempting, first_few, shown, unforeseen
 from evibag.cas.base.named_files import StrPath, one_or_many, read_bounded
 from evibag.cas.base.streams import Progress, silent
-from evibag.stages.verify_seal.authenticate import ATTESTATION_SUFFIX, attestation_beside
-from evibag.stages.verify_seal.choosing import backend_logs, path_in
-from evibag.stages.verify_seal.run_files import open_run
+from evibag.sources.authenticate import ATTESTATION_SUFFIX, attestation_beside
+from evibag.sources.choosing import backend_logs, path_in
+from evibag.sources.containers import marker_in, refuse_container
+from evibag.sources.discovery import Found, discover
+from evibag.sources.kinds import is_bundle
+from evibag.sources.pins import peek
+from evibag.sources.run_files import open_run
 from evibag.stages.verify_seal.subjects import Missing, Selection, select
 
 

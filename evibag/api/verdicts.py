@@ -13,7 +13,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from evibag.api import releases
 from evibag.api.comparing import compare_members
 from evibag.api.pasting import as_argument, pasteable
 from evibag.bundle import paths
@@ -29,6 +28,7 @@ from evibag.cas.results import Result
 from evibag.pipeline.computing import reading
 from evibag.pipeline.executor import Executor
 from evibag.pipeline.stage_keys import release_of
+from evibag.releases import fetching
 from evibag.stages.values import ports
 
 _COMMITS = {"1.0.0": "243ec2c", "2.0.0": "7328424"}
@@ -65,7 +65,7 @@ def differences(original: Bundle, executor: Executor) -> str:
     lines = []
     for path, how in [(path, how) for how, found in kinds.items() for path in found] or [(paths.ENVELOPE, "differs")]:
         parts = maker_of(path).parts
-        behind = [f"{name} {release}" for name, release in parts.libraries.items() if name in releases.SUPPORTED]
+        behind = [f"{name} {release}" for name, release in parts.libraries.items() if name in fetching.SUPPORTED]
         lines.append(f"{path} {how} (stage {', '.join([parts.name, *behind])})")
     return "\n  ".join([f"The rebuilt root is {made.digest(ports.ENVELOPE)}, not {original.root}:", *first_few(lines)])
 
@@ -106,7 +106,7 @@ class Case:
     def _needs_release(self, version: str, cause: str) -> EvibagError:
         commit, folder = _COMMITS[version], f"evibag-{version.partition('.')[0]}"
         recorded = {name: self.verified.envelope.libraries.get(name, "") for name in _PINNED_LIBRARIES}
-        pins = " ".join(f"{name}=={release}" for name, release in recorded.items() if releases.is_plain(release))
+        pins = " ".join(f"{name}=={release}" for name, release in recorded.items() if fetching.is_plain(release))
         return Code.OTHER_RELEASES(
             f"The bundle is intact, but {cause}, which only evibag {version} can rebuild.",
             f"Install commit {commit} from evibag's repository, whose address or folder is REPOSITORY:\n"
@@ -115,7 +115,7 @@ class Case:
             f"    {self._command(f'{folder}/env/bin/evibag')}",
         )
 
-    def _remedy(self, other: releases.Releases) -> str:
+    def _remedy(self, other: fetching.Releases) -> str:
         rules = self.verified.envelope.rules or 0
         if rules > RULES:
             return _UPGRADE
@@ -124,14 +124,14 @@ class Case:
                 f"It needs the evibag whose changelog gives revision {rules}. In a clone of evibag's repository, "
                 f"this finds it: git log -S'RULES = {rules}' -- bundle/profiles/registry.py"
             )
-        if error := releases.unsupported(other):
+        if error := fetching.unsupported(other):
             return f"{error.message} {error.hint}"
         return f"Run it under the recorded releases: {self._command('evibag', '--fetch-releases')}"
 
     def verdict(self, finding: str) -> EvibagError:
         """What it shows that the bundle differs, or could not be rebuilt."""
         envelope = self.verified.envelope
-        other = releases.not_installed(envelope.libraries)
+        other = fetching.not_installed(envelope.libraries)
         lines = [
             f"It records {name} {release}, and {release_of(name)} is installed." for name, release in other.items()
         ]

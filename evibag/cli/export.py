@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from evibag.api.discovery import Discovered, discover
 from evibag.api.exporting import Exported, Failed, run_job, signer_for
 from evibag.api.job import Job
 from evibag.api.output_paths import names_bundle
@@ -26,6 +25,7 @@ from evibag.cli import options, raes_option
 from evibag.cli.output import emit, progress, report_failure
 from evibag.pipeline.executor import StageRun
 from evibag.pipeline.options import Options
+from evibag.sources.discovery import Discovered, discover
 
 if TYPE_CHECKING:
     from evibag.api.batch import Batch

@@ -12,13 +12,13 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from evibag.api import releases
 from evibag.api.exporting import Exported, Failed
 from evibag.api.pasting import as_argument, pasteable
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.report.words import counted
 from evibag.cas.base.errors import CasCode
 from evibag.cli.options import Command
+from evibag.releases import fetching
 
 
 def _words(values: Mapping[str, Any]) -> Iterator[str]:
@@ -53,9 +53,9 @@ def raes(command: Command) -> Command:
     @click.option("--raes", metavar="VERSION", help="Validate with this RAES release, fetched with uv if need be.")
     @functools.wraps(command)
     def with_raes(raes: str | None, **rest: Any) -> Any:
-        if raes is not None and not releases.is_supported("raes", raes):
+        if raes is not None and not fetching.is_supported("raes", raes):
             raise CasCode.USAGE(
-                f"--raes takes a release number of three parts, {releases.range_in_words('raes')}.",
+                f"--raes takes a release number of three parts, {fetching.range_in_words('raes')}.",
                 "Write it as in --raes 3.3.0.",
             )
         if raes is not None and rest.get("scheduler"):
@@ -63,8 +63,8 @@ def raes(command: Command) -> Command:
                 "--raes has no effect on a scheduler's workers.",
                 "Install that release here and on the workers, or leave out --scheduler.",
             )
-        if raes is not None and releases.not_installed({"raes": raes}):
-            environment = releases.environment_with({"raes": raes})
+        if raes is not None and fetching.not_installed({"raes": raes}):
+            environment = fetching.environment_with({"raes": raes})
             # This process becomes the other one, which so keeps its streams, signals and exit code.
             os.execve(sys.executable, [sys.executable, "-m", "evibag", *_words(_given())], environment)
         return command(**rest)
@@ -101,7 +101,7 @@ def _better_release(result: Exported) -> str | None:
     named = result.written_with
     # A study names a release only for runs that were faulted.
     faulted = result.envelope.runs or any(row.code == Limitation.NONCONFORMING.code for row in result.limitations)
-    if faulted and named and named != result.envelope.libraries["raes"] and releases.is_supported("raes", named):
+    if faulted and named and named != result.envelope.libraries["raes"] and fetching.is_supported("raes", named):
         return named
     return None
 

@@ -13,9 +13,9 @@ from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.seals.marker import Marker
 from evibag.stages.values.rows import Absent, Finding, SealedFile, finding, in_places
 from evibag.stages.values.sealed import parse_again
-from evibag.stages.verify_seal.closure import Closure
-from evibag.stages.verify_seal.facts import Claim, Facts
-from evibag.stages.verify_seal.intake import Intake
+from evibag.stages.verify_seal.closure.facts import Claim, Facts
+from evibag.stages.verify_seal.closure.gathering import Closure
+from evibag.stages.verify_seal.closure.intake import Intake
 from evibag.stages.verify_seal.pieces import pieces_of
 
 _EXPECTED = {

@@ -22,20 +22,20 @@ from evibag.bundle.trust import dsse
 from evibag.cas.base.digest import digest_of_chunks
 from evibag.cas.base.streams import Progress
 from evibag.cas.store import Store
+from evibag.sources.authenticate import Seal
+from evibag.sources.source import Source
 from evibag.stages.values import ports
 from evibag.stages.values.rows import Finding, Made, SealedFile, Summary, encode
 from evibag.stages.values.settings import Choices
 from evibag.stages.values.task import Task
 from evibag.stages.verify_seal import findings
-from evibag.stages.verify_seal.authenticate import Seal
-from evibag.stages.verify_seal.closure import Closure
-from evibag.stages.verify_seal.disclosure import Disclosure
-from evibag.stages.verify_seal.edition import Edition
-from evibag.stages.verify_seal.facts import strictest
-from evibag.stages.verify_seal.intake import File, Intake
+from evibag.stages.verify_seal.classes.edition import Edition
+from evibag.stages.verify_seal.closure.facts import strictest
+from evibag.stages.verify_seal.closure.gathering import Closure
+from evibag.stages.verify_seal.closure.intake import File, Intake
+from evibag.stages.verify_seal.closure.loose_records import Disclosure
+from evibag.stages.verify_seal.closure.tracing import Use
 from evibag.stages.verify_seal.packing import Packing
-from evibag.stages.verify_seal.sources import Source
-from evibag.stages.verify_seal.tracing import Use
 
 Text = TypeVar("Text", bound=str)
 

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.streams import Progress
+from evibag.sources.authenticate import Seal
+from evibag.sources.run_files import RunFiles
+from evibag.sources.snapshot import recheck
 from evibag.stages.values import ports
 from evibag.stages.values.rows import encode
 from evibag.stages.values.settings import Choices
 from evibag.stages.values.task import Port, Task
 from evibag.stages.values.world import World
-from evibag.stages.verify_seal.authenticate import Seal
-from evibag.stages.verify_seal.run_files import RunFiles
-from evibag.stages.verify_seal.witness import recheck
 
 if TYPE_CHECKING:
     from evibag.bundle.reader.bundle import Bundle

@@ -14,8 +14,8 @@ from evibag.cas.store import Store
 from evibag.stages.values import ports
 from evibag.stages.values.sealed import pack_of
 from evibag.stages.values.task import Port
-from evibag.stages.verify_seal.intake import File, Intake
-from evibag.stages.verify_seal.tracing import Use
+from evibag.stages.verify_seal.closure.intake import File, Intake
+from evibag.stages.verify_seal.closure.tracing import Use
 
 
 class Packing:

@@ -11,8 +11,8 @@ from evibag.bundle.metadata.rows import Member
 from evibag.bundle.profiles.registry import RULES
 from evibag.bundle.reader.bundle import Bundle
 from evibag.cas.base.digest import Digest
+from evibag.sources.source import Grade, Omitted, Opened, Source
 from evibag.stages.values.sealed import Sealed
-from evibag.stages.verify_seal.sources import Grade, Omitted, Opened, Source
 
 
 def _nothing_to_close(digest: Digest | None) -> None:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from evibag.cas.base.streams import silent
+from evibag.sources.authenticate import Seal
+from evibag.sources.run_files import RunFiles, source_of
+from evibag.sources.run_source import WitnessedSource
+from evibag.sources.source import Source
 from evibag.stages.values import ports
 from evibag.stages.values.sealed import Sealed
 from evibag.stages.values.task import Task
 from evibag.stages.values.world import SAW
-from evibag.stages.verify_seal.authenticate import Seal
 from evibag.stages.verify_seal.gather import gather, rehearse
 from evibag.stages.verify_seal.origin import WITNESS, Origin
 from evibag.stages.verify_seal.replayed_sources import BundleSource, StoredSource
-from evibag.stages.verify_seal.run_files import RunFiles, source_of
-from evibag.stages.verify_seal.run_source import WitnessedSource
-from evibag.stages.verify_seal.sources import Source
 
 
 def source_for(origin: Origin) -> Source:

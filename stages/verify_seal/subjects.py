@@ -15,12 +15,12 @@ from evibag.bundle.seals.marker import NAMES, Listing, parse_marker
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import shown
 from evibag.cas.base.streams import Progress
-from evibag.stages.verify_seal.choosing import SECRET, choose, refuse_stand_in, unsealed_files
-from evibag.stages.verify_seal.closure import Closure
+from evibag.sources.choosing import SECRET, choose, refuse_stand_in, unsealed_files
+from evibag.sources.producer_lists import check_lists
+from evibag.sources.run_files import find_marker, open_run, source_of
+from evibag.stages.verify_seal.closure.gathering import Closure
+from evibag.stages.verify_seal.closure.intake import Intake
 from evibag.stages.verify_seal.gather import run_record_of
-from evibag.stages.verify_seal.intake import Intake
-from evibag.stages.verify_seal.producer_lists import check_lists
-from evibag.stages.verify_seal.run_files import find_marker, open_run, source_of
 
 
 @dataclass(frozen=True)

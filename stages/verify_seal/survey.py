@@ -14,16 +14,16 @@ from evibag.bundle.metadata.classes import PUBLIC, WITHHELD, Ground
 from evibag.bundle.seals.marker import Listing
 from evibag.cas.base.streams import silent
 from evibag.cas.base.tree import is_relative_path
+from evibag.sources.run_files import RunFiles, source_of
+from evibag.sources.source import Source
 from evibag.stages.values.settings import Choices, Surveying
 from evibag.stages.values.task import Task
-from evibag.stages.verify_seal.across_runs import SURVEY, Survey, SurveyedArchive
-from evibag.stages.verify_seal.closure import Closure
-from evibag.stages.verify_seal.edition import Edition
+from evibag.stages.verify_seal.classes.across_runs import SURVEY, Survey, SurveyedArchive
+from evibag.stages.verify_seal.classes.edition import Edition
+from evibag.stages.verify_seal.closure.gathering import Closure
+from evibag.stages.verify_seal.closure.intake import Intake
 from evibag.stages.verify_seal.gather import listings_of
-from evibag.stages.verify_seal.intake import Intake
 from evibag.stages.verify_seal.origin import Origin
-from evibag.stages.verify_seal.run_files import RunFiles, source_of
-from evibag.stages.verify_seal.sources import Source
 from evibag.stages.verify_seal.stage import record_witness, source_for
 
 

@@ -15,9 +15,9 @@ from evibag.bundle.metadata.envelope import parse_envelope
 from evibag.bundle.seals.marker import parse_marker
 from evibag.bundle.trust import dsse
 from evibag.bundle.verifier.one_pass import verify_container
-from evibag.stages.verify_seal.examining import examine
-from evibag.stages.verify_seal.facts import read_facts
-from evibag.stages.verify_seal.secret_files import is_secret
+from evibag.stages.verify_seal.classes.secret_files import is_secret
+from evibag.stages.verify_seal.classes.signs import examine
+from evibag.stages.verify_seal.closure.facts import read_facts
 from tests.bundles import ANYONE, Contents
 from tools.ald_builder import AldRun
 from tools.run_builder import RunBuilder

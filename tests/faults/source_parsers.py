@@ -6,7 +6,7 @@ from pathlib import Path
 
 from evibag.bundle.seals.checksums import parse_checksums
 from evibag.bundle.seals.marker import NAMES, is_marker, parse_marker
-from evibag.stages.verify_seal.run_files import is_run_archive, open_run
+from evibag.sources.run_files import is_run_archive, open_run
 from tools import producer_builder as producers
 
 

@@ -20,8 +20,8 @@ import pytest
 
 import evibag
 from evibag import Trust
-from evibag.api import pip_settings, releases
 from evibag.api.pasting import pasteable
+from evibag.releases import fetching, pip_settings
 from tests.bundles import Contents, refused
 from tests.conftest import REPO
 from tests.indexes import isolate, offer
@@ -130,7 +130,7 @@ def test_a_release_that_has_no_wheel_is_not_built():
         entry.size = len(code)
         sdist.addfile(entry, io.BytesIO(code))
     with refused("releases.unavailable", "offers no wheel"):
-        releases.environment_with({"raes": "3.0.98"})
+        fetching.environment_with({"raes": "3.0.98"})
     assert not os.path.exists("built")
 
 
@@ -157,7 +157,7 @@ def test_pips_index_is_asked_and_its_password_is_never_shown(monkeypatch, capfd)
         Path("pip.conf").write_text(f"[global]\nindex-url = http://lab:s3cret@127.0.0.1:{server.server_port}/t0ken/\n")
         monkeypatch.setattr(pip_settings, "_files", lambda: [Path("pip.conf")])
         with pytest.raises(evibag.EvibagError) as caught:
-            releases.environment_with({"raes": OLD})
+            fetching.environment_with({"raes": OLD})
         server.shutdown()
     assert ("/t0ken/raes/", f"Basic {base64.b64encode(b'lab:s3cret').decode()}") in asked
     assert caught.value.exit_code == 4
@@ -230,7 +230,7 @@ def test_a_pasted_word_comes_back_whole(word):
 def test_the_supported_range_and_the_lowest_lock_are_the_declared_ones():
     declared = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]["dependencies"]
     bounds = {found[1]: found for each in declared if (found := re.fullmatch(r"([\w-]+)>=([\d.]+)(?:,<(\d+))?", each))}
-    for name, lowest in releases.SUPPORTED.items():
+    for name, lowest in fetching.SUPPORTED.items():
         assert (bounds[name][2].split(".")[0], bounds[name][3]) == (str(lowest), None)
     locked = dict(re.findall(r"^([\w-]+)==(\S+)", (REPO / ".ci/locks/lowest.txt").read_text(), re.MULTILINE))
     for name in ("raes", "pyarrow", "pydantic", "jsonschema", "jsonschema-rs"):

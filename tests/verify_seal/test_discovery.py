@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import evibag
-from evibag.api.discovery import discover, require_distinct_labels
-from evibag.api.origins import seal_digests
 from evibag.cas.base.digest import digest_of
+from evibag.sources.discovery import discover, require_distinct_labels
+from evibag.sources.kinds import seal_digests
 from tests.bundles import export, refused
 from tools.producer_builder import adapters_run, adapters_study, archive, write_inventory
 from tools.run_builder import example

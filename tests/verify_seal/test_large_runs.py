@@ -6,9 +6,11 @@ from pathlib import Path
 import pytest
 
 from evibag.cas.base import forking
+from evibag.sources import snapshot
 from evibag.stages.inventory import lines
 from evibag.stages.values import task
-from evibag.stages.verify_seal import intake, pieces, witness
+from evibag.stages.verify_seal import pieces
+from evibag.stages.verify_seal.closure import intake
 from tests.bundles import counts, export, refused, stored_bytes
 from tools.run_builder import compact
 
@@ -26,7 +28,7 @@ def in_blocks(monkeypatch):
     def lower(cores):
         monkeypatch.setattr(intake, "_WORKERS_FROM", 2)
         monkeypatch.setattr(intake, "_BLOCK", 3)
-        monkeypatch.setattr(witness, "_BLOCK", 500)
+        monkeypatch.setattr(snapshot, "_BLOCK", 500)
         monkeypatch.setattr(task, "CHUNK", 1500)
         monkeypatch.setattr(lines, "_HELD_BLOCKS", 4)
         for module in (intake, forking):

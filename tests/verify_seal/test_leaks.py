@@ -16,7 +16,7 @@ import zstandard
 
 import evibag
 from evibag import Trust
-from evibag.stages.verify_seal import archives
+from evibag.stages.verify_seal.classes import archives
 from tests.bundles import ANYONE, Contents, export, refused, sha256, stored_bytes
 from tests.conftest import EVERYTHING
 from tests.verify_seal.test_classes import DAMAGE, KEY, TRUTH, classed

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import evibag
-from evibag.stages.verify_seal import tar_streams
-from evibag.stages.verify_seal.run_files import open_run, read_list
+from evibag.sources import tar_streams
+from evibag.sources.run_files import open_run, read_list
 from tests.bundles import export, pinned, refused, stored_bytes
 from tools.producer_builder import archive
 from tools.run_builder import example
@@ -43,7 +43,7 @@ def export_bytes(run, data, output="out.tar"):
 
 @pytest.fixture
 def settled(monkeypatch):
-    monkeypatch.setattr("evibag.stages.verify_seal.witness.RACY_NS", -(10**12))
+    monkeypatch.setattr("evibag.sources.snapshot.RACY_NS", -(10**12))
 
 
 def test_any_ordinary_tar_gives_the_root_of_its_folder(builder, program):
@@ -188,7 +188,7 @@ def test_a_warm_export_reads_no_member_but_gives_the_verdict_of_a_cold_one(run, 
     kept = archive(run.path, Path("run.tgz"))
     first = evibag.export(kept, "out.tar", pinned(run))
     with monkeypatch.context() as patch:
-        patch.setattr("evibag.stages.verify_seal.run_archive.tar_members", None)
+        patch.setattr("evibag.sources.run_archive.tar_members", None)
         assert evibag.export(kept, "out.tar", pinned(run)).digest == first.digest
         with refused("trust.pin"):
             evibag.export(kept, "out.tar", evibag.Trust.of(pin="0" * 64))

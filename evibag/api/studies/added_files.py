@@ -14,7 +14,7 @@ from evibag.cas.base.named_files import StrPath, read_bounded
 from evibag.stages.catalogue import file_set
 from evibag.stages.project.parquet_v2_rows import CONTENT, DETAILS_TABLES, OTHER_FIELDS
 from evibag.stages.project.tabled_documents import MAIN_TABLES
-from evibag.stages.verify_seal import secret_files
+from evibag.stages.verify_seal.classes import secret_files
 
 _TABLES = (
     *MAIN_TABLES.values(),

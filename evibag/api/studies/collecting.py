@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import msgspec
 
 from evibag.api.forgetting import forget_content
-from evibag.api.run_containers import claimed_run_id
 from evibag.api.studies.member_runs import ExportedMember, Handover, Opener, export_member, survey_member
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.classes import WITHHELD
@@ -26,9 +25,10 @@ from evibag.cas.base.streams import Progress
 from evibag.cas.store import Store
 from evibag.pipeline.options import Options
 from evibag.pipeline.pools.driving import Call, Workers, caught
+from evibag.sources.containers import claimed_run_id
 from evibag.stages.values.settings import Choices, Surveying
 from evibag.stages.values.study import Collected
-from evibag.stages.verify_seal.across_runs import StudyClasses, Survey
+from evibag.stages.verify_seal.classes.across_runs import StudyClasses, Survey
 
 _UNSEALED = (Code.SEAL_ABSENT.code, Code.TRUST_UNSIGNED.code)
 _ABSENT = {

@@ -15,7 +15,6 @@ from typing import Unpack
 
 from msgspec import structs
 
-from evibag.api.discovery import discover
 from evibag.api.exporting import Exported, key_ids_of, publish, signer_for
 from evibag.api.output_paths import Output
 from evibag.api.store_settings import capped_store, store_path
@@ -40,6 +39,7 @@ from evibag.pipeline import export_graph, study_graph
 from evibag.pipeline.executor import Executor
 from evibag.pipeline.options import Keywords, Options
 from evibag.pipeline.pools.driving import Workers
+from evibag.sources.discovery import discover
 from evibag.stages.collect.about import Added
 from evibag.stages.collect.runs import Runs
 from evibag.stages.publish.destination import Destination

@@ -13,7 +13,6 @@ from pathlib import Path
 from msgspec import structs
 
 from evibag.api.bundle_origin import bundle_origin
-from evibag.api.origins import is_bundle
 from evibag.api.store_settings import capped_store, store_path
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.classes import UNDECLARED, WITHHELD, is_stricter
@@ -29,14 +28,15 @@ from evibag.cas.store import Store, damaged
 from evibag.pipeline import study_graph
 from evibag.pipeline.executor import Executor
 from evibag.pipeline.options import Options
+from evibag.sources.kinds import is_bundle
+from evibag.sources.run_files import open_run
 from evibag.stages.values import ports, study
 from evibag.stages.values.rows import encode
 from evibag.stages.values.settings import Choices, Surveying
 from evibag.stages.values.study import Collected
 from evibag.stages.values.task import Task
-from evibag.stages.verify_seal.across_runs import SURVEY, Survey
+from evibag.stages.verify_seal.classes.across_runs import SURVEY, Survey
 from evibag.stages.verify_seal.origin import Origin
-from evibag.stages.verify_seal.run_files import open_run
 from evibag.stages.verify_seal.survey import survey_unchecked
 
 Opener = Callable[[], AbstractContextManager[Origin]]

@@ -10,9 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from evibag.api.bundle_origin import bundle_origin
-from evibag.api.discovery import Discovered, Found, require_distinct_labels
 from evibag.api.origins import open_origin
-from evibag.api.pins import Pins, peek
 from evibag.api.studies.collecting import Expectation, Wanted
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
@@ -24,6 +22,8 @@ from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.errors import CasCode, EvibagError, shown
 from evibag.cas.base.streams import Progress, silent
 from evibag.pipeline.options import Options
+from evibag.sources.discovery import Discovered, Found, require_distinct_labels
+from evibag.sources.pins import Pins, peek
 from evibag.stages.values.settings import Choices
 from evibag.stages.verify_seal.origin import Origin
 

@@ -13,8 +13,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from evibag.api.origins import is_bundle
-from evibag.api.run_containers import RECORDS, Container, claimed_run_id, container_of, holds_a_run_record, marker_in
 from evibag.bundle import paths
 from evibag.bundle.evidence.places import tool_of
 from evibag.bundle.profiles import limits
@@ -24,10 +22,12 @@ from evibag.cas.base.arguments import refuse_secret
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import EvibagError, shown
 from evibag.cas.base.named_files import read_bounded
-from evibag.stages.verify_seal.authenticate import ATTESTATION_SUFFIX, attestation_beside
-from evibag.stages.verify_seal.codes import SourceCode
-from evibag.stages.verify_seal.run_archive import foreign_may_hold_a_run, may_hold_a_run
-from evibag.stages.verify_seal.run_files import is_run_archive
+from evibag.sources.authenticate import ATTESTATION_SUFFIX, attestation_beside
+from evibag.sources.codes import SourceCode
+from evibag.sources.containers import RECORDS, Container, claimed_run_id, container_of, holds_a_run_record, marker_in
+from evibag.sources.kinds import is_bundle
+from evibag.sources.run_archive import foreign_may_hold_a_run, may_hold_a_run
+from evibag.sources.run_files import is_run_archive
 
 _ARCHIVE = re.compile(r"(?<=[^/])\.(?:tar(?:\.gz|\.zst)?|tgz)\Z", re.IGNORECASE)
 _FOREIGN = re.compile(r"\.(?:zip|7z|rar|t[xb]z2?|tar\.\w+)\Z", re.IGNORECASE)

@@ -14,9 +14,9 @@ from evibag.cas import results
 from evibag.cas.base.errors import EvibagError
 from evibag.cas.results import KeyParts, Result
 from evibag.cas.store import open_store
-from evibag.stages.verify_seal.authenticate import Seal
-from evibag.stages.verify_seal.run_archive import RunArchive
-from evibag.stages.verify_seal.run_files import find_marker
+from evibag.sources.authenticate import Seal
+from evibag.sources.run_archive import RunArchive
+from evibag.sources.run_files import find_marker
 
 
 def _parts(archive: RunArchive) -> KeyParts:

@@ -20,9 +20,9 @@ from evibag.bundle import paths
 from evibag.bundle.evidence.places import BLOBS, EVALUATOR, OCSF_PATH
 from evibag.bundle.seals.marker import Listing
 from evibag.cas.base.digest import Digest
-from evibag.stages.verify_seal.disclosure import Disclosure
-from evibag.stages.verify_seal.facts import Claim, Facts, strictest
-from evibag.stages.verify_seal.intake import File
+from evibag.stages.verify_seal.closure.facts import Claim, Facts, strictest
+from evibag.stages.verify_seal.closure.intake import File
+from evibag.stages.verify_seal.closure.loose_records import Disclosure
 
 Item = TypeVar("Item")
 

@@ -20,16 +20,16 @@ from evibag.bundle.metadata.classes import PUBLIC, WITHHELD, Ground, is_stricter
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.metadata.remedies import GROUND_WORDS
 from evibag.cas.base.errors import shown
+from evibag.sources.source import Grade
 from evibag.stages.values.rows import InlineContent
 from evibag.stages.values.settings import Choices
-from evibag.stages.verify_seal.archives import Contents, contents_of, must_withhold, named_like_an_archive
-from evibag.stages.verify_seal.classing import Classing, stricter
-from evibag.stages.verify_seal.closure import Closure
-from evibag.stages.verify_seal.disclosure import Disclosure
-from evibag.stages.verify_seal.examining import Signs
-from evibag.stages.verify_seal.facts import Claim
-from evibag.stages.verify_seal.intake import File, Intake
-from evibag.stages.verify_seal.sources import Grade
+from evibag.stages.verify_seal.classes.archives import Contents, contents_of, must_withhold, named_like_an_archive
+from evibag.stages.verify_seal.classes.rules import Classing, stricter
+from evibag.stages.verify_seal.classes.signs import Signs
+from evibag.stages.verify_seal.closure.facts import Claim
+from evibag.stages.verify_seal.closure.gathering import Closure
+from evibag.stages.verify_seal.closure.intake import File, Intake
+from evibag.stages.verify_seal.closure.loose_records import Disclosure
 
 _NAME = itemgetter(0)
 

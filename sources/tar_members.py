@@ -17,8 +17,8 @@ from evibag.bundle.profiles import limits
 from evibag.cas.base.errors import EvibagError, shown
 from evibag.cas.base.streams import CHUNK
 from evibag.cas.base.tree import is_relative_path
-from evibag.stages.verify_seal.codes import SourceCode
-from evibag.stages.verify_seal.tar_streams import TarStream
+from evibag.sources.codes import SourceCode
+from evibag.sources.tar_streams import TarStream
 
 HEADER_BYTES = 1 << 20
 NAME_BYTES = 256 << 20

@@ -18,9 +18,9 @@ from evibag.bundle.evidence.places import OCSF_PATH, tool_of
 from evibag.bundle.seals.marker import LFS_POINTER
 from evibag.cas.base.errors import CasCode, shown
 from evibag.cas.base.tree import COPY_HINT, Tree, is_relative_path
-from evibag.stages.verify_seal.codes import SourceCode
-from evibag.stages.verify_seal.run_archive import RunArchive
-from evibag.stages.verify_seal.run_files import RunFiles, is_file, read_list
+from evibag.sources.codes import SourceCode
+from evibag.sources.run_archive import RunArchive
+from evibag.sources.run_files import RunFiles, is_file, read_list
 
 LINK, SECRET, OUTSIDE = "link", "secret", "outside-the-run"
 

@@ -14,7 +14,7 @@ import msgspec
 from evibag.bundle.metadata.classes import PUBLIC, UNDECLARED, WITHHELD, is_stricter, strictest_class
 from evibag.cas.base.digest import Digest, algorithm_of
 from evibag.stages.values.task import ValuePort
-from evibag.stages.verify_seal.archives import Contents, must_withhold
+from evibag.stages.verify_seal.classes.archives import Contents, must_withhold
 
 
 class SurveyedArchive(msgspec.Struct):

@@ -25,9 +25,9 @@ from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import EvibagError, shown
 from evibag.cas.base.strict_json import Json
 from evibag.cas.base.tree import Tree
-from evibag.stages.verify_seal.codes import SourceCode
-from evibag.stages.verify_seal.producer_lists import check_listed, contradicted
-from evibag.stages.verify_seal.run_files import find_marker
+from evibag.sources.codes import SourceCode
+from evibag.sources.producer_lists import check_listed, contradicted
+from evibag.sources.run_files import find_marker
 
 _BACKEND_RECORD = "aptl.run-record/v2"
 _RECORD_BYTES = 16 << 20

@@ -10,20 +10,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar, cast
 
-from evibag.api import releases
 from evibag.bundle.codes import Code
 from evibag.bundle.report.words import releases_in_words
 from evibag.cas.base.errors import EvibagError, unforeseen
 from evibag.cas.base.streams import Progress
+from evibag.releases import fetching
 
 Value = TypeVar("Value")
 _CALL, _OUTCOME = "call.pickle", "outcome.pickle"
 
 
-def call_under(wanted: releases.Releases, call: Callable[[], Value], folder: Path, progress: Progress) -> Value:
+def call_under(wanted: fetching.Releases, call: Callable[[], Value], folder: Path, progress: Progress) -> Value:
     """`folder` is private to this user. The two processes exchange pickles there, which leaves stdin to the call."""
     progress(f"Fetching {releases_in_words(wanted)}", 0, None)
-    environment = releases.environment_with(wanted)
+    environment = fetching.environment_with(wanted)
     progress(f"Running under {releases_in_words(wanted)}", 0, None)
     (folder / _CALL).write_bytes(pickle.dumps((wanted, call)))
     # A shell's `<(...)` names a descriptor that was inherited.
@@ -47,7 +47,7 @@ def call_under(wanted: releases.Releases, call: Callable[[], Value], folder: Pat
 def _outcome(folder: Path) -> object:
     try:
         wanted, call = pickle.loads((folder / _CALL).read_bytes())
-        return releases.not_in_effect(wanted) if releases.not_installed(wanted) else call()
+        return fetching.not_in_effect(wanted) if fetching.not_installed(wanted) else call()
     except EvibagError as error:
         return error
     except Exception as error:

@@ -17,11 +17,11 @@ import sysconfig
 from collections.abc import Mapping
 from pathlib import Path
 
-from evibag.api import pip_settings
 from evibag.bundle.codes import Code
 from evibag.bundle.report.words import releases_in_words
 from evibag.cas.base.errors import EvibagError, attempting, shown
 from evibag.pipeline.stage_keys import release_of
+from evibag.releases import pip_settings
 
 Releases = Mapping[str, str]
 

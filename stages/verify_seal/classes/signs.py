@@ -10,8 +10,15 @@ from evibag.bundle.evidence import places
 from evibag.bundle.evidence.documents import Pointer
 from evibag.bundle.evidence.sniffing import JSON_START
 from evibag.bundle.profiles import limits
-from evibag.stages.verify_seal import secret_files
-from evibag.stages.verify_seal.unreadable import Loose, Records, ids_in_text, may_hide, named_in_text, read_records
+from evibag.stages.verify_seal.classes import secret_files
+from evibag.stages.verify_seal.closure.loose_records import (
+    Loose,
+    Records,
+    ids_in_text,
+    may_hide,
+    named_in_text,
+    read_records,
+)
 
 Contents = Callable[[], Iterable[bytes]]
 

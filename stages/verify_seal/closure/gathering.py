@@ -12,10 +12,10 @@ from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.profiles import limits
 from evibag.bundle.seals.marker import Listing
 from evibag.cas.base.errors import shown
-from evibag.stages.verify_seal import secret_files
-from evibag.stages.verify_seal.facts import Claim
-from evibag.stages.verify_seal.intake import File, Intake, Want
-from evibag.stages.verify_seal.tracing import Trace, Use
+from evibag.stages.verify_seal.classes import secret_files
+from evibag.stages.verify_seal.closure.facts import Claim
+from evibag.stages.verify_seal.closure.intake import File, Intake, Want
+from evibag.stages.verify_seal.closure.tracing import Trace, Use
 
 
 class Closure:

@@ -21,8 +21,8 @@ from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import EvibagError, shown
 from evibag.cas.base.named_files import read_bounded
 from evibag.cas.base.tree import Tree
-from evibag.stages.verify_seal.mismatch import changed
-from evibag.stages.verify_seal.run_files import RunFiles, find_marker, read_list
+from evibag.sources.mismatch import changed
+from evibag.sources.run_files import RunFiles, find_marker, read_list
 
 ATTESTATION_SUFFIX = ".dsse.json"
 _MARKERS = " or ".join(marker.NAMES)

@@ -1,4 +1,6 @@
-"""What records may withhold that cannot be read as documents.
+"""What an evidence record says about its content. What it does not plainly say counts as the strictest.
+
+What records may withhold that cannot be read as documents.
 
 A record in broken JSON, in JSON Lines, inside a wrapper, of a later contract or with duplicate keys has no
 pointers to follow. Its content may be sealed all the same. A record is harmless only if it plainly says so.
@@ -11,16 +13,40 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from io import BytesIO
 from typing import NamedTuple
 
 from evibag.bundle.evidence import documents
 from evibag.bundle.evidence.documents import Pointer
+from evibag.bundle.metadata.classes import SENSITIVITIES, WITHHELD
 from evibag.cas.base import strict_json
 from evibag.cas.base.digest import HEX_LENGTH
 from evibag.cas.base.strict_json import Json
-from evibag.stages.verify_seal.disclosure import Disclosure, disclosure_of
 from evibag.stages.verify_seal.pieces import pieces_of
+
+
+class Disclosure(NamedTuple):
+    sensitivity: str
+    labels: tuple[str, ...]
+    requirement: str | None
+
+
+# A hundred thousand records have a few of these in common.
+_disclosure = lru_cache(maxsize=1024)(Disclosure)
+
+
+def disclosure_of(record: Json) -> Disclosure:
+    content, requirement = record.get("raw_content"), record.get("capture_requirement_ref")
+    labels: tuple[str, ...] = ("loss",) if type(content) is dict and content.get("loss_disclosure") else ()
+    if record.get("redaction_state") != "none":
+        if documents.withholds(record):
+            labels += (WITHHELD,)
+        elif documents.state_in(record["redaction_state"]) == "redacted":
+            labels += ("redacted",)
+    sensitivity = documents.sensitivity_in(record) or SENSITIVITIES[-1]
+    return _disclosure(sensitivity, labels, requirement if type(requirement) is str else None)
+
 
 _FIELDS = ("raw_content", "redaction_state")
 _DECIDING = (*_FIELDS, "sensitivity", "capture_requirement_ref")

@@ -17,16 +17,17 @@ from evibag.bundle.metadata.classes import HIDDEN, SENSITIVITIES, WITHHELD
 from evibag.cas.base import strict_json
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.strict_json import Json
-from evibag.stages.verify_seal.disclosure import Disclosure, disclosure_of
-from evibag.stages.verify_seal.pieces import pieces_of
-from evibag.stages.verify_seal.unreadable import (
+from evibag.stages.verify_seal.closure.loose_records import (
     NO_POINTER,
+    Disclosure,
     Loose,
     anything_named_in,
+    disclosure_of,
     may_hide,
     read_records,
     record_id_of,
 )
+from evibag.stages.verify_seal.pieces import pieces_of
 
 
 class Claim(msgspec.Struct, gc=False):

@@ -13,9 +13,9 @@ from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import io_failure, shown
 from evibag.cas.base.streams import CHUNK
 from evibag.cas.base.tree import Tree
-from evibag.stages.verify_seal.run_archive import RunArchive
-from evibag.stages.verify_seal.sources import Opened, Source
-from evibag.stages.verify_seal.witness import Witness, settled_signature
+from evibag.sources.run_archive import RunArchive
+from evibag.sources.snapshot import Witness, settled_signature
+from evibag.sources.source import Opened, Source
 
 
 def _spellings(name: str) -> Iterable[str]:

@@ -13,8 +13,8 @@ from evibag.bundle.seals.marker import NAMES, Listing, is_marker, parse_marker
 from evibag.cas.base.digest import Digest, algorithm_of, checksums_of
 from evibag.cas.base.errors import EvibagError, shown
 from evibag.cas.base.tree import is_relative_path
-from evibag.stages.verify_seal.mismatch import EXPLAINED_UP_TO, accident
-from evibag.stages.verify_seal.run_files import RunFiles, is_file, read_list, source_of
+from evibag.sources.mismatch import EXPLAINED_UP_TO, accident
+from evibag.sources.run_files import RunFiles, is_file, read_list, source_of
 
 
 def contradicted(title: str, path: str, how: str, hint: str | None = None) -> EvibagError:

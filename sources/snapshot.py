@@ -25,7 +25,7 @@ from evibag.cas.base.streams import ahead, read_chunks
 from evibag.cas.base.tree import Tree
 
 if TYPE_CHECKING:
-    from evibag.stages.verify_seal.run_archive import RunArchive
+    from evibag.sources.run_archive import RunArchive
 
 RACY_NS = 2_100_000_000  # The coarsest common file systems keep times to two seconds.
 _BLOCK = 2 << 20  # About 10,000 lines, which pay for a worker.

@@ -7,8 +7,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from evibag.api.discovery import Discovered, Found
-from evibag.api.origins import is_bundle, seal_digests
 from evibag.bundle.archive.containers import Archive, Folder, uncompressed
 from evibag.bundle.trust.rules import INTEGRITY_ONLY, Trust
 from evibag.bundle.verifier.head import Head, read_head
@@ -16,6 +14,8 @@ from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import EvibagError
 from evibag.cas.base.streams import read_chunks
 from evibag.cas.base.tree import Tree
+from evibag.sources.discovery import Discovered, Found
+from evibag.sources.kinds import is_bundle, seal_digests
 
 
 def peek(path: Path) -> Head | None:

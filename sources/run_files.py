@@ -11,8 +11,8 @@ from evibag.bundle.profiles import limits
 from evibag.bundle.seals.marker import NAMES, is_marker
 from evibag.cas.base.errors import shown
 from evibag.cas.base.tree import Tree
-from evibag.stages.verify_seal.run_archive import RunArchive
-from evibag.stages.verify_seal.run_source import ArchiveSource, RunSource, WitnessedSource
+from evibag.sources.run_archive import RunArchive
+from evibag.sources.run_source import ArchiveSource, RunSource, WitnessedSource
 
 RunFiles = Tree | RunArchive
 

@@ -20,7 +20,7 @@ from evibag.bundle.profiles import limits
 from evibag.cas.base.cursor import Cursor
 from evibag.cas.base.errors import attempting
 from evibag.cas.base.streams import CHUNK, read_range
-from evibag.stages.verify_seal.codes import SourceCode
+from evibag.sources.codes import SourceCode
 
 GZIP_MAGIC = b"\x1f\x8b"
 EXPANDED_BYTES = 64 << 30

@@ -24,10 +24,10 @@ from evibag.bundle.seals import adapters
 from evibag.bundle.seals.marker import NAMES
 from evibag.cas.base.errors import EvibagError, attempting, shown
 from evibag.cas.base.named_files import open_named
-from evibag.stages.verify_seal.codes import SourceCode
-from evibag.stages.verify_seal.tar_members import TarMember, tar_members
-from evibag.stages.verify_seal.tar_streams import tar_stream
-from evibag.stages.verify_seal.witness import settled_signature
+from evibag.sources.codes import SourceCode
+from evibag.sources.snapshot import settled_signature
+from evibag.sources.tar_members import TarMember, tar_members
+from evibag.sources.tar_streams import tar_stream
 
 _BUNDLE_FILES = (paths.BAGIT, "backend/run-manifest.json")
 _RUN_FILES = (*NAMES, "manifest.json")

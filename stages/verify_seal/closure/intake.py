@@ -26,11 +26,11 @@ from evibag.cas.base.errors import EvibagError, shown
 from evibag.cas.base.forking import in_parallel, may_fork, usable_cores
 from evibag.cas.base.streams import CHUNK, Progress, passing_to
 from evibag.cas.store import Store
+from evibag.sources.mismatch import changed
+from evibag.sources.source import Omitted, Opened, Source
 from evibag.stages.values.sealed import PACKED_UP_TO
-from evibag.stages.verify_seal.archives import HEAD_BYTES, starts_like_an_archive
-from evibag.stages.verify_seal.facts import Facts, read_facts
-from evibag.stages.verify_seal.mismatch import changed
-from evibag.stages.verify_seal.sources import Omitted, Opened, Source
+from evibag.stages.verify_seal.classes.archives import HEAD_BYTES, starts_like_an_archive
+from evibag.stages.verify_seal.closure.facts import Facts, read_facts
 from evibag.stages.verify_seal.spool import Spool
 
 _THREADS = min(os.cpu_count() or 1, 4)

@@ -1,0 +1,1 @@
+"""Running under another release of RAES or pyarrow, fetched for one process."""

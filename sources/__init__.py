@@ -1,0 +1,1 @@
+"""Where evidence comes from: finding runs, reading folders and archives, and authenticating and making seals."""
