@@ -16,7 +16,7 @@ from functools import cache
 from pathlib import Path
 
 from evibag.bundle.codes import Code
-from evibag.bundle.evidence.run_records import run_records
+from evibag.bundle.evidence.documents import run_records
 from evibag.bundle.seals import adapters
 from evibag.bundle.seals.codes import SealCode
 from evibag.bundle.seals.marker import NAME, NAMES, Listing, Marker, parse_marker

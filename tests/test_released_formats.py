@@ -13,8 +13,7 @@ import pytest
 import evibag
 from evibag import Trust
 from evibag.bundle.metadata.classes import CLASSES
-from evibag.bundle.profiles.bundle_v1 import BUNDLE_V1
-from evibag.bundle.profiles.registry import READ, RULES, WRITTEN
+from evibag.bundle.profiles.registry import BUNDLE_V1, READ, RULES, WRITTEN
 from evibag.releases.fetching import not_installed
 from tests.bundles import sha256
 from tools import build_verifier

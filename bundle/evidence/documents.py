@@ -2,18 +2,25 @@
 
 A document is known by its own `schema_version`, never by its name or role. Nothing here assumes
 that it conforms, and nothing here returns free text that could reach new metadata, except a URI.
+
+Telling from a file's bytes, without parsing them, whether it may be a document.
+
+Which sealed file is the record of the run. The exporter and the verifier share this rule.
 """
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from evibag.bundle import paths
 from evibag.bundle.metadata.classes import SENSITIVITIES, VISIBILITIES
+from evibag.bundle.paths import ROLE_OF_CONTRACT
 from evibag.bundle.profiles.registry import WRITTEN
-from evibag.cas.base.digest import HEX_LENGTH, algorithm_of, checksums_of, digest_of
+from evibag.cas.base.digest import HEX_LENGTH, Digest, algorithm_of, checksums_of, digest_of
 from evibag.cas.base.strict_json import Json
 
 RAES_CONTRACTS = WRITTEN.contracts
@@ -156,3 +163,105 @@ def planned_visibility(plan: Json) -> dict[str, str]:
                 if name and type(name) is str:
                     planned[name] = max(planned.get(name, visibility), visibility, key=VISIBILITIES.index)
     return planned
+
+
+HEAD = 64 << 10
+_OVERLAP = 1024
+JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+[\[{]")
+_VERSION = re.compile(rb'"schema_version"\s{0,200}:\s{0,200}("[^"]{1,600}")')
+
+
+def contracts_named(data: bytes) -> list[str]:
+    """Each `schema_version` in the bytes, at any depth, that is ours to read or is a later version of one."""
+    found = []
+    for quoted in _VERSION.findall(data):
+        with suppress(ValueError):
+            version = json.loads(quoted) if b"\\" in quoted else quoted[1:-1].decode()
+            if version in RAES_CONTRACTS or version in ROLE_OF_CONTRACT or version.startswith("experiment-"):
+                found.append(version)
+    return found
+
+
+def may_be_document(data: bytes) -> bool:
+    return bool(JSON_START.match(data, 0, HEAD) and contracts_named(data))
+
+
+class Sniffer:
+    """The same question, for a file that arrives in chunks."""
+
+    def __init__(self) -> None:
+        self.head = b""
+        self._tail = b""
+        self._names_contract = False
+
+    def update(self, chunk: bytes) -> None:
+        if len(self.head) < HEAD:
+            self.head += chunk[: HEAD - len(self.head)]
+        if not self._names_contract and (JSON_START.match(self.head) or len(self.head) < HEAD):
+            self._names_contract = bool(contracts_named(self._tail + chunk[:_OVERLAP]) or contracts_named(chunk))
+            self._tail = (self._tail + chunk[-_OVERLAP:])[-_OVERLAP:]
+
+    @property
+    def may_be_document(self) -> bool:
+        return self._names_contract and bool(JSON_START.match(self.head))
+
+
+_RUN_STATUSES = ("sealed", "completed", "failed", "aborted", "invalidated", "superseded")
+_OUTCOMES = ("succeeded", "failed", "partial", "inconclusive", "not-evaluated")
+
+
+class RunStatus(NamedTuple):
+    """The run's own words, or "unrecognised" for any that RAES does not define."""
+
+    run_status: str
+    outcome_status: str
+
+
+class RunRecord(NamedTuple):
+    file: Digest
+    run_id: str | None
+    status: RunStatus
+    written_with: str | None
+    """The RAES release that it names as its processor."""
+
+
+def _release_in(run: Json) -> str | None:
+    with suppress(AttributeError, KeyError, TypeError):
+        for component in run["apparatus_context"]["components"].values():
+            if component["component_kind"] == "processor" and "raes" in component["identity"]["name"].lower():
+                version: str = component["identity"]["version"]
+                return version if re.fullmatch(r"[0-9]{1,4}(?:\.[0-9]{1,4}){1,3}", version) else None
+    return None
+
+
+def run_records(file: Digest, value: Json) -> list[RunRecord]:
+    found = []
+    for _, contract, run in raes_documents(value):
+        if contract == paths.RUN:
+            run_id, status, outcome = run.get("run_id"), run.get("run_status"), run.get("outcome_status")
+            known = RunStatus(
+                status if status in _RUN_STATUSES else "unrecognised",
+                outcome if outcome in _OUTCOMES else "unrecognised",
+            )
+            found.append(RunRecord(file, run_id if type(run_id) is str else None, known, _release_in(run)))
+    return found
+
+
+def the_run(records: Sequence[RunRecord], marked_file: str | None, marked_id: str | None) -> RunRecord | None:
+    """The record in the file that the marker names, else the one with its ID. Without a marker, the only one."""
+    in_file = [record for record in records if record.file == marked_file]
+    if len(in_file) == 1:
+        return in_file[0]
+    named = [record for record in in_file or records if marked_id is None or record.run_id == marked_id]
+    return named[0] if len(named) == 1 else None
+
+
+def run_ids(records: Sequence[RunRecord], marked_id: str | None, backend_ids: Iterable[str]) -> set[str]:
+    """The IDs that a run goes by: its marker's, else those of its RAES records, else those of the backend's."""
+    if marked_id is not None:
+        return {marked_id}
+    return {record.run_id for record in records if record.run_id} or set(backend_ids)
+
+
+def only_id(ids: set[str]) -> str | None:
+    return min(ids).encode(errors="replace").decode() if len(ids) == 1 else None

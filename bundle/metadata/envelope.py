@@ -133,7 +133,7 @@ def parse_envelope(data: bytes) -> Envelope:
             LimitationCount(**row) if "meaning" in row else count_of(**row) for row in value["limitations"]
         ),
         classes=classes,
-        withheld=withheld_choice(classes) if profile.classed else value["closure"]["withheld"],
+        withheld=value["closure"]["withheld"] if "closure" in value else withheld_choice(classes),
         members=inventory["members"],
         inventory=inventory["digest"],
         inventory_size=inventory["size"],

@@ -18,14 +18,14 @@ def check_classes(names: Collection[str]) -> None:
 def unnamed_classes(envelope: Envelope, publish: Collection[str]) -> list[str]:
     """Format 1 classes no file, so it may hold any class."""
     check_classes(publish)
-    shipped = [total.name for total in envelope.classes if total.files] if envelope.profile.classed else CLASSES
+    shipped = [total.name for total in envelope.classes if total.files] if envelope.profile.classes else CLASSES
     return [name for name in shipped if name != PUBLIC and name not in publish]
 
 
 def require_publishable(envelope: Envelope, publish: Collection[str], what: str) -> None:
     """`what` completes "... would make public"."""
     unnamed = unnamed_classes(envelope, publish)
-    if unnamed and not envelope.profile.classed:
+    if unnamed and not envelope.profile.classes:
         raise Code.PUBLISH_UNDECIDED(
             f"{what} would make public a bundle of format 1, which does not say who may see its files.",
             "`evibag export BUNDLE TRUST -o NEW` classes them.",

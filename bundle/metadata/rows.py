@@ -152,7 +152,7 @@ def out_of_order(path: str) -> EvibagError:
 
 def parse_members(chunks: Iterable[bytes], profile: Profile, rows_before: int = 0) -> Iterator[Member]:
     """Yield the inventory's rows, refusing any whose path is out of order or not the one its role gives it."""
-    previous, total, class_field = "", 0, "file_class" if profile.classed else "origin"
+    previous, total, class_field = "", 0, profile.class_key
     sealed, others = ({}, paths.STUDY_PATHS) if profile.is_study else (paths.SOURCE_PATHS, paths.GENERATED_PATHS)
     for fields in _rows(chunks, profile.shape(MEMBER), paths.INVENTORY, before=rows_before):
         if "class" in fields:

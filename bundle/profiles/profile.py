@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from evibag.bundle import paths
+from evibag.bundle.metadata.classes import CLASSES
 from evibag.bundle.profiles import limits
 from evibag.bundle.profiles.shapes import pattern_of
 
@@ -30,8 +31,12 @@ class Profile:
     limits: str = limits.PROFILE
     bag: str = paths.BAG
     """The folder that its archive unpacks to."""
-    classed: bool = True
-    """Whether it says who may see each file."""
+    classes: tuple[str, ...] = CLASSES
+    """The classes that it can give a file, to say who may see it. Format 1 has none."""
+    class_key: str = "file_class"
+    """The field of `Member` that holds an inventory row's `class`."""
+    names_every_referrer: bool = True
+    """Whether a limitation row about a reference lists all the documents that make it, or only the first."""
 
     @property
     def is_study(self) -> bool:

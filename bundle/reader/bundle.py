@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
 from evibag.bundle.evidence import documents
-from evibag.bundle.evidence.run_records import RunStatus
+from evibag.bundle.evidence.documents import RunStatus
 from evibag.bundle.metadata.limitations import OMISSIONS
 from evibag.bundle.metadata.rows import LimitationRow, Member, RunRow, parse_limitations, parse_runs
 from evibag.bundle.profiles import limits

@@ -172,7 +172,7 @@ class Explainer:
     def _reference(self, row: LimitationRow, source: Digest, target: _Target) -> tuple[str, Sequence[Digest]]:
         kind, name = target[:2]
         referrers, versions = row.referrers or (source,), [target[2]]
-        if not self._bundle.envelope.profile.classed and row.places > 1:
+        if not self._bundle.envelope.profile.names_every_referrer and row.places > 1:
             # Format 1 names only the first referrer, and has one row for all the versions of an ID.
             named = self._references.get((kind, name), {target: [source]})
             if row.code == Limitation.REFERENCE_MISMATCH.code:

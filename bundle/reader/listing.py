@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from evibag.bundle import paths
-from evibag.bundle.evidence.run_records import only_id, run_ids, run_records, the_run
+from evibag.bundle.evidence.documents import only_id, run_ids, run_records, the_run
 from evibag.bundle.metadata.classes import WITHHELD
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.metadata.rows import INCLUDED, RunRow

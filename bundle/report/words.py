@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from evibag.bundle.evidence.run_records import RunStatus
+from evibag.bundle.evidence.documents import RunStatus
 from evibag.bundle.metadata.classes import WITHHELD
 from evibag.bundle.metadata.envelope import Account, Envelope
 from evibag.bundle.metadata.limitations import BY_CODE, GRAVE, Limitation, LimitationCount
@@ -52,7 +52,7 @@ def account_in_words(account: Account) -> str:
 
 def class_facts(envelope: Envelope) -> Facts:
     """What ships of each class, and what does not."""
-    if not envelope.profile.classed:
+    if not envelope.profile.classes:
         withheld = [(WITHHELD, _WITHHELD[envelope.withheld])] if envelope.withheld in _WITHHELD else []
         return [*withheld, ("classes", "format 1 has none; `evibag export BUNDLE` classes its files")]
     facts = []

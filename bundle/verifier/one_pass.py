@@ -16,7 +16,7 @@ from evibag.bundle import paths
 from evibag.bundle.archive import order
 from evibag.bundle.archive.containers import Container, changed
 from evibag.bundle.codes import Code
-from evibag.bundle.evidence.run_records import RunStatus
+from evibag.bundle.evidence.documents import RunStatus
 from evibag.bundle.metadata.envelope import Envelope
 from evibag.bundle.metadata.limitations import LimitationCount
 from evibag.bundle.metadata.rows import INCLUDED, Member, RunRow, parse_members

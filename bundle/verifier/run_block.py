@@ -11,8 +11,7 @@ from evibag.bundle import paths
 from evibag.bundle.archive.containers import Container
 from evibag.bundle.codes import Code
 from evibag.bundle.evidence import documents, places
-from evibag.bundle.evidence.run_records import RunRecord, run_records
-from evibag.bundle.evidence.sniffing import JSON_START, Sniffer, may_be_document
+from evibag.bundle.evidence.documents import JSON_START, RunRecord, Sniffer, may_be_document, run_records
 from evibag.bundle.metadata.classes import HIDDEN, WITHHELD, ClassTotals
 from evibag.bundle.metadata.envelope import Envelope
 from evibag.bundle.metadata.limitations import OMISSIONS, Limitation
@@ -70,7 +69,7 @@ class RunBlock(BlockCheck[RunFindings]):
     def __init__(self, container: Container, envelope: Envelope, source_keys: tuple[PublicKey, ...]) -> None:
         self._container = container
         self._envelope = envelope
-        self._classed = envelope.profile.classed
+        self._classed = bool(envelope.profile.classes)
         self._contracts = envelope.profile.contracts
         self._source_keys = source_keys
         self._found = RunFindings()

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from evibag.bundle import paths
 from evibag.bundle.archive.containers import Container
 from evibag.bundle.codes import Code
-from evibag.bundle.evidence.run_records import RunStatus, only_id, run_ids, the_run
+from evibag.bundle.evidence.documents import RunStatus, only_id, run_ids, the_run
 from evibag.bundle.metadata.envelope import Envelope
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.trust.ed25519 import PublicKey
@@ -61,7 +61,7 @@ class RunPayload(Payload[RunFindings]):
         notes = self._ledger.shelf(shelf)
         known = claims_by_digest(notes)
         missing = check_bindings(notes, known)
-        if self.envelope.profile.classed:
+        if self.envelope.profile.classes:
             return missing, check_classes(notes, known, self._all.wide)
         check_labels(notes, known)
         return missing, []
@@ -92,7 +92,7 @@ class RunPayload(Payload[RunFindings]):
         if (Limitation.UNAUTHENTICATED.code in self.limitations) == bool(envelope.account.authenticated_by):
             raise disagreement(paths.LIMITATIONS)
         omits_withheld = Limitation.WITHHELD_OMITTED.code in self.limitations
-        if not envelope.profile.classed and omits_withheld != (envelope.withheld == "omit"):
+        if not envelope.profile.classes and omits_withheld != (envelope.withheld == "omit"):
             raise disagreement(paths.LIMITATIONS)
         self._check_files()
         run = the_run(runs, self._digests.get(marked or "", marked), marked_id)

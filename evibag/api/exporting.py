@@ -12,7 +12,7 @@ from evibag.api.job import Job
 from evibag.api.origins import open_origin
 from evibag.api.output_paths import Output
 from evibag.api.store_settings import capped_store, store_path
-from evibag.bundle.evidence.run_records import RunStatus
+from evibag.bundle.evidence.documents import RunStatus
 from evibag.bundle.metadata.classes import ClassTotal
 from evibag.bundle.metadata.envelope import Envelope, parse_envelope
 from evibag.bundle.metadata.limitations import LimitationCount

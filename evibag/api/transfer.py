@@ -16,6 +16,7 @@ from evibag.bundle.metadata.envelope import Envelope
 from evibag.bundle.metadata.publicity import check_classes, require_publishable
 from evibag.bundle.trust.rules import Trust, parse_digest
 from evibag.bundle.verifier.one_pass import Verified, verify_container
+from evibag.bundle.verifier.writing import write_bundle
 from evibag.cas.base.create_once import already_published, check_destination
 from evibag.cas.base.digest import Digest, finish
 from evibag.cas.base.errors import EvibagError
@@ -26,7 +27,6 @@ from evibag.remote.codes import RemoteCode
 from evibag.remote.location import Location, parse_url
 from evibag.remote.providers import connect
 from evibag.remote.rereading import rereadable
-from evibag.stages.publish.writing import write_bundle
 
 _PUSHED_NAME = re.compile(r"sha256-([0-9a-f]{64})\.tar(?:\.zst)?")
 

@@ -19,8 +19,7 @@ from evibag.bundle import paths
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.envelope import parse_envelope
 from evibag.bundle.metadata.rows import parse_members
-from evibag.bundle.profiles.bundle_v1 import BUNDLE_V1
-from evibag.bundle.profiles.registry import RULES
+from evibag.bundle.profiles.registry import BUNDLE_V1, RULES
 from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.verifier.one_pass import Verified
 from evibag.cas.base.errors import CasCode, EvibagError, Exit, first_few, unforeseen

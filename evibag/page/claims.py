@@ -55,7 +55,7 @@ def summary_of(bundle: Bundle, label: str | None) -> Summary:
     return Summary(
         root=bundle.root,
         keys=[printable(key) for key, _ in signatures],
-        classes=envelope.classes if envelope.profile.classed else None,
+        classes=envelope.classes if envelope.profile.classes else None,
         withheld=envelope.withheld,
         facts=_facts(bundle),
         label=label and printable(label),

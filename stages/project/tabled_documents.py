@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import count
 
 from evibag.bundle import paths
-from evibag.bundle.evidence.sniffing import contracts_named
+from evibag.bundle.evidence.documents import contracts_named
 from evibag.cas.base.strict_json import Json
 from evibag.stages.project import exact_json
 from evibag.stages.values.sealed import Sealed, SealedDocument

@@ -5,9 +5,9 @@ from __future__ import annotations
 from evibag.bundle.archive import zstd
 from evibag.bundle.metadata.envelope import parse_envelope
 from evibag.bundle.trust.rules import Trust
+from evibag.bundle.verifier.writing import write_again, write_bundle, write_then_verify
 from evibag.cas.base.streams import reporting
 from evibag.stages.publish.destination import ROOT, Destination
-from evibag.stages.publish.writing import write_again, write_bundle, write_then_verify
 from evibag.stages.values import ports
 from evibag.stages.values.layout import archive_chunks
 from evibag.stages.values.settings import Encoding

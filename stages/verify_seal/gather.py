@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
-from evibag.bundle.evidence.run_records import RunRecord, only_id, run_ids, the_run
+from evibag.bundle.evidence.documents import RunRecord, only_id, run_ids, the_run
 from evibag.bundle.metadata.classes import ClassTotals
 from evibag.bundle.seals import marker as markers
 from evibag.bundle.seals.marker import Listing, Marker

@@ -7,8 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from evibag.bundle.evidence import places
-from evibag.bundle.evidence.documents import Pointer
-from evibag.bundle.evidence.sniffing import JSON_START
+from evibag.bundle.evidence.documents import JSON_START, Pointer
 from evibag.bundle.profiles import limits
 from evibag.stages.verify_seal.classes import secret_files
 from evibag.stages.verify_seal.closure.loose_records import (

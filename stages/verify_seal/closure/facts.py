@@ -9,10 +9,8 @@ import msgspec
 
 from evibag.bundle import paths
 from evibag.bundle.evidence import documents
-from evibag.bundle.evidence.documents import Pointer
+from evibag.bundle.evidence.documents import Pointer, RunRecord, contracts_named, run_records
 from evibag.bundle.evidence.places import paths_of
-from evibag.bundle.evidence.run_records import RunRecord, run_records
-from evibag.bundle.evidence.sniffing import contracts_named
 from evibag.bundle.metadata.classes import HIDDEN, SENSITIVITIES, WITHHELD
 from evibag.cas.base import strict_json
 from evibag.cas.base.digest import Digest

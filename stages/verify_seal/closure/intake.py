@@ -18,7 +18,7 @@ from typing import Self, TypeVar
 
 import msgspec
 
-from evibag.bundle.evidence.sniffing import Sniffer, may_be_document
+from evibag.bundle.evidence.documents import Sniffer, may_be_document
 from evibag.bundle.profiles import limits
 from evibag.cas.base.cursor import Cursor
 from evibag.cas.base.digest import Digest, algorithm_of, checksums_of, digest_of, hex_of, new_hasher
