@@ -9,51 +9,28 @@
 Every function raises `EvibagError`, which has a stable `code`, a `message` and a `hint`.
 """
 
+import functools
 import importlib
 from typing import TYPE_CHECKING
 
-# A name's module is loaded when the name is first used, so the command and each script load only what they need.
-_MODULES = {
-    "api.batch": ("Batch", "export_many"),
-    "api.comparing": ("Difference", "diff"),
-    "api.exporting": ("Exported", "Failed", "export"),
-    "api.inspection": ("inspect",),
-    "api.keygen": ("KeyPair", "keygen"),
-    "api.planning": ("Plan", "plan"),
-    "api.reproducing": ("Reproduced", "reproduce"),
-    "api.sealing": ("SealedRun", "seal", "seal_many"),
-    "api.signing": ("Signed", "sign"),
-    "api.studies.depositing": ("Deposited", "deposit"),
-    "api.studies.making": ("Study", "study"),
-    "api.transfer": ("Pulled", "Pushed", "pull", "push"),
-    "api.unpacking": ("unpack",),
-    "bundle.metadata.rows": ("LimitationRow", "Member", "RunRow"),
-    "bundle.reader.bundle": ("Bundle", "Document"),
-    "api.browsing": ("Listing", "cat", "ls", "open"),
-    "bundle.reader.verifying": ("verify",),
-    "bundle.reader.summary": ("Inspection",),
-    "bundle.trust.rules": ("Trust",),
-    "bundle.verifier.one_pass": ("Verified",),
-    "cas.base.errors": ("EvibagError",),
-}
-
+# These lines are the public API. At run time `__getattr__` carries out each one when its name is first used,
+# so that the command, and any script, loads only the modules that it needs.
 if TYPE_CHECKING:
     from evibag.api.batch import Batch as Batch
     from evibag.api.batch import export_many as export_many
-    from evibag.api.browsing import Listing as Listing
-    from evibag.api.browsing import cat as cat
-    from evibag.api.browsing import ls as ls
-    from evibag.api.browsing import open as open
-    from evibag.api.comparing import Difference as Difference
-    from evibag.api.comparing import diff as diff
     from evibag.api.exporting import Exported as Exported
     from evibag.api.exporting import Failed as Failed
     from evibag.api.exporting import export as export
-    from evibag.api.inspection import inspect as inspect
     from evibag.api.keygen import KeyPair as KeyPair
     from evibag.api.keygen import keygen as keygen
     from evibag.api.planning import Plan as Plan
     from evibag.api.planning import plan as plan
+    from evibag.api.reading import Listing as Listing
+    from evibag.api.reading import cat as cat
+    from evibag.api.reading import inspect as inspect
+    from evibag.api.reading import ls as ls
+    from evibag.api.reading import open as open
+    from evibag.api.reading import unpack as unpack
     from evibag.api.reproducing import Reproduced as Reproduced
     from evibag.api.reproducing import reproduce as reproduce
     from evibag.api.sealing import SealedRun as SealedRun
@@ -69,7 +46,8 @@ if TYPE_CHECKING:
     from evibag.api.transfer import Pushed as Pushed
     from evibag.api.transfer import pull as pull
     from evibag.api.transfer import push as push
-    from evibag.api.unpacking import unpack as unpack
+    from evibag.bundle.comparing import Difference as Difference
+    from evibag.bundle.comparing import diff as diff
     from evibag.bundle.metadata.rows import LimitationRow as LimitationRow
     from evibag.bundle.metadata.rows import Member as Member
     from evibag.bundle.metadata.rows import RunRow as RunRow
@@ -81,13 +59,19 @@ if TYPE_CHECKING:
     from evibag.bundle.verifier.one_pass import Verified as Verified
     from evibag.cas.base.errors import EvibagError as EvibagError
 else:
-    __all__ = sorted(name for names in _MODULES.values() for name in names)
+
+    @functools.cache
+    def _public_names() -> dict[str, str]:
+        """Map each name imported above to its module."""
+        lines = (line.split() for line in __spec__.loader.get_source(__name__).splitlines())
+        return {words[5]: words[1] for words in lines if words[::2] == ["from", "import", "as"]}
 
     def __getattr__(name: str) -> object:
-        for module, names in _MODULES.items():
-            if name in names:
-                return getattr(importlib.import_module(f"evibag.{module}"), name)
-        raise AttributeError(f"module 'evibag' has no attribute {name!r}")
+        if name == "__all__":
+            return __dir__()
+        if name not in _public_names():
+            raise AttributeError(f"module 'evibag' has no attribute {name!r}")
+        return getattr(importlib.import_module(_public_names()[name]), name)
 
     def __dir__() -> list[str]:
-        return __all__
+        return sorted(_public_names())

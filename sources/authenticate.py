@@ -2,12 +2,17 @@
 
 Only what the trust input vouches for widens the closure: an attestation counts only if a trusted
 key signed it, and then a marker counts only if it is one of its subjects.
+
+Remembering which marker an archive holds, since reading it again may mean inflating gigabytes.
+
+The record is keyed by the file's signature, as a witness is. It names a marker that an export has already stored,
+and confers no trust: those bytes are authenticated every time.
 """
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,16 +20,20 @@ from evibag.bundle.codes import Code
 from evibag.bundle.metadata.envelope import Account
 from evibag.bundle.profiles import limits
 from evibag.bundle.seals import marker
+from evibag.bundle.seals.marker import NAMES
 from evibag.bundle.trust import dsse
 from evibag.bundle.trust.rules import Trust
+from evibag.cas import results
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import EvibagError, shown
 from evibag.cas.base.named_files import read_bounded
 from evibag.cas.base.tree import Tree
-from evibag.sources.mismatch import changed
+from evibag.cas.results import KeyParts, Result
+from evibag.cas.store import open_store
+from evibag.sources.codes import changed
+from evibag.sources.run_archive import RunArchive
 from evibag.sources.run_files import RunFiles, find_marker, read_list
 
-ATTESTATION_SUFFIX = ".dsse.json"
 _MARKERS = " or ".join(marker.NAMES)
 
 
@@ -35,21 +44,6 @@ class Seal:
     account: Account
     marker: bytes | None
     attestation: bytes | None
-
-
-def attestation_beside(run: Path) -> Path:
-    """`RUN.dsse.json`: beside an archive as it is named, and beside a folder even if named by `.` or a link."""
-    if run.name in ("", "..") or (os.path.islink(run) and os.path.isdir(run)):
-        real = os.path.realpath(run)
-        run = Path(
-            real if run.is_absolute() else os.path.relpath(real + ATTESTATION_SUFFIX)[: -len(ATTESTATION_SUFFIX)]
-        )
-    return Path(f"{run}{ATTESTATION_SUFFIX}")
-
-
-def read_marker(files: RunFiles) -> bytes | None:
-    found = find_marker(files)
-    return found and found[1]
 
 
 def _attested_marker(files: RunFiles, subjects: Mapping[str, Digest]) -> tuple[str, bytes] | None:
@@ -101,3 +95,24 @@ def authenticate(files: RunFiles, trust: Trust, attestation_path: Path) -> Seal:
         trust.check_pin(digest := digest_of(data), f"The digest of {name}")
     ways = tuple(way for way, given in (("attestation", trust.keys), ("pin", trust.pins)) if given)
     return Seal(Account(ways, signers, digest, digest_of(attestation) if attestation else None), data, attestation)
+
+
+def _parts(archive: RunArchive) -> KeyParts:
+    return KeyParts("archive-marker", __name__, False, {"signature": archive.signature, "names": NAMES}, {}, {}, {})
+
+
+def recall_marker(archive: RunArchive, root: Path) -> None:
+    """Tell the archive its marker, if the store at `root` knows it. Any trouble there is only a miss."""
+    if archive.signature and root.is_dir():
+        with suppress(EvibagError), open_store(root) as store:
+            if known := results.recall(store, _parts(archive).key):
+                ((name, digest),) = known.outputs.items()
+                archive.known_marker = name, store.read(digest)
+
+
+def remember_marker(archive: RunArchive, seal: Seal, root: Path) -> None:
+    digest = seal.account.marker
+    if archive.signature and digest and not archive.known_marker:
+        with suppress(EvibagError), open_store(root) as store:
+            if store.touch(digest) and (found := find_marker(archive)) and found[1] == seal.marker:
+                results.record(store, Result(_parts(archive), {found[0]: digest}, [digest], seal.account.origin, 0.0))

@@ -1,6 +1,16 @@
-"""The diagnostics about where a run is kept."""
+"""The diagnostics about where a run is kept.
 
-from evibag.cas.base.errors import Codes, Exit
+Explaining a file that is not what was sealed.
+"""
+
+from __future__ import annotations
+
+from codecs import BOM_UTF8
+
+from evibag.bundle.codes import Code
+from evibag.bundle.seals.marker import LFS_POINTER
+from evibag.cas.base.digest import algorithm_of, checksums_of
+from evibag.cas.base.errors import Codes, EvibagError, Exit, shown
 
 
 class SourceCode(Codes):
@@ -17,4 +27,36 @@ class SourceCode(Codes):
         "source.label-twice",
         Exit.USAGE,
         "Rename one of them, or give a folder that holds both: a label is a run's path from the folder given.",
+    )
+
+
+EXPLAINED_UP_TO = 16 << 20
+
+_GIT = "Copy the run again without converting text. In Git, put `* -text` in .gitattributes."
+_EDITOR = "Restore it from a good copy of the run, and do not save sealed files from an editor."
+
+
+def accident(checksum: str | None, data: bytes | None) -> tuple[str, str] | None:
+    """The cause and its remedy, if undoing an ordinary slip gives the sealed bytes."""
+    if checksum is None or data is None:
+        return None
+    if data.startswith(LFS_POINTER):
+        return "it is a Git LFS pointer", "Run `git lfs pull`."
+    slips = (
+        (data.replace(b"\r\n", b"\n"), "its line ends were changed to CRLF", _GIT),
+        (data.replace(b"\n", b"\r\n"), "its line ends were changed to LF", _GIT),
+        (data.removeprefix(BOM_UTF8), "a byte-order mark was added", _EDITOR),
+        (data.removesuffix(b"\n").removesuffix(b"\r"), "a final line end was added", _EDITOR),
+    )
+    for undone, cause, hint in slips:
+        if undone != data and checksums_of((undone,), (algorithm_of(checksum),)) == [checksum]:
+            return cause, hint
+    return None
+
+
+def changed(name: str, checksum: str | None, data: bytes | None) -> EvibagError:
+    """Name the file, and the cause too if it can be told."""
+    cause, hint = accident(checksum, data) or (None, None)
+    return Code.SOURCE_CHANGED(
+        f"{shown(name)} differs from its sealed digest or size{f': {cause}' if cause else ''}.", hint
     )

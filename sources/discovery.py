@@ -2,6 +2,8 @@
 
 Runs are found at any depth, by their markers or attestations, stopping at the outermost. Nothing that may be a run
 is dropped in silence: it is found, or reported as unsealed or as expected. Nothing here is authenticated.
+
+Which of many pins belongs to which source, and which belong to none.
 """
 
 from __future__ import annotations
@@ -14,20 +16,23 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from evibag.bundle import paths
+from evibag.bundle.archive.containers import Archive, Folder, uncompressed
 from evibag.bundle.evidence.places import tool_of
 from evibag.bundle.profiles import limits
 from evibag.bundle.seals.marker import NAME, NAMES, parse_marker
 from evibag.bundle.trust import dsse
+from evibag.bundle.trust.rules import INTEGRITY_ONLY, Trust
+from evibag.bundle.verifier.head import Head, read_head
 from evibag.cas.base.arguments import refuse_secret
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import EvibagError, shown
 from evibag.cas.base.named_files import read_bounded
-from evibag.sources.authenticate import ATTESTATION_SUFFIX, attestation_beside
+from evibag.cas.base.streams import read_chunks
+from evibag.cas.base.tree import Tree
 from evibag.sources.codes import SourceCode
 from evibag.sources.containers import RECORDS, Container, claimed_run_id, container_of, holds_a_run_record, marker_in
-from evibag.sources.kinds import is_bundle
 from evibag.sources.run_archive import foreign_may_hold_a_run, may_hold_a_run
-from evibag.sources.run_files import is_run_archive
+from evibag.sources.run_files import ATTESTATION_SUFFIX, attestation_beside, is_bundle, is_run_archive, seal_digests
 
 _ARCHIVE = re.compile(r"(?<=[^/])\.(?:tar(?:\.gz|\.zst)?|tgz)\Z", re.IGNORECASE)
 _FOREIGN = re.compile(r"\.(?:zip|7z|rar|t[xb]z2?|tar\.\w+)\Z", re.IGNORECASE)
@@ -235,3 +240,51 @@ def require_distinct_labels(runs: Iterable[Found]) -> None:
             raise SourceCode.LABEL_TWICE(
                 f"{shown(earlier.path)} and {shown(run.path)} would both have the label {shown(run.label)}."
             )
+
+
+def peek(path: Path) -> Head | None:
+    """What the start of a bundle claims. None for anything else, whose own use will say what is wrong with it."""
+    with suppress(EvibagError, OSError):
+        if path.is_dir() and is_bundle(path):
+            with Tree(path, links=True) as tree:
+                return read_head(Folder(tree, path), INTEGRITY_ONLY)
+        if path.is_file() and is_bundle(path):
+            with path.open("rb") as file:
+                return read_head(Archive(uncompressed(read_chunks(file.fileno()))[0]), INTEGRITY_ONLY)
+    return None
+
+
+def _claimed_digest(found: Found) -> Digest | None:
+    if found.marker:
+        return found.marker
+    if head := peek(found.path):
+        return head.root
+    with suppress(EvibagError, OSError):
+        return next(iter(seal_digests(found.path)), None)
+    return None
+
+
+class Pins:
+    """Each source is still checked by whoever reads it. This only chooses the pin that it is checked against."""
+
+    def __init__(self, trust: Trust, discovered: Discovered) -> None:
+        self._trust = trust
+        self._unmatched = set(trust.pins).difference(
+            discovered.containers, (each.marker for each in discovered.expected)
+        )
+
+    def trust_for(self, found: Found) -> Trust:
+        """A worker gets its source's own pin, not a study's worth."""
+        pins = self._trust.pins
+        digest = _claimed_digest(found) if pins else None
+        if digest is None or (digest not in pins and pins.isdisjoint(found.vouched_by)):
+            return self._trust
+        self._unmatched.discard(digest)
+        return replace(self._trust, pins=frozenset({digest}))
+
+    def match(self, digests: Iterable[Digest | None]) -> None:
+        self._unmatched.difference_update(digests)
+
+    @property
+    def unmatched(self) -> list[Digest]:
+        return sorted(self._unmatched)

@@ -13,7 +13,7 @@ from evibag.bundle.seals.marker import NAMES, Listing, is_marker, parse_marker
 from evibag.cas.base.digest import Digest, algorithm_of, checksums_of
 from evibag.cas.base.errors import EvibagError, shown
 from evibag.cas.base.tree import is_relative_path
-from evibag.sources.mismatch import EXPLAINED_UP_TO, accident
+from evibag.sources.codes import EXPLAINED_UP_TO, accident
 from evibag.sources.run_files import RunFiles, is_file, read_list, source_of
 
 

@@ -26,8 +26,7 @@ from evibag.cas.base.errors import EvibagError, attempting, shown
 from evibag.cas.base.named_files import open_named
 from evibag.sources.codes import SourceCode
 from evibag.sources.snapshot import settled_signature
-from evibag.sources.tar_members import TarMember, tar_members
-from evibag.sources.tar_streams import tar_stream
+from evibag.sources.tar_reading import TarMember, tar_members, tar_stream
 
 _BUNDLE_FILES = (paths.BAGIT, "backend/run-manifest.json")
 _RUN_FILES = (*NAMES, "manifest.json")

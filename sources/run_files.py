@@ -1,21 +1,30 @@
-"""Opening a run wherever it is kept, as a folder or as an archive, and reading its marker."""
+"""Opening a run wherever it is kept, as a folder or as an archive, and reading its marker.
+
+Telling a run from a bundle, and which seals a run claims. Nothing here is authenticated.
+"""
 
 from __future__ import annotations
 
+import os
 import re
 import stat
 import zlib
 from pathlib import Path
 
+from evibag.bundle import paths
 from evibag.bundle.profiles import limits
+from evibag.bundle.seals import marker
 from evibag.bundle.seals.marker import NAMES, is_marker
+from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import shown
+from evibag.cas.base.named_files import read_bounded
 from evibag.cas.base.tree import Tree
 from evibag.sources.run_archive import RunArchive
 from evibag.sources.run_source import ArchiveSource, RunSource, WitnessedSource
 
 RunFiles = Tree | RunArchive
 
+ATTESTATION_SUFFIX = ".dsse.json"
 _BLOCK = 512
 _BUNDLE_HEADER = re.compile(rb"(?:\./|.{345})?evidence-(?:bundle|study)[/\0]", re.DOTALL)
 
@@ -76,3 +85,42 @@ def find_marker(files: RunFiles) -> tuple[str, bytes] | None:
         if (data := read_list(files, name)) is not None and is_marker(name, data):
             return name, data
     return None
+
+
+def attestation_beside(run: Path) -> Path:
+    """`RUN.dsse.json`: beside an archive as it is named, and beside a folder even if named by `.` or a link."""
+    if run.name in ("", "..") or (os.path.islink(run) and os.path.isdir(run)):
+        real = os.path.realpath(run)
+        run = Path(
+            real if run.is_absolute() else os.path.relpath(real + ATTESTATION_SUFFIX)[: -len(ATTESTATION_SUFFIX)]
+        )
+    return Path(f"{run}{ATTESTATION_SUFFIX}")
+
+
+def read_marker(files: RunFiles) -> bytes | None:
+    found = find_marker(files)
+    return found and found[1]
+
+
+def is_sealed_run(path: Path) -> bool:
+    return path.is_dir() and (os.path.lexists(path / marker.NAME) or attestation_beside(path).exists())
+
+
+def is_bundle(path: Path) -> bool:
+    """Whether `path` is to be read as a bundle. Any file is, unless it is a run's archive."""
+    if not path.is_dir():
+        return not is_run_archive(path)
+    bags = (path, *(path / name for name in paths.BAGS))
+    return not is_sealed_run(path) and any(
+        (bag / paths.ENVELOPE).exists() and (bag / paths.BAGIT).exists() for bag in bags
+    )
+
+
+def seal_digests(path: Path, attestation: Path | None = None) -> list[Digest]:
+    """The digests of the marker and the attestation of a run's folder or archive. Neither is authenticated."""
+    with open_run(path) as files:
+        seals = [read_marker(files)]
+    for candidate in dict.fromkeys(filter(None, (attestation, attestation_beside(path)))):
+        if candidate == attestation or candidate.exists():
+            seals.append(read_bounded(candidate, limits.SEAL_BYTES))
+    return [digest_of(data) for data in seals if data is not None]

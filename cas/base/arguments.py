@@ -1,13 +1,14 @@
-"""Refusing a secret that was given in place of a name, before anything can repeat it or name a file after it.
+"""Command-line arguments in messages: refusing a secret that was typed in place of a name, and quoting a command.
 
-The name of something that exists is never refused.
+A secret is refused before any message or file name can repeat it. The name of something that exists is never refused.
 """
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from evibag.cas.base.errors import CasCode, EvibagError, shown
@@ -83,3 +84,22 @@ def unplaced(arguments: Sequence[str]) -> str:
     if hidden := len(names) - len(safe):
         safe.append(f"{hidden:,} not shown, in case of a secret")
     return f"Got unexpected extra arguments: {', '.join(safe)}."
+
+
+def _quoted(word: str) -> str:
+    if word.isprintable():
+        return shlex.quote(word)
+    # A control character would act on the terminal. bash, zsh and POSIX.1-2024 shells read this form.
+    escaped = "".join(chr(byte) if bytes([byte]).isalnum() else f"\\x{byte:02x}" for byte in os.fsencode(word))
+    return f"$'{escaped}'"
+
+
+def as_argument(path: str | os.PathLike[str]) -> str:
+    """Spell a path so that a command does not take it for a flag."""
+    text = os.fspath(path)
+    return f"./{text}" if text.startswith("-") and text != "-" else text
+
+
+def pasteable(words: Iterable[str]) -> str:
+    """Join words into a command line from which a shell gets back exactly those words."""
+    return " ".join(map(_quoted, words))

@@ -26,8 +26,7 @@ from evibag.cas.base.named_files import StrPath, one_or_many
 from evibag.cas.base.streams import Progress, silent
 from evibag.pipeline.options import Keywords, Options
 from evibag.pipeline.pools.driving import Call, Workers
-from evibag.sources.discovery import Discovered, discover
-from evibag.sources.pins import Pins
+from evibag.sources.discovery import Discovered, Pins, discover
 from evibag.stages.attest.stage import Signer
 
 

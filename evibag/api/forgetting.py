@@ -23,8 +23,7 @@ from evibag.cas.results import Result
 from evibag.cas.store import Store
 from evibag.pipeline.computing import reading
 from evibag.sources.discovery import discover
-from evibag.sources.kinds import is_bundle, seal_digests
-from evibag.sources.run_files import open_run, source_of
+from evibag.sources.run_files import is_bundle, open_run, seal_digests, source_of
 from evibag.sources.source import Opened
 from evibag.stages.values import ports
 

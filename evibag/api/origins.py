@@ -13,12 +13,10 @@ from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.errors import CasCode, EvibagError, shown
 from evibag.cas.base.streams import Progress
 from evibag.pipeline.options import Options
-from evibag.sources.archive_markers import recall_marker, remember_marker
-from evibag.sources.authenticate import attestation_beside, authenticate
+from evibag.sources.authenticate import authenticate, recall_marker, remember_marker
 from evibag.sources.containers import refuse_container
-from evibag.sources.kinds import is_bundle
 from evibag.sources.run_archive import RunArchive
-from evibag.sources.run_files import open_run
+from evibag.sources.run_files import attestation_beside, is_bundle, open_run
 from evibag.stages.verify_seal.origin import Origin
 
 UNPACK = "A run is read as a folder, a tar or a tar.gz file. If this holds one in another form, unpack it."

@@ -32,11 +32,8 @@ from evibag.pipeline import export_graph, study_graph
 from evibag.pipeline.graph import Node
 from evibag.pipeline.options import Options
 from evibag.pipeline.pools.driving import Workers
-from evibag.sources.authenticate import read_marker
-from evibag.sources.discovery import discover
-from evibag.sources.kinds import is_bundle
-from evibag.sources.pins import peek
-from evibag.sources.run_files import RunFiles, open_run
+from evibag.sources.discovery import discover, peek
+from evibag.sources.run_files import RunFiles, is_bundle, open_run, read_marker
 from evibag.stages.collect.about import Added
 from evibag.stages.collect.runs import Runs
 from evibag.stages.values.settings import Choices

@@ -23,13 +23,10 @@ from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import CasCode, EvibagError, attempting, first_few, shown, unforeseen
 from evibag.cas.base.named_files import StrPath, one_or_many, read_bounded
 from evibag.cas.base.streams import Progress, silent
-from evibag.sources.authenticate import ATTESTATION_SUFFIX, attestation_beside
 from evibag.sources.choosing import backend_logs, path_in
 from evibag.sources.containers import marker_in, refuse_container
-from evibag.sources.discovery import Found, discover
-from evibag.sources.kinds import is_bundle
-from evibag.sources.pins import peek
-from evibag.sources.run_files import open_run
+from evibag.sources.discovery import Found, discover, peek
+from evibag.sources.run_files import ATTESTATION_SUFFIX, attestation_beside, is_bundle, open_run
 from evibag.stages.verify_seal.subjects import Missing, Selection, select
 
 

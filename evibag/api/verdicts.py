@@ -13,15 +13,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from evibag.api.comparing import compare_members
-from evibag.api.pasting import as_argument, pasteable
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
+from evibag.bundle.comparing import compare_members
 from evibag.bundle.metadata.envelope import parse_envelope
 from evibag.bundle.metadata.rows import parse_members
 from evibag.bundle.profiles.registry import BUNDLE_V1, RULES
 from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.verifier.one_pass import Verified
+from evibag.cas.base.arguments import as_argument, pasteable
 from evibag.cas.base.errors import CasCode, EvibagError, Exit, first_few, unforeseen
 from evibag.cas.results import Result
 from evibag.pipeline.computing import reading

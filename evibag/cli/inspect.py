@@ -7,10 +7,10 @@ from pathlib import Path
 
 import click
 
-from evibag.api import comparing, inspection
-from evibag.api.comparing import Difference
+from evibag.api import reading
 from evibag.api.output_paths import Output
-from evibag.bundle import paths
+from evibag.bundle import comparing, paths
+from evibag.bundle.comparing import Difference
 from evibag.bundle.metadata.classes import ClassTotal
 from evibag.bundle.metadata.limitations import LimitationCount
 from evibag.bundle.metadata.remedies import ADVICE
@@ -91,7 +91,7 @@ def _inspect_each(bundles: tuple[Path, ...], html: str | None, every: bool, as_j
     for bundle in bundles:
         try:
             with progress() as shows:
-                found = inspection.inspect(bundle, html=folder, every=every, progress=shows)
+                found = reading.inspect(bundle, html=folder, every=every, progress=shows)
         except EvibagError as error:
             errors.append(error)
             report_failure(error, about=shown(bundle))
@@ -129,7 +129,7 @@ def inspect(bundles: tuple[Path, ...], html: str | None, label: str | None, ever
             raise CasCode.USAGE("--run goes with one study.")
         return _inspect_each(bundles, html, every, as_json)
     with progress() as shows:
-        found = inspection.inspect(bundles[0], html=html, run=label, every=every, progress=shows)
+        found = reading.inspect(bundles[0], html=html, run=label, every=every, progress=shows)
     name = shown(bundles[0]) + ("" if label is None else f", run {shown(label)}")
     emit(as_json, _inspection_json(bundles[0], found), _inspection_lines(name, found))
     return 0

@@ -25,12 +25,13 @@ _MODULES = {
     **dict.fromkeys(("keygen", "seal"), "seal"),
     **{name: name for name in ("export", "plan")},
     **dict.fromkeys(("study", "deposit"), "study"),
-    **dict.fromkeys(("verify", "unpack"), "verify"),
+    **dict.fromkeys(("verify", "unpack"), "read"),
     **dict.fromkeys(("inspect", "diff"), "inspect"),
     **dict.fromkeys(("ls", "cat"), "read"),
     **dict.fromkeys(("sign", "reproduce"), "rebuild"),
     **dict.fromkeys(("push", "pull"), "push"),
-    **{name: name for name in ("stage", "store", "ald")},
+    **dict.fromkeys(("stage", "store"), "store"),
+    "ald": "ald",
 }
 
 

@@ -13,9 +13,9 @@ import click
 from click.core import ParameterSource
 
 from evibag.api.exporting import Exported, Failed
-from evibag.api.pasting import as_argument, pasteable
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.report.words import counted
+from evibag.cas.base.arguments import as_argument, pasteable
 from evibag.cas.base.errors import CasCode
 from evibag.cli.options import Command
 from evibag.releases import fetching

@@ -1,23 +1,70 @@
-"""`evibag ls` and `evibag cat`. They check what they read against the root, and say that the rest was not checked."""
+"""`evibag verify` and `evibag unpack`.
+
+`evibag ls` and `evibag cat`. They check what they read against the root, and say that the rest was not checked.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from evibag.api import browsing
+import evibag
 from evibag.bundle.metadata.rows import RunRow
-from evibag.bundle.reader.listing import ListedFile
-from evibag.bundle.report.words import size_in_words, why_not_included
+from evibag.bundle.report.verify_command import verify_each
+from evibag.bundle.report.words import size_in_words, verified_json, verified_lines, why_not_included
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.digest import hex_of
 from evibag.cas.base.errors import exit_code_of, first_few, printable, shown
 from evibag.cas.base.strict_json import Json
 from evibag.cli import options
-from evibag.cli.output import emit, report_failure
-from evibag.cli.terminal import write_captured
+from evibag.cli.output import emit, progress, report_failure, write_captured
+
+if TYPE_CHECKING:
+    from evibag.bundle.reader.listing import ListedFile
+
+
+@click.command()
+@click.argument("bundles", nargs=-1, required=True, type=options.PATH, metavar="BUNDLE...")
+@options.trust
+@click.option(
+    "--trust-source", multiple=True, type=options.PATH, metavar="KEY.pub", help="Also check the run's own attestation."
+)
+@click.option("--deep", is_flag=True, help="Also check each document against the schemas in the bundle.")
+@options.as_json
+def verify(bundles: tuple[Path, ...], trust: Trust, trust_source: tuple[Path, ...], deep: bool, as_json: bool) -> int:
+    """Check every byte of a bundle or a study: a tar, a compressed tar, a folder, or - for stdin.
+
+    \b
+      evibag verify trial-7.tar --trust sender.pub
+      evibag verify trial-7.tar --pin sha256:... --trust-source lab.pub --deep
+      evibag verify bundles/*.tar --trust sender.pub
+    """
+    return verify_each(bundles, trust, trust_source, deep=deep, as_json=as_json, progress=progress)
+
+
+@click.command()
+@click.argument("bundle", type=options.PATH)
+@click.argument("destination", type=options.PATH, metavar="DEST")
+@options.trust
+@options.as_json
+def unpack(bundle: Path, destination: Path, trust: Trust, as_json: bool) -> None:
+    """Verify a bundle or a study, and then unpack it into the new folder DEST.
+
+    \b
+      evibag unpack trial-7.tar trial-7 --trust sender.pub
+    """
+    with progress() as shows:
+        # By its public name the reader is loaded only now, and `verify` does not pay for it.
+        verified = evibag.unpack(bundle, destination, trust, progress=shows)
+    lines = [
+        *verified_lines(shown(bundle), verified),
+        f"Unpacked into {shown(destination)}. Start with data/README.md.",
+    ]
+    emit(as_json, verified_json(str(bundle), verified) | {"destination": destination}, lines)
+
 
 _RUN_KEYS = ("label", "state", "run_id", "status", "outcome", "root")
 
@@ -80,7 +127,7 @@ def ls(bundles: tuple[Path, ...], trust: Trust, label: str | None, as_json: bool
       evibag ls trial-7.tar --trust sender.pub
       evibag ls study.tar --trust sender.pub --run high-tide/1
     """
-    listing = browsing.ls(bundles, trust, run=label)
+    listing = evibag.ls(bundles, trust, run=label)
     for path, error in listing.failed.items():
         report_failure(error, about=shown(path))
     if listing.files is None:
@@ -111,8 +158,8 @@ def cat(bundle: Path, name: str, trust: Trust, label: str | None) -> None:
       evibag cat trial-7.tar mcp-side/ocsf.jsonl --trust sender.pub
       evibag cat study.tar record-0000 --trust sender.pub --run high-tide/1
     """
-    write_captured(browsing.cat(bundle, name, trust, run=label))
+    write_captured(evibag.cat(bundle, name, trust, run=label))
     _say_what_was_checked(trust)
 
 
-COMMANDS = (ls, cat)
+COMMANDS = (verify, unpack, ls, cat)

@@ -20,7 +20,7 @@ import pytest
 
 import evibag
 from evibag import Trust
-from evibag.api.pasting import pasteable
+from evibag.cas.base.arguments import pasteable
 from evibag.releases import fetching, pip_settings
 from tests.bundles import Contents, refused
 from tests.conftest import REPO

@@ -7,7 +7,7 @@ import pytest
 import evibag
 from evibag.cas.base.digest import digest_of
 from evibag.sources.discovery import discover, require_distinct_labels
-from evibag.sources.kinds import seal_digests
+from evibag.sources.run_files import seal_digests
 from tests.bundles import export, refused
 from tools.producer_builder import adapters_run, adapters_study, archive, write_inventory
 from tools.run_builder import example

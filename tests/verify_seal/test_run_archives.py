@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import evibag
-from evibag.sources import tar_streams
+from evibag.sources import tar_reading
 from evibag.sources.run_files import open_run, read_list
 from tests.bundles import export, pinned, refused, stored_bytes
 from tools.producer_builder import archive
@@ -130,7 +130,7 @@ def test_a_changed_member_is_named(run):
 
 
 def test_limits_refuse_before_anything_is_expanded(run):
-    huge = member("run/huge", pax_headers={"size": str(tar_streams.EXPANDED_BYTES)})
+    huge = member("run/huge", pax_headers={"size": str(tar_reading.EXPANDED_BYTES)})
     for data in (gzip.compress(huge), member("run/x", pax_headers={"comment": "x" * (2 << 20)})):
         with refused("limit.exceeded"):
             export_bytes(run, data)
@@ -153,7 +153,7 @@ def test_a_bundle_that_was_wrapped_or_archived_again_is_not_taken_for_a_run(run)
 
 
 def test_any_range_is_read_in_any_order_on_any_thread_in_flat_memory(monkeypatch):
-    monkeypatch.setattr(tar_streams, "_POINTS", 4)
+    monkeypatch.setattr(tar_reading, "_POINTS", 4)
     choose = random.Random(2)
     sizes = [choose.choice((0, 1, 700, 70_000, 900_000)) for _ in range(40)] + [9 << 20]
     files = {f"f{n}": (choose.randbytes(999) * (size // 999 + 1))[:size] for n, size in enumerate(sizes)}

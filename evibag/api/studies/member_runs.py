@@ -28,8 +28,7 @@ from evibag.cas.store import Store, damaged
 from evibag.pipeline import study_graph
 from evibag.pipeline.executor import Executor
 from evibag.pipeline.options import Options
-from evibag.sources.kinds import is_bundle
-from evibag.sources.run_files import open_run
+from evibag.sources.run_files import is_bundle, open_run
 from evibag.stages.values import ports, study
 from evibag.stages.values.rows import encode
 from evibag.stages.values.settings import Choices, Surveying

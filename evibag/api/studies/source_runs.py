@@ -22,8 +22,7 @@ from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.errors import CasCode, EvibagError, shown
 from evibag.cas.base.streams import Progress, silent
 from evibag.pipeline.options import Options
-from evibag.sources.discovery import Discovered, Found, require_distinct_labels
-from evibag.sources.pins import Pins, peek
+from evibag.sources.discovery import Discovered, Found, Pins, peek, require_distinct_labels
 from evibag.stages.values.settings import Choices
 from evibag.stages.verify_seal.origin import Origin
 

@@ -26,7 +26,7 @@ from evibag.cas.base.errors import EvibagError, shown
 from evibag.cas.base.forking import in_parallel, may_fork, usable_cores
 from evibag.cas.base.streams import CHUNK, Progress, passing_to
 from evibag.cas.store import Store
-from evibag.sources.mismatch import changed
+from evibag.sources.codes import changed
 from evibag.sources.source import Omitted, Opened, Source
 from evibag.stages.values.sealed import PACKED_UP_TO
 from evibag.stages.verify_seal.classes.archives import HEAD_BYTES, starts_like_an_archive

@@ -10,7 +10,7 @@ import pytest
 
 import evibag
 from evibag.bundle import paths
-from evibag.cli.terminal import as_text
+from evibag.cli.output import as_text
 from tests.bundles import ANYONE, export, refused, sha256
 from tools.run_builder import RunBuilder, checksum, compact, ref
 
