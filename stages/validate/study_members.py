@@ -37,7 +37,7 @@ from evibag.stages.values.study import COLLECTED, Collected
 from evibag.stages.values.task import Task
 
 _KINDS = {"run": "A run of the study", "task": "A task of the study"}
-_READ_AGAIN = {port.name for port in (ports.FILES, *ports.PACKS)}
+_READ_AGAIN = {port.name for port in (ports.FILES, ports.DOCUMENTS, *ports.PACKS)}
 
 
 @dataclass(eq=False, slots=True)

@@ -21,6 +21,8 @@ SOURCE_ROOT = Port("source-root.txt")
 ACCOUNT = ValuePort("account.json", Account)
 SUMMARY = ValuePort("closure.json", rows.Summary)
 FILES = RowsPort("files.jsonl", rows.SealedFile)
+DOCUMENTS = RowsPort("document-files.jsonl", rows.SealedFile)
+DOCUMENT_BLOCKS = RowsPort("document-blocks.jsonl", rows.Block)
 ABSENT = RowsPort("absent.jsonl", rows.Absent)
 PACKS = (Port("documents.tar"), Port("content.tar"))
 

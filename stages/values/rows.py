@@ -135,9 +135,9 @@ class InlineContent(Row):
 
 
 class SealedFile(Stored, kw_only=True):
-    role: str
-    media_type: str
-    bound_by: tuple[str, ...]
+    role: str = ""
+    media_type: str = ""
+    bound_by: tuple[str, ...] = ()
     referrers: tuple[Digest, ...] = ()
     contracts: tuple[str, ...] = ()
     items: list[str | None] | None = None
@@ -155,6 +155,15 @@ class SealedFile(Stored, kw_only=True):
     names: tuple[str, ...] = ()
     """Its paths in the run, as the seal and the shipped documents give them, in order."""
     inline: tuple[InlineContent, ...] = ()
+
+
+class Block(Row):
+    """A range of rows of the port `DOCUMENTS`: up to 1,024 files or about 1 MiB of them. A larger file is alone."""
+
+    offset: int
+    size: int
+    files: int
+    file_bytes: int
 
 
 class Absent(Row):

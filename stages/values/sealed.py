@@ -7,22 +7,24 @@ bundle, so no export encodes them again. Larger files are objects of their own.
 
 from __future__ import annotations
 
+import os
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import cached_property
-from typing import BinaryIO, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import msgspec
 
-from evibag.cas.base.streams import file_chunks
+from evibag.cas.base.streams import file_chunks, read_range
 from evibag.cas.base.strict_json import Json, parse_lenient
 from evibag.stages.values import ports
 from evibag.stages.values.json_parts import flaw_in, parts_of
-from evibag.stages.values.rows import Absent, SealedFile, Stored, Summary
-from evibag.stages.values.task import RowsPort, Task
+from evibag.stages.values.rows import Absent, Block, SealedFile, Stored, Summary
+from evibag.stages.values.task import Port, RowsPort, Task
 
 PACKED_UP_TO = 64 << 10
+_decode_files = msgspec.json.Decoder(SealedFile).decode_lines
 
 
 def pack_of(size: int, is_document: bool) -> int | None:
@@ -58,7 +60,7 @@ class Sealed:
     def __init__(self, task: Task) -> None:
         self._task = task
         self.objects = task.objects
-        self._packs: dict[int, BinaryIO] = {}
+        self._descriptors: dict[Port, int] = {}
         self._held = ExitStack()
 
     def __enter__(self) -> Self:
@@ -92,16 +94,22 @@ class Sealed:
         lines = self._task.rows(ports.FILES, containing=b'"backend/')
         return [file for file in lines if not file.omitted]
 
+    def _descriptor(self, port: Port) -> int:
+        if port not in self._descriptors:
+            self._descriptors[port] = self._held.enter_context(self.objects.open(self._task.digest(port))).fileno()
+        return self._descriptors[port]
+
+    def _range(self, port: Port, offset: int, size: int) -> bytes:
+        """Read without moving the file's position, which forked workers share."""
+        descriptor = self._descriptor(port)
+        data = os.pread(descriptor, size, offset)
+        return data if len(data) == size else b"".join(read_range(descriptor, offset, size))
+
     def read(self, file: Stored) -> bytes:
+        """The whole of a shipped file."""
         if file.offset is None:
             return self.objects.read(file.digest)
-        pack = self._packs.get(file.pack)
-        if pack is None:
-            pack = self._packs[file.pack] = self._held.enter_context(
-                self.objects.open(self._task.digest(ports.PACKS[file.pack]))
-            )
-        pack.seek(file.offset)
-        return pack.read(file.size)
+        return self._range(ports.PACKS[file.pack], file.offset, file.size)
 
     def stream(self, file: Stored) -> Iterator[bytes]:
         if file.offset is not None:
@@ -110,20 +118,39 @@ class Sealed:
         with self.objects.open(file.digest) as stored:
             yield from file_chunks(stored)
 
+    def document_blocks(self) -> list[Block]:
+        """The shipped files of RAES documents, in digest order, cut into blocks that workers can read side by side.
+
+        This opens and checks the objects behind them, so that workers forked afterwards need not.
+        """
+        self._descriptor(ports.DOCUMENTS), self._descriptor(ports.PACKS[0])
+        return list(self._task.rows(ports.DOCUMENT_BLOCKS))
+
+    def files_in(self, block: Block) -> list[SealedFile]:
+        """A block's files. Each has only its place, size, checksums, names, contracts, items and flaw."""
+        return _decode_files(self._range(ports.DOCUMENTS, block.offset, block.size))
+
+    def documents_of(self, file: SealedFile, contract: str | None = None) -> Iterable[SealedDocument]:
+        """The RAES documents in one file. For an array, `contract` chooses among the items."""
+        data = self.read(file).removeprefix(BOM_UTF8)
+        if file.items is None:
+            return (SealedDocument(file, None, file.contracts[0], data, file.flaw),)
+        return _items(file, data, contract)
+
+    def documents_in(self, block: Block) -> list[SealedDocument]:
+        """A block's RAES documents, by file digest and then position."""
+        return [document for file in self.files_in(block) for document in self.documents_of(file)]
+
     def documents(self, contract: str | None = None) -> Iterator[SealedDocument]:
-        """The RAES documents, or those of one contract, by file digest and then position."""
+        """All RAES documents, or those of one contract, by file digest and then position."""
         for _, documents in self.documents_by_file(contract):
             yield from documents
 
     def documents_by_file(self, contract: str | None = None) -> Iterator[tuple[SealedFile, Iterable[SealedDocument]]]:
-        for file in self._task.rows(ports.FILES, containing=f'"{contract or "raes/"}'.encode()):
-            if not file.role.startswith("raes/") or file.omitted or (contract and contract not in file.contracts):
-                continue
-            data = self.read(file).removeprefix(BOM_UTF8)
-            if file.items is None:
-                yield file, (SealedDocument(file, None, file.contracts[0], data, file.flaw),)
-            else:
-                yield file, _items(file, data, contract)
+        """The same documents, grouped by the file that holds them."""
+        for file in self._task.rows(ports.DOCUMENTS, containing=(contract or "").encode()):
+            if contract is None or contract in file.contracts:
+                yield file, self.documents_of(file, contract)
 
 
 def _items(file: SealedFile, data: bytes, contract: str | None) -> Iterator[SealedDocument]:

@@ -25,7 +25,7 @@ from evibag.cas.store import Store
 from evibag.sources.authenticate import Seal
 from evibag.sources.source import Source
 from evibag.stages.values import ports
-from evibag.stages.values.rows import Finding, Made, SealedFile, Summary, encode
+from evibag.stages.values.rows import Block, Finding, Made, SealedFile, Summary, encode
 from evibag.stages.values.settings import Choices
 from evibag.stages.values.task import Task
 from evibag.stages.verify_seal import findings
@@ -80,6 +80,33 @@ def _row(file: File, use: Use, edition: Edition) -> SealedFile:
     return row
 
 
+class _DocumentIndex:
+    """The rows of the port `DOCUMENTS`, and the blocks that they are cut into."""
+
+    def __init__(self) -> None:
+        self.lines = bytearray()
+        self.blocks: list[Block] = []
+
+    def add(self, row: SealedFile) -> None:
+        block = self.blocks[-1] if self.blocks else None
+        if block is None or block.files == 1024 or block.file_bytes + row.size > 1 << 20:
+            self.blocks.append(block := Block(len(self.lines), 0, 0, 0))
+        slim = SealedFile(
+            digest=row.digest,
+            size=row.size,
+            checksums=row.checksums,
+            offset=row.offset,
+            contracts=row.contracts,
+            items=row.items,
+            flaw=row.flaw,
+            names=row.names,
+        )
+        self.lines += encode(slim) + b"\n"
+        block.size = len(self.lines) - block.offset
+        block.files += 1
+        block.file_bytes += row.size
+
+
 class _Tally:
     """What is kept of the rows as they go by."""
 
@@ -87,6 +114,7 @@ class _Tally:
         self.classes = ClassTotals()
         self.contracts: set[str] = set()
         self.findings: list[Finding] = []
+        self.documents = _DocumentIndex()
 
     def add(self, row: SealedFile) -> None:
         self.contracts.update(row.contracts)
@@ -105,6 +133,8 @@ def _rows(files: Iterable[tuple[File, Use]], edition: Edition, packing: Packing,
         tally.add(row := _row(file, use, edition))
         if not row.omitted:
             row.pack, row.offset = packing.place(row.size, row.role, bool(row.contracts))
+            if row.role.startswith("raes/"):
+                tally.documents.add(row)
         yield row
 
 
@@ -175,6 +205,8 @@ def gather(task: Task, source: Source, progress: Progress, seal: Seal) -> None:
         for port, digest in packing.store(intake, store):
             task.give(port, digest)
         task.put_rows(ports.FILES, _rows(zip(files, uses, strict=True), edition, packing, tally))
+        task.give(ports.DOCUMENTS, store.put(memoryview(tally.documents.lines)))
+        task.put_rows(ports.DOCUMENT_BLOCKS, tally.documents.blocks)
         found = chain(
             findings.of_seal(account, marker, passed_over),
             tally.findings,
