@@ -36,7 +36,7 @@ MAY_IMPORT = {
     "pipeline": BELOW_THE_FRONT_DOOR,
     "evibag/remote": ("cas.", "remote."),
     "evibag/ald": ("cas.", "remote.", "ald."),
-    "evibag/page": ("cas.", "bundle.", "stages.", "page."),
+    "evibag/page": ("cas.", "bundle.", "page."),
     "evibag/api": (*BELOW_THE_FRONT_DOOR, "releases.", "remote.", "page.", "api."),
 }
 

@@ -75,8 +75,10 @@ class Names:
 
     def _value(self, checksum: str | None) -> Json:
         file = self.file(checksum)
-        if not isinstance(file, Member) or file.role == paths.INNER_BUNDLE:
-            return None
+        return self.json(file) if isinstance(file, Member) and file.role != paths.INNER_BUNDLE else None
+
+    def json(self, file: Member) -> Json:
+        """Parse a member as JSON. Return None if it is not JSON, or is past the size limit."""
         if file.size > (limits.SEAL_BYTES if file.role == "seal" else limits.DOCUMENT_BYTES):
             return None
         try:

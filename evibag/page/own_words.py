@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from evibag.bundle import paths
 from evibag.bundle.evidence.documents import raes_documents
+from evibag.bundle.evidence.references import parts_at
 from evibag.bundle.reader.bundle import Bundle
 from evibag.cas.base.errors import printable
 from evibag.cas.base.strict_json import Json
 from evibag.page.source_text import name_at, prose_at
-from evibag.stages.validate.naming import parts_at
 
 
 @dataclass(frozen=True)

@@ -9,18 +9,17 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from evibag.bundle import paths
+from evibag.bundle.evidence.references import Named, Naming
+from evibag.bundle.evidence.targets import Closure, Target, Targets
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.reader.bundle import Bundle, Document
 from evibag.cas.base import strict_json
 from evibag.cas.base.digest import Digest
 from evibag.page.file_table import OMITTED, Table
 from evibag.page.limitation_list import Limitations, Place
-from evibag.stages.validate.references import References
-from evibag.stages.validate.tally import Tally
-from evibag.stages.values.rows import SealedFile
-from evibag.stages.values.sealed import SealedDocument
 
 _TITLES = {
     "raes/study": "Study",
@@ -97,29 +96,32 @@ def _by_role(places: Iterable[Place], roles: Sequence[str]) -> Counter[str]:
     return counts
 
 
+class _File(NamedTuple):
+    """A member as the resolver sees it. Without `names`, a reference's path is not compared."""
+
+    digest: Digest
+    checksums: Sequence[str]
+    path: str
+    names: Sequence[str] = ()
+
+
 class Picture:
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
         self._roles = {member.digest: member.role for member in bundle.members() if member.role in paths.SOURCE_ROLES}
-        self._flaws = {(row.source, row.at or ""): row.reason for row in bundle.limitations() if row.check == "json"}
-        self._references = References(
-            lambda file: strict_json.parse_lenient(bundle.read(paths.source_path(file.role, file.digest))), Tally()
-        )
+        self._flawed = {
+            (row.source, row.at or "") for row in bundle.limitations() if row.check == "json" and row.reason
+        }
+        self._naming = Naming()
+        self._named: list[tuple[Target, Named]] = []
         self._documents = Counter[str]()
         self._arrows: dict[str, Counter[str]] = defaultdict(Counter)
 
     def add(self, document: Document) -> None:
         member = document.member
-        file = SealedFile(
-            digest=member.digest,
-            size=member.size,
-            role=member.role,
-            media_type=member.media_type,
-            bound_by=tuple(member.bound_by),
-            checksums=tuple(member.checksums),
-        )
-        sealed = SealedDocument(file, document.position, document.contract)
-        self._references.add(sealed._replace(flaw=self._flaws.get((member.digest, sealed.at))), document.value)
+        target = Target(_File(member.digest, member.checksums, member.path), document.position, document.contract)
+        named = self._naming(document.contract, document.value, flawed=(member.digest, target.at) in self._flawed)
+        self._named.append((target._replace(version=named.version), named))
         self._documents[member.role] += 1
 
     def _point(self, referrers: Iterable[Digest], role: str) -> None:
@@ -128,9 +130,13 @@ class Picture:
                 self._arrows[self._roles[referrer]][role] += 1
 
     def _follow(self) -> None:
-        for link in self._references.links():
-            if link.target_digest and link.target_digest != link.document_digest:
-                self._point([link.document_digest], self._roles[link.target_digest])
+        self._named.sort(key=lambda pair: (pair[0].file.digest, pair[0].position or 0))
+        targets = Targets(Closure(lambda file: strict_json.parse_lenient(self._bundle.read(file.path))), self._named)
+        for document, named in self._named:
+            for _, reference in named.mentions:
+                _, target = targets.resolve(reference, document.place)
+                if target and target.file.digest != document.file.digest:
+                    self._point([document.file.digest], self._roles[target.file.digest])
         for member in self._bundle.members():
             if member.role in paths.SOURCE_ROLES:
                 self._point(member.referrers, member.role)

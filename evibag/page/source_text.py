@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from evibag.bundle.evidence.references import text_at
 from evibag.cas.base.errors import printable
 from evibag.cas.base.strict_json import Json
-from evibag.stages.validate.naming import text_at
 
 
 def name_at(value: Json, *steps: str) -> str:

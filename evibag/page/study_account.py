@@ -8,22 +8,24 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from evibag.bundle import paths
 from evibag.bundle.evidence.documents import raes_documents, records_in
+from evibag.bundle.evidence.references import parts_at, text_at
 from evibag.bundle.metadata.limitations import OMISSIONS, Limitation
 from evibag.bundle.metadata.rows import RunRow
 from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.explanations import Explainer
 from evibag.bundle.report.words import why_not_included
 from evibag.cas.base.errors import printable
+from evibag.cas.base.strict_json import Json
 from evibag.page.limitation_list import Kind, kinds_of
 from evibag.page.own_words import OwnWords, own_words_of
 from evibag.page.records import traits_of
-from evibag.page.source_text import prose_at
-from evibag.stages.catalogue.citation import CITATION, examine_citation
-from evibag.stages.catalogue.problems import MAX_BYTES
+from evibag.page.source_text import name_at, prose_at
 
+_CRATE = paths.projection_path("catalogue", "ro-crate-metadata.json")
 _TOLD = (*OMISSIONS, Limitation.SEAL_LIMITATION.code)
 
 
@@ -67,18 +69,19 @@ class Study:
 
 
 def _cited(bundle: Bundle) -> Heading | None:
-    for member in bundle.members(paths.ABOUT):
-        if member.path.endswith(f"/{CITATION}") and member.size <= MAX_BYTES:
-            citation, _ = examine_citation(bundle.read(member.path))
-            if citation and citation.work.title:
-                return Heading(
-                    printable(citation.work.title),
-                    tuple(printable(author.name) for author in citation.work.authors),
-                    printable(citation.released),
-                    printable(" or ".join(citation.licence_links.values())),
-                    printable(citation.work.doi or ""),
-                )
-    return None
+    """The study's citation, from the RO-Crate that the catalogue made of its CITATION.cff. None if there is none."""
+    crate = next((member for member in bundle.members("projection") if member.path == _CRATE), None)
+    if crate is None:
+        return None
+    entities = {text_at(entity, "@id"): entity for _, entity in parts_at(bundle.names.json(crate), "@graph")}
+    dataset: Json = entities.get("./")
+
+    def names(key: str) -> tuple[str, ...]:
+        return tuple(name_at(entities.get(text_at(link, "@id")), "name") for _, link in parts_at(dataset, key))
+
+    doi = unquote((text_at(dataset, "identifier") or "").removeprefix("https://doi.org/"))
+    title, released = name_at(dataset, "name"), name_at(dataset, "datePublished")
+    return Heading(title, names("author"), released, " or ".join(names("license")), printable(doi)) if title else None
 
 
 def _uncited(bundle: Bundle) -> Heading:

@@ -13,16 +13,15 @@ from functools import cached_property, partial
 from typing import Any
 
 from evibag.bundle import paths
+from evibag.bundle.evidence.references import Reference
+from evibag.bundle.evidence.targets import AMBIGUOUS, Place
 from evibag.cas.base.cursor import Cursor
 from evibag.stages.validate import raes_release as raes
-from evibag.stages.validate.candidates import AMBIGUOUS
 from evibag.stages.validate.faults import reason_for
 from evibag.stages.validate.models import Models, distinct
-from evibag.stages.validate.naming import Reference
 from evibag.stages.validate.raes_release import Model
 from evibag.stages.validate.study_check import RUN_ROLES, TASK_ROLES, MemberRun, study_faults
 from evibag.stages.validate.tally import NotRun, Tally
-from evibag.stages.validate.targets import Place
 from evibag.stages.values.sealed import Sealed
 
 # RAES refuses to check more evidence items than this.

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from evibag.bundle.evidence.references import DOCUMENT_KINDS, Reference
+from evibag.bundle.evidence.targets import AMBIGUOUS, EXTERNAL, MISMATCH, UNRESOLVED
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.cas.base.digest import Digest
-from evibag.stages.validate.candidates import AMBIGUOUS, EXTERNAL, MISMATCH, UNRESOLVED
-from evibag.stages.validate.naming import DOCUMENT_KINDS, Reference
 from evibag.stages.values.rows import Finding
 
 KINDS = DOCUMENT_KINDS | {

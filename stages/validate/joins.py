@@ -12,12 +12,12 @@ import msgspec
 
 from evibag.bundle import paths
 from evibag.bundle.evidence.documents import state_in
+from evibag.bundle.evidence.references import Reference, parts_at, reference_in, text_at
+from evibag.bundle.evidence.targets import Place, Target, Targets
 from evibag.bundle.metadata.classes import HIDDEN, WITHHELD
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.strict_json import Json
-from evibag.stages.validate.naming import Reference, parts_at, reference_in, text_at
 from evibag.stages.validate.tally import NotRun, Tally
-from evibag.stages.validate.targets import Place, Target, Targets
 from evibag.stages.values.rows import Annotation
 from evibag.stages.values.sealed import SealedDocument
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
+from evibag.bundle.evidence.references import Reference
+from evibag.bundle.evidence.targets import MISMATCH, Place, Target, Targets, content_of
 from evibag.stages.validate import raes_release as raes
-from evibag.stages.validate.candidates import MISMATCH, content_of
-from evibag.stages.validate.naming import Reference
 from evibag.stages.validate.raes_release import Model
 from evibag.stages.validate.tally import NotRun
-from evibag.stages.validate.targets import Place, Target, Targets
 
 
 def reference_of(model: Model) -> Reference:

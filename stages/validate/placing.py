@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import NamedTuple, TypeVar
 
+from evibag.bundle.evidence.references import Reference, parts_at, text_at
 from evibag.bundle.metadata.rows import RunRow
 from evibag.cas.base.strict_json import Json
-from evibag.stages.validate.naming import Reference, parts_at, text_at
 from evibag.stages.values.sealed import SealedDocument
 from evibag.stages.values.study import Placement
 

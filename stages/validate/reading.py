@@ -9,13 +9,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from evibag.bundle import paths
+from evibag.bundle.evidence.references import Named, Naming
+from evibag.bundle.evidence.targets import Target
 from evibag.cas.base.forking import in_parallel
 from evibag.stages.validate.conformance import check_document
 from evibag.stages.validate.joins import Joins
-from evibag.stages.validate.naming import Named, Naming
 from evibag.stages.validate.raes_release import Model
 from evibag.stages.validate.tally import Tally
-from evibag.stages.validate.targets import Target
 from evibag.stages.values.rows import Finding, SealedFile, Verdict
 from evibag.stages.values.sealed import Sealed, SealedDocument
 

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 from evibag.bundle.evidence.documents import Steps
+from evibag.bundle.evidence.references import Named
+from evibag.bundle.evidence.targets import EXTERNAL, Closure, Target, Targets
 from evibag.cas.base.strict_json import Json
-from evibag.stages.validate.candidates import EXTERNAL
 from evibag.stages.validate.gaps import Gap, Gaps
-from evibag.stages.validate.naming import IDENTITIES, Named, Naming, Reference, text_at
 from evibag.stages.validate.tally import Tally
-from evibag.stages.validate.targets import Closure, Target, Targets
 from evibag.stages.values.rows import Link, SealedFile
-from evibag.stages.values.sealed import SealedDocument
-
-__all__ = ["IDENTITIES", "References", "text_at"]
 
 _REMEMBERED = 4096
 
@@ -42,32 +38,14 @@ class References:
         self,
         load: Callable[[SealedFile], Json],
         tally: Tally,
-        read: Iterable[tuple[Target, Named]] = (),
+        read: Iterable[tuple[Target, Named]],
         **further: Any,
     ) -> None:
-        """`read` are documents that need no `add`, and `further` the other fields of a `Closure`."""
+        """`read` are the documents, and `further` the other fields of a `Closure`."""
         self._tally = tally
-        self._targets = Targets(Closure(load, **further))
-        self._documents = list(read)
-        self._naming = Naming()
+        self._documents = sorted(read, key=lambda pair: (pair[0].file.digest, pair[0].position or 0))
+        self.targets = Targets(Closure(load, **further), self._documents)
         self._gaps = Gaps()
-
-    def add(self, document: SealedDocument, value: Json) -> None:
-        named = self._naming(document.contract, value, flawed=bool(document.flaw))
-        self._documents.append((Target(document.file, document.position, document.contract, named.version), named))
-
-    def _exact(self) -> Iterable[Reference]:
-        distinct = {id(named.mentions): named.mentions for _, named in self._documents}
-        return {each for mentions in distinct.values() for _, each in mentions if each.digest or each.path}
-
-    @cached_property
-    def targets(self) -> Targets:
-        """Use it after the last document is in."""
-        self._documents.sort(key=lambda pair: (pair[0].file.digest, pair[0].position or 0))
-        for document, named in self._documents:
-            self._targets.add(document, named)
-        self._targets.prepare(self._exact())
-        return self._targets
 
     def _locate(self, document: Target, steps: Steps) -> str:
         return self.targets.locator(document.file)(steps if document.position is None else (document.position, *steps))
@@ -90,7 +68,6 @@ class References:
         """Resolve every reference, and tally the outcome."""
         known: dict[int, _Fates] = {}
         passed = failed = 0
-        _ = self.targets
         for document, named in self._documents:
             fates = known.get(id(named.mentions)) if not named.parts else None
             if fates is None:

@@ -32,7 +32,7 @@ def _files_with(task: Task, keys: Collection[str]) -> Iterator[SealedFile]:
     texts, decoder = [encode(key) for key in keys], msgspec.json.Decoder(SealedFile)
     for block in task.blocks(ports.FILES):
         if len(texts) > _FEW or any(text in block for text in texts):
-            yield from decoder.decode_lines(block)
+            yield from (file for file in decoder.decode_lines(block) if not file.omitted)
 
 
 def run(task: Task) -> None:

@@ -12,9 +12,8 @@ from functools import partial
 
 from evibag.bundle import paths
 from evibag.bundle.evidence.locating import Locator
-from evibag.cas.base.strict_json import Json
-from evibag.stages.validate import raes_release as raes
-from evibag.stages.validate.candidates import (
+from evibag.bundle.evidence.references import IDENTITIES, Reference, parts_at, reference_in, text_at
+from evibag.bundle.evidence.targets import (
     AMBIGUOUS,
     MISMATCH,
     UNRESOLVED,
@@ -24,9 +23,10 @@ from evibag.stages.validate.candidates import (
     canonical_digests,
     content_of,
 )
+from evibag.cas.base.strict_json import Json
+from evibag.stages.validate import raes_release as raes
 from evibag.stages.validate.conformance import check_document
 from evibag.stages.validate.gaps import Gaps
-from evibag.stages.validate.naming import IDENTITIES, Reference, parts_at, reference_in, text_at
 from evibag.stages.validate.placing import Added, Placements
 from evibag.stages.validate.raes_release import Model, Published
 from evibag.stages.validate.study_check import RUN_ROLES, TASK_ROLES, MemberRun, study_faults

@@ -7,8 +7,8 @@ import rfc8785
 from raes_contracts.contracts import ExperimentTaskModel
 
 import evibag
-from evibag.stages.validate.candidates import Candidate, Candidates
-from evibag.stages.validate.naming import Reference
+from evibag.bundle.evidence.references import Reference
+from evibag.bundle.evidence.targets import Candidate, Candidates
 from tests.bundles import ANYONE, Contents, counts, export, sha256
 from tools.run_builder import SPEC, TASK, RunBuilder, compact, ref
 

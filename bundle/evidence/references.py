@@ -1,11 +1,10 @@
-"""What one document declares, and what it refers to. It need not conform."""
+"""Reading the IDs that a RAES document declares, and the references that it makes. The document need not conform."""
 
 from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterator
-
-import msgspec
+from typing import NamedTuple
 
 from evibag.bundle import paths
 from evibag.bundle.evidence.documents import Steps
@@ -23,10 +22,12 @@ IDENTITIES = {
 }
 DOCUMENT_KINDS = frozenset(kind for kind, _, _ in IDENTITIES.values())
 REQUIREMENT = "capture requirement"
-"""A kind of ours: a task names a capture requirement as `evidence`, as a run names an artifact."""
+"""A kind that RAES lacks: a task names a capture requirement as `evidence`, as a run names an artifact."""
 
 
-class Reference(msgspec.Struct, frozen=True, gc=False):
+class Reference(NamedTuple):
+    """A `{ref_kind, ref_id}` object, with its optional version, digest and path."""
+
     kind: str
     id: str
     version: str | None = None
@@ -34,8 +35,8 @@ class Reference(msgspec.Struct, frozen=True, gc=False):
     path: str | None = None
 
 
-class Part(msgspec.Struct, frozen=True, gc=False):
-    """Something that a reference can name, other than a document that has an ID of its own."""
+class Part(NamedTuple):
+    """An object inside a document that a reference can name, such as a task's protocol. `steps` is its location."""
 
     kind: str | None
     id: str | None
@@ -46,7 +47,9 @@ class Part(msgspec.Struct, frozen=True, gc=False):
 Mentions = tuple[tuple[Steps, Reference], ...]
 
 
-class Named(msgspec.Struct, frozen=True, gc=False):
+class Named(NamedTuple):
+    """One document's ID and version, its nameable parts, and each of its references with its location."""
+
     id: str | None
     version: str | None
     parts: tuple[Part, ...]
@@ -54,13 +57,14 @@ class Named(msgspec.Struct, frozen=True, gc=False):
 
 
 def text_at(value: Json, *steps: str) -> str | None:
+    """The string at a path of keys, or None if no string is there."""
     for step in steps:
         value = value.get(step) if type(value) is dict else None
     return value if type(value) is str else None
 
 
 def parts_at(value: Json, *steps: str) -> list[tuple[str | int, Json]]:
-    """The items of the list or map at `steps`, with their keys."""
+    """The (key or index, item) pairs of the object or array at a path of keys. Empty if neither is there."""
     for step in steps:
         value = value.get(step) if type(value) is dict else None
     if type(value) is dict:
@@ -69,6 +73,7 @@ def parts_at(value: Json, *steps: str) -> list[tuple[str | int, Json]]:
 
 
 def reference_in(value: Json) -> Reference | None:
+    """Read a JSON value as a reference. None if it is not one."""
     if type(value) is not dict:
         return None
     get = value.get
@@ -119,6 +124,7 @@ def _parts(contract: str, value: Json) -> Iterator[Part]:
 
 
 def _collect(value: Json, steps: Steps, found: list[tuple[Steps, Reference]]) -> None:
+    """Append every reference at any depth of `value` to `found`."""
     if type(value) is list:
         children: Json = enumerate(value)
     else:
@@ -131,7 +137,7 @@ def _collect(value: Json, steps: Steps, found: list[tuple[Steps, Reference]]) ->
 
 
 class Naming:
-    """A hundred thousand records make the same few references from the same places, and here they share them."""
+    """Makes the `Named` of each document. Equal lists of references are stored once, as most records repeat them."""
 
     def __init__(self) -> None:
         self._shared: dict[Mentions, Mentions] = {}

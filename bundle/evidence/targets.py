@@ -1,42 +1,117 @@
-"""What each `{ref_kind, ref_id}` leads to among the sealed documents and files, and nowhere else."""
+"""Resolving a reference to a sealed document, a part of one, or a file. `validate` and the page share this.
+
+A reference that fits two different targets is ambiguous, and resolves to neither.
+"""
 
 from __future__ import annotations
 
+import hashlib
+import json
 import posixpath
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
-from typing import NamedTuple
-
-import msgspec
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from evibag.bundle import paths
 from evibag.bundle.evidence.documents import Steps, pointer_in
 from evibag.bundle.evidence.locating import Locator
-from evibag.cas.base.digest import Digest
+from evibag.bundle.evidence.references import DOCUMENT_KINDS, IDENTITIES, REQUIREMENT, Named, Reference
+from evibag.cas.base.digest import HEX_LENGTH, Digest, algorithm_of, checksums_of
 from evibag.cas.base.strict_json import Json
-from evibag.stages.validate.candidates import (
-    EXTERNAL,
-    MISMATCH,
-    RESOLVED,
-    UNRESOLVED,
-    Candidate,
-    Candidates,
-    algorithms_in,
-    canonical_digests,
-    content_of,
-)
-from evibag.stages.validate.naming import DOCUMENT_KINDS, IDENTITIES, REQUIREMENT, Named, Reference
-from evibag.stages.values.rows import SealedFile
+
+Thing = TypeVar("Thing")
+
+RESOLVED, MISMATCH, AMBIGUOUS, UNRESOLVED, EXTERNAL = "resolved", "mismatch", "ambiguous", "unresolved", "external"
+
+
+class Candidate(NamedTuple, Generic[Thing]):
+    """A possible target. `versions`, `digests` or `paths` is None if the target has none, so any value matches."""
+
+    thing: Thing
+    content: Hashable
+    """Equal for copies of one thing."""
+    versions: Collection[str | None] | None
+    digests: Collection[str] | None
+    paths: Collection[str] | None
+
+
+def content_of(value: Json) -> bytes:
+    """A hash that is equal for JSON values that differ only in spacing, escapes and the order of keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).digest()
+
+
+def algorithms_in(references: Iterable[Reference]) -> set[str]:
+    """The known hash algorithms that the references' digests use."""
+    return {algorithm_of(reference.digest) for reference in references if reference.digest} & HEX_LENGTH.keys()
+
+
+def canonical_digests(forms: Iterable[Json | None], algorithms: Collection[str]) -> list[str]:
+    """The checksums of the RFC 8785 form of each value that has one."""
+    import rfc8785  # Imported here: few references give a digest, and bundle/ loads without third-party packages.
+
+    found: list[str] = []
+    for form in forms:
+        if form is not None:
+            with suppress(ValueError):
+                found += checksums_of([rfc8785.dumps(form)], algorithms)
+    return found
+
+
+class Candidates(Generic[Thing]):
+    """The candidates for one kind and ID, indexed by version, digest and path so that a lookup scans few."""
+
+    def __init__(self, candidates: Sequence[Candidate[Thing]]) -> None:
+        self._all = candidates
+        self._having: dict[tuple[int, str | None], list[Candidate[Thing]]] = defaultdict(list)
+        self._known: dict[Reference, tuple[str, Thing | None]] = {}
+        for candidate in candidates:
+            for qualifier, values in enumerate(candidate[2:]):
+                for value in (None,) if values is None else set(values) - {None}:
+                    self._having[qualifier, value].append(candidate)
+
+    def choose(self, reference: Reference) -> tuple[str, Thing | None]:
+        """The status of a reference (resolved, ambiguous or mismatch), and its target if it is resolved."""
+        if reference not in self._known:
+            self._known[reference] = self._search(reference)
+        return self._known[reference]
+
+    def _search(self, reference: Reference) -> tuple[str, Thing | None]:
+        qualifiers = enumerate((reference.version, reference.digest, reference.path))
+        asked = [(qualifier, value) for qualifier, value in qualifiers if value is not None]
+        pools: list[tuple[Sequence[Candidate[Thing]], ...]] = [(self._all,)]
+        pools += ((self._having.get(pair, ()), self._having.get((pair[0], None), ())) for pair in asked)
+        first = None
+        for pool in min(pools, key=lambda pair: sum(map(len, pair))):
+            for candidate in pool:
+                held = candidate[2:]
+                if all((values := held[qualifier]) is None or value in values for qualifier, value in asked):
+                    if first and candidate.content != first.content:
+                        return AMBIGUOUS, None
+                    first = first or candidate
+        return (RESOLVED, first.thing) if first else (MISMATCH, None)
+
 
 Place = tuple[Digest, int | None]
 """A document: its file, and its position if that is an array."""
 _Name = tuple[str, str]
 
 
-class Target(msgspec.Struct, frozen=True, gc=False):
-    """A document or a part of one, or with no contract a whole file."""
+class SourceFile(Protocol):
+    """What resolving needs to know of a sealed file. `names` are its paths in the run."""
 
-    file: SealedFile
+    @property
+    def digest(self) -> Digest: ...
+    @property
+    def checksums(self) -> Sequence[str]: ...
+    @property
+    def names(self) -> Sequence[str]: ...
+
+
+class Target(NamedTuple):
+    """What a reference resolves to: a document, a part of one (at `steps`), or a whole file (no `contract`)."""
+
+    file: SourceFile
     position: int | None = None
     contract: str = ""
     version: str | None = None
@@ -52,51 +127,57 @@ class Target(msgspec.Struct, frozen=True, gc=False):
 
 
 class Closure(NamedTuple):
-    """How to look further at the sealed files, which few references call for."""
+    """Callbacks that read the sealed files. Only repeated IDs and references by digest or path need them."""
 
-    load: Callable[[SealedFile], Json]
+    load: Callable[[Any], Json]
+    """Parses the `file` of a target."""
     dump: Callable[[str, Json], Json | None] = lambda contract, value: None
-    """The form of a document that RAES digests."""
-    files: Callable[[Collection[str]], Iterable[SealedFile]] = lambda keys: ()
-    """At least those that have one of these checksums or paths."""
+    """Gives the form of a document that RAES computes its digest from."""
+    files: Callable[[Collection[str]], Iterable[SourceFile]] = lambda keys: ()
+    """Gives shipped files, including all that have one of these checksums or paths."""
 
 
 class Targets:
-    def __init__(self, closure: Closure) -> None:
+    """An index of everything that references can name, built from documents sorted by digest and position."""
+
+    def __init__(self, closure: Closure, documents: Sequence[tuple[Target, Named]]) -> None:
         self._closure = closure
         self._first: dict[str, dict[str, Target]] = defaultdict(dict)
         self._further: dict[_Name, list[Target]] = defaultdict(list)
         self._candidates: dict[tuple[str, str, Place | None], Candidates[Target]] = {}
-        self._files: dict[str, SealedFile] = {}
+        self._files: dict[str, SourceFile] = {}
         self._loaded: tuple[Digest | None, Locator] = (None, Locator(None))
+        for document, named in documents:
+            self._add(document, named)
+        distinct = {id(named.mentions): named.mentions for _, named in documents}
+        self._prepare({each for mentions in distinct.values() for _, each in mentions if each.digest or each.path})
 
-    def add(self, document: Target, named: Named) -> None:
+    def _add(self, document: Target, named: Named) -> None:
         if named.id:
             self._declare(IDENTITIES[document.contract][0], named.id, document)
         for part in named.parts:
             if part.kind and part.id:
-                self._declare(
-                    part.kind, part.id, msgspec.structs.replace(document, version=part.version, steps=part.steps)
-                )
+                self._declare(part.kind, part.id, document._replace(version=part.version, steps=part.steps))
 
     def _declare(self, kind: str, name: str, target: Target) -> None:
         if self._first[kind].setdefault(name, target) is not target:
             self._further[kind, name].append(target)
 
-    def locator(self, file: SealedFile) -> Locator:
-        """The last file stays loaded, so go through them in order."""
+    def locator(self, file: SourceFile) -> Locator:
+        """A `Locator` over a file's JSON. Only the last file is cached, so visit files in order."""
         if self._loaded[0] != file.digest:
             self._loaded = (file.digest, Locator(self._closure.load(file)))
         return self._loaded[1]
 
     def value(self, target: Target) -> Json:
+        """The JSON value of a target."""
         value = self.locator(target.file).value
         for step in target.steps if target.position is None else (target.position, *target.steps):
             value = value[step]
         return value
 
-    def prepare(self, exact: Iterable[Reference]) -> None:
-        """Call it after the last `add`, with the references that give a digest or a path. Each file is read once."""
+    def _prepare(self, exact: Iterable[Reference]) -> None:
+        """Index the targets of repeated IDs, and of the `exact` references, which give a digest or a path."""
         asked: dict[_Name, list[Reference]] = {name: [] for name in self._further}
         undeclared: set[str] = set()
         for reference in exact:
@@ -122,7 +203,7 @@ class Targets:
         if undeclared:
             for file in self._closure.files(undeclared):
                 for key in (file.digest, *file.checksums, *file.names):
-                    if key in undeclared and not file.omitted:
+                    if key in undeclared:
                         self._files[key] = file
 
     def _candidate(self, kind: str, target: Target, algorithms: Collection[str]) -> Candidate[Target]:
@@ -142,7 +223,7 @@ class Targets:
         return Candidate(target, content, versions, digests, frozenset(file.names) or None)
 
     def resolve(self, reference: Reference, within: Place | None = None) -> tuple[str, Target | None]:
-        """A document's own parts come before those of another."""
+        """The status and target of a reference. Parts of the document at `within` are preferred to others."""
         kind, name = reference.kind, reference.id
         target = self._first[kind].get(name)
         if target is None:
@@ -163,6 +244,7 @@ class Targets:
         return found
 
     def _undeclared(self, reference: Reference) -> tuple[str, Target | None]:
+        """Resolve a reference whose ID no document declares: to a file, a capture requirement, or nothing."""
         if reference.kind in DOCUMENT_KINDS:
             return UNRESOLVED, None
         if file := self._files.get(reference.digest or reference.path or ""):
