@@ -27,7 +27,8 @@ from evibag.sources.choosing import backend_logs, path_in
 from evibag.sources.containers import marker_in, refuse_container
 from evibag.sources.discovery import Found, discover, peek
 from evibag.sources.run_files import ATTESTATION_SUFFIX, attestation_beside, is_bundle, open_run
-from evibag.stages.verify_seal.subjects import Missing, Selection, select
+from evibag.sources.subjects import Missing, Selection, select
+from evibag.stages.verify_seal.sealing import files_to_seal
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ def _seal_with(
         added = [os.fspath(path) for path in add]
         if not (all_files or attestation) and (found := marker_in(run)):
             refuse_container(run, found[1])
-        chosen = select(run, added, all_files, progress, if_present=if_present)
+        chosen = select(files_to_seal, run, added, all_files, progress, if_present=if_present)
     _attest(path, chosen, key, tidy)
     return SealedRun(
         run=run,

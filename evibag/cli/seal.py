@@ -16,7 +16,7 @@ from evibag.bundle.trust.ed25519 import load_signing_key
 from evibag.cas.base.errors import CasCode, exit_code_of, first_few, shown
 from evibag.cli import options
 from evibag.cli.output import emit, progress, report_failure
-from evibag.stages.verify_seal.subjects import Missing
+from evibag.sources.subjects import Missing
 
 
 @click.command()

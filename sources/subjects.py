@@ -6,21 +6,20 @@ export fail. What is lost already is reported, and so is what the run holds and 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from evibag.bundle.codes import Code
-from evibag.bundle.seals.marker import NAMES, Listing, parse_marker
+from evibag.bundle.seals.marker import NAMES, Marker, parse_marker
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import shown
 from evibag.cas.base.streams import Progress
 from evibag.sources.choosing import SECRET, choose, refuse_stand_in, unsealed_files
 from evibag.sources.producer_lists import check_lists
 from evibag.sources.run_files import find_marker, open_run, source_of
-from evibag.stages.verify_seal.closure.gathering import Closure
-from evibag.stages.verify_seal.closure.intake import Intake
-from evibag.stages.verify_seal.gather import run_record_of
+from evibag.sources.source import Source
 
 
 @dataclass(frozen=True)
@@ -50,40 +49,38 @@ class Selection:
     """Every file of the run that is no subject, whether it was passed over or never chosen."""
 
 
-def _missing(closure: Closure) -> list[Missing]:
-    found = (
-        Missing(
-            file.name,
-            "content" if claim.content else "artifact",
-            min(claim.names, default=None),
-            claim.checksum,
-        )
-        for file, claim in closure.dangling
-    )
-    return sorted(dict.fromkeys(found), key=lambda gap: (gap.kind != "content", gap.referrer))
+class Reached(NamedTuple):
+    """A file that the marker or the operator lists, or that a listed document points to."""
+
+    digest: Digest
+    size: int
+    by_producer: bool
+    """The marker binds it, directly or through documents."""
+    captured: bool
+    """It is a record's content."""
+    secret: bool
+    """It is a private key or a `.env` file that the marker does not bind."""
 
 
-def select(run: Path, add: Iterable[str], everything: bool, progress: Progress, *, if_present: bool) -> Selection:
-    """With `if_present`, the run need not have the paths in `add`."""
-    with open_run(run) as files, Intake(source_of(files), None, progress) as intake:
+Trace = Callable[[Source, Marker | None, list[str], Progress], tuple[dict[str, Reached], list[Missing]]]
+"""Follows a marker and added paths to their closure. The `verify-seal` stage owns that rule, and supplies this."""
+
+
+def select(
+    trace: Trace, run: Path, add: Iterable[str], everything: bool, progress: Progress, *, if_present: bool
+) -> Selection:
+    """Read and check a run, and return what to attest. With `if_present`, it need not have the paths in `add`."""
+    with open_run(run) as files:
         name, data = find_marker(files) or ("", b"")
         marker = parse_marker(data, name) if name else None
         chosen = choose(run, files, add, everything, if_present=if_present)
-        listings = {
-            "marker": marker.inventory if marker else [],
-            "attestation": [Listing(path, None) for path in sorted(chosen.paths - {name})],
-        }
-        closure = Closure(intake, listings)
-        if marker:
-            run_record_of(marker, closure)
-        pointed_to = {file.name: file for file, use in closure.uses.items() if not use.listed_by}
-        reached = dict(sorted((pointed_to | closure.listed).items()))
+        reached, missing = trace(source_of(files), marker, sorted(chosen.paths - {name}), progress)
         added = []
         for path, file in reached.items():
             # A secret that the producer binds stays a subject: the bundle then leaves it out, and discloses that.
-            if closure.uses[file].producer:
+            if file.by_producer:
                 continue
-            if closure.is_secret(file):
+            if file.secret:
                 chosen.passed_over[path] = SECRET
             else:
                 refuse_stand_in(files, path, file.size)
@@ -101,9 +98,9 @@ def select(run: Path, add: Iterable[str], everything: bool, progress: Progress, 
             )
             raise Code.SEAL_EMPTY(f"{shown(run)} {cause}.")
         # A list that a record captured describes some other place.
-        captured = {path for path, file in reached.items() if closure.uses[file].disclosures}
+        captured = {path for path, file in reached.items() if file.captured}
         unchecked = check_lists(files, signed, captured | {name})
         unsealed = unsealed_files(run, files, signed)
     subjects = {path: digest for path, (digest, _) in signed.items()}
     passed_over = {path: why for path, why in sorted(chosen.passed_over.items()) if path not in subjects}
-    return Selection(subjects, subjects.get(name), added, passed_over, _missing(closure), unchecked, unsealed)
+    return Selection(subjects, subjects.get(name), added, passed_over, missing, unchecked, unsealed)
