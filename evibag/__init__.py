@@ -16,15 +16,13 @@ from typing import TYPE_CHECKING
 # These lines are the public API. At run time `__getattr__` carries out each one when its name is first used,
 # so that the command, and any script, loads only the modules that it needs.
 if TYPE_CHECKING:
-    from evibag.api.batch import Batch as Batch
-    from evibag.api.batch import export_many as export_many
-    from evibag.api.exporting import Exported as Exported
-    from evibag.api.exporting import Failed as Failed
+    from evibag.api.depositing import Deposited as Deposited
+    from evibag.api.depositing import deposit as deposit
     from evibag.api.exporting import export as export
+    from evibag.api.exporting import export_many as export_many
+    from evibag.api.exporting import plan as plan
     from evibag.api.keygen import KeyPair as KeyPair
     from evibag.api.keygen import keygen as keygen
-    from evibag.api.planning import Plan as Plan
-    from evibag.api.planning import plan as plan
     from evibag.api.reading import Listing as Listing
     from evibag.api.reading import cat as cat
     from evibag.api.reading import inspect as inspect
@@ -38,10 +36,6 @@ if TYPE_CHECKING:
     from evibag.api.sealing import seal_many as seal_many
     from evibag.api.signing import Signed as Signed
     from evibag.api.signing import sign as sign
-    from evibag.api.studies.depositing import Deposited as Deposited
-    from evibag.api.studies.depositing import deposit as deposit
-    from evibag.api.studies.making import Study as Study
-    from evibag.api.studies.making import study as study
     from evibag.api.transfer import Pulled as Pulled
     from evibag.api.transfer import Pushed as Pushed
     from evibag.api.transfer import pull as pull
@@ -58,6 +52,12 @@ if TYPE_CHECKING:
     from evibag.bundle.trust.rules import Trust as Trust
     from evibag.bundle.verifier.one_pass import Verified as Verified
     from evibag.cas.base.errors import EvibagError as EvibagError
+    from evibag.pipeline.batch import Batch as Batch
+    from evibag.pipeline.export import Exported as Exported
+    from evibag.pipeline.export import Failed as Failed
+    from evibag.pipeline.export import Plan as Plan
+    from evibag.pipeline.studies.making import Study as Study
+    from evibag.pipeline.studies.making import study as study
 else:
 
     @functools.cache

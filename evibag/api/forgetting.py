@@ -7,7 +7,7 @@ its files as well as by its seals. The store is a cache: where it cannot tell, i
 from __future__ import annotations
 
 import os
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -99,19 +99,6 @@ def _by_path(store: Store, records: list[Result], path: Path) -> set[Digest]:
     return found.union(
         *(result.origin for result in records if known.isdisjoint(result.origin) and not result.made_from)
     )
-
-
-def forget_content(store: Store, digests: Container[Digest]) -> None:
-    """Remove everything that was made from any run of which the store holds one of these files."""
-    found = set[Digest]()
-    for result in results.all_results(store):
-        if ports.FILES.name in result.outputs:
-            with suppress(EvibagError):
-                if all(file.omitted or file.digest not in digests for file in reading(store, result).rows(ports.FILES)):
-                    continue
-            found.update(result.origin)
-    if found:
-        gc.forget(store, found)
 
 
 def forget(store: Store, runs: Iterable[str]) -> gc.Removed:

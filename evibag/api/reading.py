@@ -13,7 +13,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from evibag.api.output_paths import Output
 from evibag.bundle.metadata.rows import RunRow
 from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.listing import ListedFile, files_of, row_of
@@ -27,6 +26,7 @@ from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import CasCode, EvibagError, attempting, shown
 from evibag.cas.base.named_files import StrPath, one_or_many
 from evibag.cas.base.streams import Progress, silent
+from evibag.pipeline.output_paths import Output
 
 __all__ = ["Listing", "cat", "ls", "open", "open_selected"]
 

@@ -14,8 +14,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from evibag.api.output_paths import Output
-from evibag.api.rebuild_graphs import rebuild_graph
 from evibag.api.verdicts import Case, differences, newer_is_no_fault
 from evibag.bundle.codes import Code
 from evibag.bundle.profiles.registry import RULES
@@ -30,7 +28,9 @@ from evibag.cas.base.streams import Progress, ahead, read_chunks, reporting, sil
 from evibag.cas.store import open_store
 from evibag.pipeline import export_graph
 from evibag.pipeline.executor import Executor, StageRun
+from evibag.pipeline.output_paths import Output
 from evibag.pipeline.pools.second_worker import Beside
+from evibag.pipeline.rebuild import rebuild_graph
 from evibag.pipeline.stage_keys import release_of
 from evibag.releases import fetching
 from evibag.releases.other_process import call_under

@@ -9,8 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from evibag.api.exporting import Failed
-from evibag.api.origins import UNPACK
 from evibag.bundle.codes import Code
 from evibag.bundle.evidence.places import tool_of
 from evibag.bundle.metadata.remedies import PASSED_OVER_WORDS
@@ -23,6 +21,8 @@ from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import CasCode, EvibagError, attempting, first_few, shown, unforeseen
 from evibag.cas.base.named_files import StrPath, one_or_many, read_bounded
 from evibag.cas.base.streams import Progress, silent
+from evibag.pipeline.export import Failed
+from evibag.pipeline.origins import UNPACK
 from evibag.sources.choosing import backend_logs, path_in
 from evibag.sources.containers import marker_in, refuse_container
 from evibag.sources.discovery import Found, discover, peek

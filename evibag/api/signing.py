@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from evibag.api.output_paths import Output
 from evibag.bundle.archive import zstd
 from evibag.bundle.reader.opening import open_bundle
 from evibag.bundle.trust import dsse
@@ -16,6 +15,7 @@ from evibag.bundle.verifier.writing import write_bundle
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.named_files import StrPath
 from evibag.cas.base.streams import Progress, reporting, silent
+from evibag.pipeline.output_paths import Output
 
 
 @dataclass(frozen=True)

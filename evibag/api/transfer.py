@@ -9,7 +9,6 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from evibag.api.output_paths import tar_suffix
 from evibag.bundle.archive.containers import Archive, uncompressed
 from evibag.bundle.metadata.classes import PUBLIC
 from evibag.bundle.metadata.envelope import Envelope
@@ -22,6 +21,7 @@ from evibag.cas.base.digest import Digest, finish
 from evibag.cas.base.errors import EvibagError
 from evibag.cas.base.named_files import StrPath, names_folder
 from evibag.cas.base.streams import Progress, ahead, passing_to, reporting, silent
+from evibag.pipeline.output_paths import tar_suffix
 from evibag.remote.bucket import Bucket, Privacy
 from evibag.remote.codes import RemoteCode
 from evibag.remote.location import Location, parse_url

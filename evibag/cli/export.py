@@ -11,9 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from evibag.api.exporting import Exported, Failed, run_job, signer_for
-from evibag.api.job import Job
-from evibag.api.output_paths import names_bundle
 from evibag.bundle.metadata.classes import ClassTotals
 from evibag.bundle.metadata.limitations import BY_CODE, GRAVE, count_of
 from evibag.bundle.report import words
@@ -24,11 +21,13 @@ from evibag.cas.base.named_files import names_folder
 from evibag.cli import options, raes_option
 from evibag.cli.output import emit, progress, report_failure
 from evibag.pipeline.executor import StageRun
+from evibag.pipeline.export import Exported, Failed, Job, run_job, signer_for
 from evibag.pipeline.options import Options
+from evibag.pipeline.output_paths import names_bundle
 from evibag.sources.discovery import Discovered, discover
 
 if TYPE_CHECKING:
-    from evibag.api.batch import Batch
+    from evibag.pipeline.batch import Batch
 
 request_options = options.stacked(
     click.option(
@@ -197,7 +196,7 @@ def export(
         emit(as_json, exported_json(done), [*_lines(done), *raes_option.advice([done], output, job.into_folder)])
         return 0
     # Pools of workers would add a tenth to a warm export of one run.
-    from evibag.api.batch import run_batch
+    from evibag.pipeline.batch import run_batch
     from evibag.pipeline.pools.driving import Workers
 
     with progress() as shows:

@@ -8,7 +8,6 @@ from pathlib import Path
 import click
 
 from evibag.api import reading
-from evibag.api.output_paths import Output
 from evibag.bundle import comparing, paths
 from evibag.bundle.comparing import Difference
 from evibag.bundle.metadata.classes import ClassTotal
@@ -22,6 +21,7 @@ from evibag.cas.base.errors import CasCode, EvibagError, exit_code_of, first_few
 from evibag.cas.base.strict_json import Json
 from evibag.cli import options
 from evibag.cli.output import emit, progress, report_failure
+from evibag.pipeline.output_paths import Output
 
 _NOT_AUTHENTICATED = (
     "Nothing here is authenticated. Before relying on it: evibag verify BUNDLE --trust KEY.pub (or --pin ROOT)."

@@ -7,12 +7,12 @@ from typing import Any
 
 import click
 
-from evibag.api.planning import Plan, plan_many
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.errors import exit_code_of, shown
 from evibag.cli import options, raes_option
 from evibag.cli.export import request_options, source_arguments
 from evibag.cli.output import emit, progress, report_failure, table
+from evibag.pipeline.export import Plan, plan_many
 from evibag.pipeline.options import Options
 from evibag.sources.discovery import discover
 

@@ -12,12 +12,12 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from evibag.api.exporting import Exported, Failed
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.report.words import counted
 from evibag.cas.base.arguments import as_argument, pasteable
 from evibag.cas.base.errors import CasCode
 from evibag.cli.options import Command
+from evibag.pipeline.export import Exported, Failed
 from evibag.releases import fetching
 
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import click
 
-from evibag.api.output_paths import Output
 from evibag.api.reproducing import Reproduced, Request, rebuild
 from evibag.api.signing import countersign
 from evibag.bundle.report.words import UNAUTHENTICATED_FACT, Facts, aligned, counted, releases_in_words
@@ -20,6 +19,7 @@ from evibag.cas.base.streams import Progress
 from evibag.cli import options
 from evibag.cli.export import stage_lines
 from evibag.cli.output import emit, progress, report_failure
+from evibag.pipeline.output_paths import Output
 
 _bundles = click.argument("bundles", nargs=-1, required=True, type=options.PATH, metavar="BUNDLE...")
 _OUTPUT = click.Path(readable=False)

@@ -8,7 +8,6 @@ from pathlib import Path
 import click
 
 from evibag.api import sealing
-from evibag.api.exporting import Failed
 from evibag.api.keygen import keygen as generate
 from evibag.api.sealing import SealedRun
 from evibag.bundle.report.words import counted
@@ -16,6 +15,7 @@ from evibag.bundle.trust.ed25519 import load_signing_key
 from evibag.cas.base.errors import CasCode, exit_code_of, first_few, shown
 from evibag.cli import options
 from evibag.cli.output import emit, progress, report_failure
+from evibag.pipeline.export import Failed
 from evibag.sources.subjects import Missing
 
 

@@ -15,11 +15,11 @@ import click
 
 from evibag.api import forgetting
 from evibag.api.store_lookup import contents_of, usage
-from evibag.api.store_settings import parse_size, store_cap, store_path
 from evibag.bundle.report.words import counted, size_in_words
 from evibag.cas import gc, results
 from evibag.cas.base.errors import CasCode, Exit, shown
 from evibag.cas.gc import Removed
+from evibag.cas.settings import parse_size, store_cap, store_path
 from evibag.cas.store import Store, open_store
 from evibag.cli import options
 from evibag.cli.output import emit, progress, table, write_captured

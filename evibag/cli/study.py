@@ -8,9 +8,8 @@ from typing import Any
 
 import click
 
-from evibag.api.studies import depositing, making
-from evibag.api.studies.depositing import Deposited
-from evibag.api.studies.making import Study
+from evibag.api import depositing
+from evibag.api.depositing import Deposited
 from evibag.bundle.metadata.envelope import CATALOGUE
 from evibag.bundle.report import words
 from evibag.bundle.trust.rules import Trust
@@ -18,6 +17,8 @@ from evibag.cas.base.errors import first_few, shown
 from evibag.cli import options, raes_option
 from evibag.cli.export import exported_json, key_facts, request_options, root_facts, source_arguments
 from evibag.cli.output import emit, progress
+from evibag.pipeline.studies import making
+from evibag.pipeline.studies.making import Study
 
 
 def _lines(done: Study, output: str) -> Iterator[str]:

@@ -15,13 +15,6 @@ from typing import Unpack
 
 from msgspec import structs
 
-from evibag.api.exporting import Exported, key_ids_of, publish, signer_for
-from evibag.api.output_paths import Output
-from evibag.api.store_settings import capped_store, store_path
-from evibag.api.studies.added_files import added_files
-from evibag.api.studies.collecting import Collector
-from evibag.api.studies.member_runs import Handover
-from evibag.api.studies.source_runs import Sources
 from evibag.bundle.metadata.envelope import parse_envelope
 from evibag.bundle.metadata.limitations import LimitationCount, count_of
 from evibag.bundle.metadata.mappings import select
@@ -35,10 +28,17 @@ from evibag.cas.base.files import make_folders
 from evibag.cas.base.named_files import StrPath, one_or_many
 from evibag.cas.base.scratch import scratch
 from evibag.cas.base.streams import Progress, silent
+from evibag.cas.settings import capped_store, store_path
 from evibag.pipeline import export_graph, study_graph
 from evibag.pipeline.executor import Executor
+from evibag.pipeline.export import Exported, key_ids_of, publish, signer_for
 from evibag.pipeline.options import Keywords, Options
+from evibag.pipeline.output_paths import Output
 from evibag.pipeline.pools.driving import Workers
+from evibag.pipeline.studies.added_files import added_files
+from evibag.pipeline.studies.collecting import Collector
+from evibag.pipeline.studies.expected import Sources
+from evibag.pipeline.studies.members import Handover
 from evibag.sources.discovery import discover
 from evibag.stages.collect.about import Added
 from evibag.stages.collect.runs import Runs

@@ -12,8 +12,6 @@ from pathlib import Path
 
 from msgspec import structs
 
-from evibag.api.bundle_origin import bundle_origin
-from evibag.api.store_settings import capped_store, store_path
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.classes import UNDECLARED, WITHHELD, is_stricter
 from evibag.bundle.metadata.envelope import parse_envelope
@@ -24,10 +22,12 @@ from evibag.cas.base.digest import Digest, hex_of
 from evibag.cas.base.errors import EvibagError, Exit, attempting, shown
 from evibag.cas.base.streams import file_chunks, silent
 from evibag.cas.base.tree import Tree
+from evibag.cas.settings import capped_store, store_path
 from evibag.cas.store import Store, damaged
 from evibag.pipeline import study_graph
 from evibag.pipeline.executor import Executor
 from evibag.pipeline.options import Options
+from evibag.pipeline.origins import bundle_origin
 from evibag.sources.run_files import is_bundle, open_run
 from evibag.stages.values import ports, study
 from evibag.stages.values.rows import encode

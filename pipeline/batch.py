@@ -6,27 +6,24 @@ what is finished is found there. Private keys stay in this process, which signs 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Unpack
 
-from evibag.api.exporting import Exported, Failed, root_of, run_job, signer_for
-from evibag.api.job import Job
-from evibag.api.output_paths import Output
 from evibag.bundle.codes import Code
 from evibag.bundle.report.words import counted
-from evibag.bundle.trust.ed25519 import Passphrase
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.create_once import clear_litter
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import CasCode, EvibagError
-from evibag.cas.base.named_files import StrPath, one_or_many
-from evibag.cas.base.streams import Progress, silent
-from evibag.pipeline.options import Keywords, Options
+from evibag.cas.base.named_files import StrPath
+from evibag.cas.base.streams import Progress
+from evibag.pipeline.export import Exported, Failed, Job, root_of, run_job
+from evibag.pipeline.options import Options
+from evibag.pipeline.output_paths import Output
 from evibag.pipeline.pools.driving import Call, Workers
-from evibag.sources.discovery import Discovered, Pins, discover
+from evibag.sources.discovery import Discovered, Pins
 from evibag.stages.attest.stage import Signer
 
 
@@ -116,27 +113,3 @@ def run_batch(
         sorted([*(each.path for each in discovered.unsealed), *discovered.passed_over]),
         pins.unmatched,
     )
-
-
-def export_many(
-    sources: StrPath | Iterable[StrPath],
-    folder: StrPath,
-    trust: Trust,
-    *,
-    key: StrPath | None = None,
-    passphrase: Passphrase = None,
-    jobs: int | None = None,
-    scheduler: str | None = None,
-    progress: Progress = silent,
-    **options: Unpack[Keywords],
-) -> Batch:
-    """Export runs, run stores or bundles into `folder`, each named by its root.
-
-        batch = evibag.export_many("runs", "bundles", Trust.of(pin_file="pins.txt"), projections=["parquet"])
-        assert not batch.failures
-
-    Unless `jobs` is 1 this starts processes, so a script must call it under `if __name__ == "__main__":`.
-    """
-    asked, signer, workers = Options.of(**options), signer_for(key, passphrase), Workers(jobs, scheduler)
-    discovered = discover([Path(source) for source in one_or_many(sources)], [Path(folder)])
-    return run_batch(discovered, folder, trust, asked, signer, workers, progress)

@@ -9,9 +9,6 @@ from functools import partial
 from pathlib import Path
 from unicodedata import normalize
 
-from evibag.api.bundle_origin import bundle_origin
-from evibag.api.studies.collecting import Collector, Expectation, Wanted
-from evibag.api.studies.source_runs import about_files, replay_lacking
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.classes import Ground
@@ -31,7 +28,10 @@ from evibag.cas.store import Store
 from evibag.pipeline import export_graph, study_graph
 from evibag.pipeline.graph import Node
 from evibag.pipeline.options import Options
+from evibag.pipeline.origins import bundle_origin
 from evibag.pipeline.pools.driving import Workers
+from evibag.pipeline.studies.collecting import Collector, Expectation, Wanted
+from evibag.pipeline.studies.expected import about_files, replay_lacking
 from evibag.sources.discovery import discover, peek
 from evibag.sources.run_files import RunFiles, is_bundle, open_run, read_marker
 from evibag.stages.collect.about import Added

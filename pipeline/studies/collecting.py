@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import closing
+from collections.abc import Container, Generator, Iterable, Iterator, Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -12,20 +12,22 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from evibag.api.forgetting import forget_content
-from evibag.api.studies.member_runs import ExportedMember, Handover, Opener, export_member, survey_member
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.classes import WITHHELD
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.metadata.rows import RunRow
+from evibag.cas import gc, results
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import EvibagError, Exit, first_few, shown
 from evibag.cas.base.forking import in_parallel
 from evibag.cas.base.streams import Progress
 from evibag.cas.store import Store
+from evibag.pipeline.computing import reading
 from evibag.pipeline.options import Options
 from evibag.pipeline.pools.driving import Call, Workers, caught
+from evibag.pipeline.studies.members import ExportedMember, Handover, Opener, export_member, survey_member
 from evibag.sources.containers import claimed_run_id
+from evibag.stages.values import ports
 from evibag.stages.values.settings import Choices, Surveying
 from evibag.stages.values.study import Collected
 from evibag.stages.verify_seal.classes.across_runs import StudyClasses, Survey
@@ -65,6 +67,19 @@ class Expectation:
             self.unusable[label] = path
         state = state or ("unsealed" if error.code in _UNSEALED else "refused")
         self.lacking.append(RunRow(label, state, claimed_run_id(path) if path else None, reason=error.code))
+
+
+def forget_content(store: Store, digests: Container[Digest]) -> None:
+    """Remove everything that was made from any run of which the store holds one of these files."""
+    found = set[Digest]()
+    for result in results.all_results(store):
+        if ports.FILES.name in result.outputs:
+            with suppress(EvibagError):
+                if all(file.omitted or file.digest not in digests for file in reading(store, result).rows(ports.FILES)):
+                    continue
+            found.update(result.origin)
+    if found:
+        gc.forget(store, found)
 
 
 class Collector:

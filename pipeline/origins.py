@@ -1,23 +1,53 @@
-"""The two kinds of source, a run and a bundle of one, each authenticated and ready to be gathered."""
+"""A verified bundle as the source of another.
+
+The two kinds of source, a run and a bundle of one, each authenticated and ready to be gathered.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from evibag.api.store_settings import store_path
+from evibag.bundle import paths
 from evibag.bundle.codes import Code
 from evibag.bundle.seals import marker
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.errors import CasCode, EvibagError, shown
 from evibag.cas.base.streams import Progress
+from evibag.cas.settings import store_path
 from evibag.pipeline.options import Options
-from evibag.sources.authenticate import authenticate, recall_marker, remember_marker
+from evibag.sources.authenticate import Seal, authenticate, recall_marker, remember_marker
 from evibag.sources.containers import refuse_container
 from evibag.sources.run_archive import RunArchive
 from evibag.sources.run_files import attestation_beside, is_bundle, open_run
+from evibag.stages.values.settings import Choices
 from evibag.stages.verify_seal.origin import Origin
+
+if TYPE_CHECKING:
+    from evibag.bundle.reader.bundle import Bundle
+
+
+def bundle_origin(bundle: Bundle, choices: Choices, progress: Progress) -> Origin:
+    """It keeps the bundle's account of the run, its classes and its omissions."""
+    envelope = bundle.verified.envelope
+    if envelope.profile.is_study:
+        raise CasCode.USAGE(
+            "That is a study, not a run's bundle.", "`evibag study STUDY -o NEW` makes another edition of it."
+        )
+    # Format 1 shipped some files that are withheld now, so its choice does not cover them.
+    earlier = envelope.withheld if envelope.profile.classes else None
+    if choices.withheld == "include" and earlier == "omit":
+        raise Code.WITHHELD_GONE("The bundle omitted its withheld content, which cannot be asked back.")
+    account = envelope.account
+    seal = Seal(
+        account,
+        bundle.read(paths.MARKER) if account.marker else None,
+        bundle.read(paths.RUN_ATTESTATION) if account.attestation else None,
+    )
+    return Origin(seal, bundle, choices, progress)
+
 
 UNPACK = "A run is read as a folder, a tar or a tar.gz file. If this holds one in another form, unpack it."
 
@@ -46,7 +76,6 @@ def open_origin(source: Path, trust: Trust, options: Options, progress: Progress
         raise CasCode.USAGE("--attestation has a meaning only for a run, with --trust.")
     if is_bundle(source):
         # The verifier is a tenth of a warm export of a run, which does not need it.
-        from evibag.api.bundle_origin import bundle_origin
         from evibag.bundle.reader.opening import open_bundle
 
         trust.require_authentication("Exporting from a bundle")

@@ -9,9 +9,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from evibag.api.bundle_origin import bundle_origin
-from evibag.api.origins import open_origin
-from evibag.api.studies.collecting import Expectation, Wanted
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.rows import RunRow
@@ -22,6 +19,8 @@ from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.errors import CasCode, EvibagError, shown
 from evibag.cas.base.streams import Progress, silent
 from evibag.pipeline.options import Options
+from evibag.pipeline.origins import bundle_origin, open_origin
+from evibag.pipeline.studies.collecting import Expectation, Wanted
 from evibag.sources.discovery import Discovered, Found, Pins, peek, require_distinct_labels
 from evibag.stages.values.settings import Choices
 from evibag.stages.verify_seal.origin import Origin

@@ -1,0 +1,239 @@
+"""One export, as a value that can be sent to a worker. It holds no private key.
+
+Exporting one run, or one bundle again.
+
+What an export would run, and why. It runs no stage and publishes nothing.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from evibag.bundle.evidence.documents import RunStatus
+from evibag.bundle.metadata.classes import ClassTotal
+from evibag.bundle.metadata.envelope import Envelope, parse_envelope
+from evibag.bundle.metadata.limitations import LimitationCount
+from evibag.bundle.trust.dsse import parse_attestation, root_statement
+from evibag.bundle.trust.ed25519 import Passphrase, load_signing_key
+from evibag.bundle.trust.rules import Trust
+from evibag.cas import results
+from evibag.cas.base.create_once import is_within
+from evibag.cas.base.digest import Digest
+from evibag.cas.base.errors import CasCode, EvibagError, attempting, shown
+from evibag.cas.base.named_files import StrPath, names_folder
+from evibag.cas.base.streams import Progress, silent
+from evibag.cas.results import Result
+from evibag.cas.settings import capped_store, store_path
+from evibag.pipeline import export_graph
+from evibag.pipeline.executor import Executor, StageRun
+from evibag.pipeline.graph import Node
+from evibag.pipeline.options import Options
+from evibag.pipeline.origins import open_origin
+from evibag.pipeline.output_paths import Output
+from evibag.pipeline.plan import PlannedStage, plan_graph
+from evibag.pipeline.pools.second_worker import Beside
+from evibag.stages.attest.stage import Signer
+from evibag.stages.publish.destination import Destination
+from evibag.stages.values import ports
+from evibag.stages.values.task import Task
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Path
+    output: Path
+    into_folder: bool
+    trust: Trust
+    options: Options
+    tidy: bool = True
+    """False where a batch has already cleared the output folder's litter."""
+
+    def destination(self, root: Digest) -> Path:
+        return Output(self.output, self.into_folder).path_for(root, self.options.compress == "zstd")
+
+    def portable(self) -> Job:
+        """For a worker, which has a working folder of its own."""
+        options = replace(self.options, store=self.options.store and os.path.abspath(self.options.store))
+        return replace(self, source=self.source.absolute(), output=self.output.absolute(), options=options)
+
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Exported:
+    source: Path
+    path: Path
+    root: Digest
+    digest: Digest
+    """The SHA-256 of the file, which unlike the root depends on signing and compression."""
+    size: int
+    signed: bool
+    envelope: Envelope
+    status: RunStatus | None
+    stages: tuple[StageRun, ...]
+    written_with: str | None
+    """The RAES release that the run says it was written with."""
+    key_ids: tuple[str, ...]
+    """Every key whose ID the bundle holds: the one that signed it, and those that sealed its runs."""
+
+    @property
+    def classes(self) -> tuple[ClassTotal, ...]:
+        return self.envelope.classes
+
+    @property
+    def limitations(self) -> tuple[LimitationCount, ...]:
+        return self.envelope.limitations
+
+
+@dataclass(frozen=True)
+class Failed:
+    source: Path
+    error: EvibagError
+
+
+def signer_for(key: StrPath | None, passphrase: Passphrase) -> Signer | None:
+    if key is None:
+        return None
+    signing_key = load_signing_key(Path(key), passphrase)
+    return lambda root: root_statement(root).signed_with(signing_key).encode()
+
+
+@contextmanager
+def prepared(job: Job, beside: Beside, progress: Progress) -> Iterator[tuple[Executor, Node]]:
+    """Authenticate the source and open the store. Yield an executor, and the graph as far as the root."""
+    options, root = job.options, store_path(job.options.store)
+    with attempting("export"), open_origin(job.source, job.trust, options, progress) as origin:
+        if is_within(root, job.source):
+            raise CasCode.STORE_UNSAFE("The store would be inside the run, which is never written to.")
+        identity = origin.seal.account.origin
+        with (
+            capped_store(root) as store,
+            Executor(store, identity, recheck=options.recheck, beside=beside, progress=progress) as executor,
+        ):
+            yield executor, export_graph.rooted(origin, options)
+
+
+def check_output(job: Job) -> None:
+    Output(job.output, job.into_folder).check([job.source], job.options.compress == "zstd", job.options.store)
+
+
+def _explained(error: EvibagError, path: Path, root: Digest) -> EvibagError:
+    if error.code == CasCode.OUTPUT_EXISTS.code and path.is_file():
+        # Only this failure needs the verifier, which is a tenth of a warm export.
+        from evibag.bundle.reader.verifying import verify
+
+        with suppress(EvibagError):
+            verify(path, Trust.pinned(root))
+            return CasCode.OUTPUT_EXISTS(
+                f"{shown(path)} already holds this root, with other signatures or compression."
+            )
+    return error
+
+
+def publish(executor: Executor, last: Node, path_for: Callable[[Digest], Path], read: Callable[[Task], Value]) -> Value:
+    try:
+        return executor.run_then(last, read)
+    except EvibagError as error:
+        if not executor.made.has(ports.ENVELOPE):
+            raise
+        root = executor.made.digest(ports.ENVELOPE)
+        raise _explained(error, path_for(root), root) from None
+
+
+def key_ids_of(made: Task, sealers: Iterable[str]) -> tuple[str, ...]:
+    """The IDs of the keys that sealed a new bundle's runs, and of the key that signed it."""
+    signers = parse_attestation(made.read(ports.ATTESTATION)).key_ids if made.has(ports.ATTESTATION) else set()
+    return tuple(sorted(signers.union(sealers)))
+
+
+def root_of(job: Job) -> Digest:
+    """The first half of a signed export, for a worker that must not hold the key."""
+    check_output(job)
+    with prepared(job, None, silent) as (executor, inventory):
+        return executor.run(inventory).digest(ports.ENVELOPE)
+
+
+def run_job(job: Job, signer: Signer | None, beside: Beside = None, progress: Progress = silent) -> Exported:
+    def exported(made: Task) -> Exported:
+        root, envelope = made.digest(ports.ENVELOPE), parse_envelope(made.read(ports.ENVELOPE))
+        summary, blob = made.value(ports.SUMMARY), made.value(ports.PUBLISHED)
+        path, stages, status = job.destination(root), executor.runs(last), summary.status and RunStatus(*summary.status)
+        key_ids = key_ids_of(made, summary.key_ids)
+        return Exported(
+            job.source, path, root, *blob, bool(signer), envelope, status, stages, summary.written_with, key_ids
+        )
+
+    check_output(job)
+    with prepared(job, beside, progress) as (executor, inventory):
+        destination = Destination(job.destination, progress, job.tidy)
+        last = export_graph.published(inventory, signer, job.options.compress, destination)
+        return publish(executor, last, job.destination, exported)
+
+
+@dataclass(frozen=True)
+class Plan:
+    source: Path
+    stages: tuple[PlannedStage, ...]
+    refusal: EvibagError | None
+    """What would stop the export, if that can be told without running a stage."""
+
+    def mermaid(self) -> str:
+        ids = {stage.name: f"s{number}" for number, stage in enumerate(self.stages)}
+        lines = [f'{ids[stage.name]}["{stage.name}<br/>{stage.state}"]:::{stage.state}' for stage in self.stages]
+        lines += [f"{ids[name]} --> {ids[stage.name]}" for stage in self.stages for name in stage.after]
+        lines += [
+            "classDef cached stroke:#2a7",
+            "classDef run stroke:#d70,stroke-width:3px",
+            "classDef waits stroke-dasharray:4",
+        ]
+        return "\n  ".join(["flowchart LR", *lines])
+
+
+def _never_signs(root: Digest) -> bytes:
+    raise AssertionError("A plan runs no stage.")
+
+
+def _output_refusal(job: Job) -> EvibagError | None:
+    try:
+        check_output(job)
+    except EvibagError as error:
+        return error
+    return None
+
+
+def _plan(job: Job, signed: bool, writes: bool, progress: Progress, by_origin: dict[Digest, list[Result]]) -> Plan:
+    with prepared(job, None, progress) as (executor, inventory):
+        if not by_origin:
+            for result in results.latest_first(executor.store):
+                for digest in result.origin:
+                    by_origin.setdefault(digest, []).append(result)
+        destination = Destination(job.destination if writes else None, progress, tidy=False)
+        last = export_graph.published(inventory, _never_signs if signed else None, job.options.compress, destination)
+        earlier = [result for digest in executor.origin for result in by_origin.get(digest, ())]
+        stages, refusal = plan_graph(executor, last, earlier)
+    return Plan(job.source, stages, (_output_refusal(job) if writes else None) or refusal)
+
+
+def plan_many(
+    sources: Sequence[Path], output: StrPath | None, trust: Trust, options: Options, signed: bool, progress: Progress
+) -> list[Plan]:
+    """Plan exports that share a store, whose records are read once for all of them.
+
+    A source that cannot be opened or authenticated has no stages, and that error as its refusal.
+    """
+    by_origin: dict[Digest, list[Result]] = {}
+    into_folder = output is None or len(sources) > 1 or names_folder(output)
+    plans = []
+    for source in sources:
+        job = Job(source, Path(output or ""), into_folder, trust, options)
+        try:
+            plans.append(_plan(job, signed, output is not None, progress, by_origin))
+        except EvibagError as error:
+            plans.append(Plan(source, (), error))
+    return plans
