@@ -17,7 +17,7 @@ from evibag.cas.store import Store
 from evibag.pipeline.computing import can, compute
 from evibag.pipeline.stage_keys import as_of_today, differences
 from evibag.stages.values import ports
-from evibag.stages.values.layout import archive_chunks
+from evibag.stages.values.sealed import archive_chunks
 from evibag.stages.values.task import Task
 
 

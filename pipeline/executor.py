@@ -25,8 +25,8 @@ from evibag.pipeline.computing import Computed, compute, load, reading
 from evibag.pipeline.graph import Graph, Node
 from evibag.pipeline.pools.second_worker import Beside, SecondWorker
 from evibag.pipeline.stage_keys import key_parts
+from evibag.stages.values.settings import SAW
 from evibag.stages.values.task import Task
-from evibag.stages.values.world import SAW
 
 Value = TypeVar("Value")
 _ATTEMPTS = 4

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from evibag.stages.values.rows import Row
+from evibag.stages.values.settings import World
 from evibag.stages.values.task import Task
-from evibag.stages.values.world import World
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def member(origin: Origin, options: Options) -> Node:
         for each in options.projections
         if each.rows_module
     ]
-    return Node("measure", "evibag.stages.measure.stage", (export_graph.encoded(inventory, None), *rows))
+    return Node("measure", "evibag.stages.encode.measure", (export_graph.encoded(inventory, None), *rows))
 
 
 def rooted(runs: Runs, added: Added, options: Options, require_whole: Callable[[Iterable[RunRow]], None]) -> Node:

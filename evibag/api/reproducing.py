@@ -36,7 +36,7 @@ from evibag.releases import fetching
 from evibag.releases.other_process import call_under
 from evibag.stages.publish.destination import Destination
 from evibag.stages.values import ports
-from evibag.stages.values.layout import archive_chunks
+from evibag.stages.values.sealed import archive_chunks
 
 
 @dataclass(frozen=True)

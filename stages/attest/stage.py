@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from evibag.cas.base.digest import Digest
 from evibag.stages.values import ports
+from evibag.stages.values.settings import SAW, World
 from evibag.stages.values.task import Task
-from evibag.stages.values.world import SAW, World
 
 Signer = Callable[[Digest], bytes]
 """Gives the attestation for a root."""

@@ -9,7 +9,7 @@ from evibag.stages.catalogue.citation import Author, Work
 from evibag.stages.catalogue.deposit import ARCHIVE, ARCHIVE_MEANING, ARCHIVE_TYPE, Deposit, File
 from evibag.stages.catalogue.file_set import CRATE
 from evibag.stages.catalogue.quoting import present
-from evibag.stages.values.media_types import media_type_of
+from evibag.stages.values.rows import media_type_of
 
 _SPECIFICATION = "https://w3id.org/ro/crate/1.3"
 

@@ -21,7 +21,7 @@ from evibag.stages.catalogue.deposit import (
 )
 from evibag.stages.catalogue.quoting import present
 from evibag.stages.catalogue.rai import YES, Kind, Statement
-from evibag.stages.values.media_types import media_type_of
+from evibag.stages.values.rows import media_type_of
 
 _CROISSANT_TERMS = (
     *("arrayShape", "citeAs", "column", "containedIn", "equivalentProperty", "extract", "field", "fileObject"),

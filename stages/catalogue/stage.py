@@ -25,8 +25,7 @@ from evibag.stages.catalogue.quoting import json_text
 from evibag.stages.catalogue.rai import RAI, read_rai
 from evibag.stages.catalogue.zenodo import zenodo
 from evibag.stages.values import ports, study
-from evibag.stages.values.media_types import media_type_of
-from evibag.stages.values.rows import Made, Row
+from evibag.stages.values.rows import Made, Row, media_type_of
 from evibag.stages.values.task import Port, Task
 
 

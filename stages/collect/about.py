@@ -7,11 +7,10 @@ from dataclasses import dataclass
 
 from evibag.bundle import paths
 from evibag.stages.values import ports, study
-from evibag.stages.values.media_types import media_type_of
-from evibag.stages.values.rows import Made
+from evibag.stages.values.rows import Made, media_type_of
+from evibag.stages.values.settings import World
 from evibag.stages.values.study import About
 from evibag.stages.values.task import Port, Task
-from evibag.stages.values.world import World
 
 
 @dataclass(frozen=True)

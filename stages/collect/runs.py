@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from evibag.bundle import paths
 from evibag.stages.values import ports, study
 from evibag.stages.values.rows import made
+from evibag.stages.values.settings import SAW, World
 from evibag.stages.values.study import Collected
 from evibag.stages.values.task import Task
-from evibag.stages.values.world import SAW, World
 
 
 @dataclass(frozen=True)

@@ -21,9 +21,7 @@ from evibag.cas.base.canonical import canonical_json
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.strict_json import Json
 from evibag.cas.objects import Blob
-from evibag.stages.inventory.lines import Lines, lines_of, sealed_lines
-from evibag.stages.inventory.rows import made_row
-from evibag.stages.inventory.secrets import screened
+from evibag.stages.inventory.lines import Lines, lines_of, made_row, screened, sealed_lines
 from evibag.stages.values import ports, study
 from evibag.stages.values.rows import (
     Finding,

@@ -20,8 +20,7 @@ from evibag.stages.project.declaration import Column, Declaration, Written
 from evibag.stages.project.parquet_file import TableFile
 from evibag.stages.project.parquet_tables import Table
 from evibag.stages.project.runs import Run, Runs
-from evibag.stages.values.media_types import media_type_of
-from evibag.stages.values.rows import Finding, SealedFile, finding, in_places
+from evibag.stages.values.rows import Finding, SealedFile, finding, in_places, media_type_of
 from evibag.stages.values.sealed import Sealed
 from evibag.stages.values.task import Task
 

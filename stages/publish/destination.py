@@ -10,8 +10,8 @@ from evibag.cas.base.create_once import already_published, clear_litter
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.streams import Progress
 from evibag.stages.values import ports
+from evibag.stages.values.settings import World
 from evibag.stages.values.task import Task
-from evibag.stages.values.world import World
 
 ROOT = "root"
 

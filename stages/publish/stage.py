@@ -9,7 +9,7 @@ from evibag.bundle.verifier.writing import write_again, write_bundle, write_then
 from evibag.cas.base.streams import reporting
 from evibag.stages.publish.destination import ROOT, Destination
 from evibag.stages.values import ports
-from evibag.stages.values.layout import archive_chunks
+from evibag.stages.values.sealed import archive_chunks
 from evibag.stages.values.settings import Encoding
 from evibag.stages.values.task import Task
 

@@ -2,6 +2,8 @@
 
 A value that is copied into a bundle declares its fields in sorted order and holds only ASCII and
 safe integers, so that its encoding is RFC 8785. The verifier holds it to that before publication.
+
+The media type of a study's own file, by its name: in its inventory and in its catalogue alike.
 """
 
 from __future__ import annotations
@@ -208,3 +210,22 @@ class ShippedSchema(Row):
     schema: str
     digest: Digest
     publication: str | None = None
+
+
+_MEDIA_TYPES = {
+    "cff": "application/yaml",
+    "csv": "text/csv",
+    "html": "text/html",
+    "json": "application/json",
+    "md": "text/markdown",
+    "parquet": "application/vnd.apache.parquet",
+    "pdf": "application/pdf",
+    "txt": "text/plain",
+    "yaml": "application/yaml",
+    "yml": "application/yaml",
+}
+
+
+def media_type_of(name: str) -> str:
+    _, dot, suffix = name.lower().rpartition(".")
+    return _MEDIA_TYPES[suffix] if dot and suffix in _MEDIA_TYPES else "application/octet-stream"

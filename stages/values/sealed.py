@@ -3,6 +3,8 @@
 Small files go into two packs, so that a run of 100,000 records is a handful of objects, and a stage
 that reads documents never touches content. A pack is a tar of the files as they will be in the
 bundle, so no export encodes them again. Larger files are objects of their own.
+
+Reading an archive from its layout. Members stay where they are in the store, so they are written only twice.
 """
 
 from __future__ import annotations
@@ -18,9 +20,10 @@ import msgspec
 
 from evibag.cas.base.streams import file_chunks, read_range
 from evibag.cas.base.strict_json import Json, parse_lenient
+from evibag.cas.objects import Objects
 from evibag.stages.values import ports
 from evibag.stages.values.json_parts import flaw_in, parts_of
-from evibag.stages.values.rows import Absent, Block, SealedFile, Stored, Summary
+from evibag.stages.values.rows import Absent, Block, Part, SealedFile, Stored, Summary
 from evibag.stages.values.task import Port, RowsPort, Task
 
 PACKED_UP_TO = 64 << 10
@@ -158,3 +161,10 @@ def _items(file: SealedFile, data: bytes, contract: str | None) -> Iterator[Seal
     for position, (found, text) in enumerate(zip(file.items or (), texts, strict=True)):
         if found and contract in (None, found):
             yield SealedDocument(file, position, found, text, file.flaw and flaw_in(text))
+
+
+def archive_chunks(objects: Objects, parts: Iterable[Part]) -> Iterator[bytes]:
+    """The tar's bytes, unchecked: the caller passes them through the verifier, or compares their digest."""
+    for part in parts:
+        with objects.open_unchecked(part.digest) as file:
+            yield from read_range(file.fileno(), part.offset, part.size)

@@ -1,4 +1,6 @@
-"""Gathering an authenticated seal's closure into the store.
+"""Putting the files that ship into the store: the small ones in packs, as the tar entries that they will be.
+
+Gathering an authenticated seal's closure into the store.
 
 The outputs depend on the sealed bytes and the request alone, not on whether they came from the run
 or from a bundle of it. Only the files that will be shipped enter the store.
@@ -6,36 +8,86 @@ or from a bundle of it. Only the files that will be shipped enter the store.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing
 from functools import cache, lru_cache
 from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 from evibag.bundle import paths
+from evibag.bundle.archive import ustar
 from evibag.bundle.codes import Code
 from evibag.bundle.evidence.documents import RunRecord, only_id, run_ids, the_run
 from evibag.bundle.metadata.classes import ClassTotals
 from evibag.bundle.seals import marker as markers
 from evibag.bundle.seals.marker import Listing, Marker
 from evibag.bundle.trust import dsse
-from evibag.cas.base.digest import digest_of_chunks
-from evibag.cas.base.streams import Progress
+from evibag.cas.base.digest import Digest, digest_of_chunks
+from evibag.cas.base.streams import CHUNK, Progress, ahead
 from evibag.cas.store import Store
 from evibag.sources.authenticate import Seal
 from evibag.sources.source import Source
 from evibag.stages.values import ports
 from evibag.stages.values.rows import Block, Finding, Made, SealedFile, Summary, encode
+from evibag.stages.values.sealed import pack_of
 from evibag.stages.values.settings import Choices
-from evibag.stages.values.task import Task
+from evibag.stages.values.task import Port, Task
 from evibag.stages.verify_seal import findings
 from evibag.stages.verify_seal.classes.edition import Edition
 from evibag.stages.verify_seal.closure.facts import strictest
-from evibag.stages.verify_seal.closure.gathering import Closure
+from evibag.stages.verify_seal.closure.gathering import Closure, Use
 from evibag.stages.verify_seal.closure.intake import File, Intake
 from evibag.stages.verify_seal.closure.loose_records import Disclosure
-from evibag.stages.verify_seal.closure.tracing import Use
-from evibag.stages.verify_seal.packing import Packing
+
+
+class Packing:
+    """`shipped` is in the order of digests, which within one folder of the bundle is the order of paths."""
+
+    def __init__(self, shipped: Iterable[tuple[File, Use]]) -> None:
+        self._large: set[File] = set()
+        folders: defaultdict[tuple[int, str], list[File]] = defaultdict(list)
+        for file, use in shipped:
+            if (pack := pack_of(file.size, use.is_document)) is None:
+                self._large.add(file)
+            else:
+                folders[pack, paths.SOURCE_PATHS[use.role]].append(file)
+        self._folders = dict(sorted(folders.items()))
+        self._next, sizes = dict[tuple[int, str], int](), [0] * len(ports.PACKS)
+        for (pack, path), files in self._folders.items():
+            self._next[pack, path] = sizes[pack]
+            sizes[pack] += sum([ustar.entry_size(file.size) for file in files])
+
+    def place(self, size: int, role: str, is_document: bool) -> tuple[int, int | None]:
+        """The pack and offset of each shipped file, when they are asked for in the same order."""
+        if (pack := pack_of(size, is_document)) is None:
+            return 0, None
+        folder = pack, paths.SOURCE_PATHS[role]
+        offset = self._next[folder] + ustar.BLOCK
+        self._next[folder] += ustar.entry_size(size)
+        return pack, offset
+
+    def _pack(self, wanted: int, intake: Intake) -> Iterator[bytes]:
+        entries, size = [], 0
+        for (pack, path), files in self._folders.items():
+            if pack != wanted:
+                continue
+            for file in files:
+                entries.append(entry := ustar.entry(path % file.digest[7:], intake.whole(file)))
+                size += len(entry)
+                if size >= CHUNK:
+                    yield b"".join(entries)
+                    entries, size = [], 0
+        yield b"".join([*entries, ustar.END])
+
+    def store(self, intake: Intake, store: Store) -> Iterator[tuple[Port, Digest]]:
+        intake.finish(self._large, store)
+        for pack, port in enumerate(ports.PACKS):
+            with closing(ahead(self._pack(pack, intake))) as chunks:
+                digest = store.add(chunks).digest
+            yield port, digest
+
 
 Text = TypeVar("Text", bound=str)
 

@@ -16,9 +16,8 @@ from evibag.sources.run_files import RunFiles
 from evibag.sources.snapshot import recheck
 from evibag.stages.values import ports
 from evibag.stages.values.rows import encode
-from evibag.stages.values.settings import Choices
+from evibag.stages.values.settings import Choices, World
 from evibag.stages.values.task import Port, Task
-from evibag.stages.values.world import World
 
 if TYPE_CHECKING:
     from evibag.bundle.reader.bundle import Bundle

@@ -15,7 +15,7 @@ from evibag.bundle.archive.containers import Archive
 from evibag.bundle.verifier import blocks, ledger, run_block, spool
 from evibag.bundle.verifier.one_pass import verify_container
 from evibag.stages.publish import stage as publish
-from evibag.stages.values.layout import archive_chunks
+from evibag.stages.values.sealed import archive_chunks
 from tests.bundle.test_verifier import FORGERIES
 from tests.bundles import ANYONE, Contents, export
 from tests.conftest import REPO

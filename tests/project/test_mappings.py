@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from evibag.bundle.metadata.mappings import MAPPINGS
-from evibag.stages.inventory.secrets import screened
+from evibag.stages.inventory.lines import screened
 from tests.bundles import Contents, counts, export, refused
 
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from evibag.stages.values.rows import Row
+from evibag.stages.values.settings import World
 from evibag.stages.values.task import Port
-from evibag.stages.values.world import World
 
 TEXT = Port("text.txt")
 

@@ -10,7 +10,7 @@ from evibag.sources import snapshot
 from evibag.stages.inventory import lines
 from evibag.stages.values import task
 from evibag.stages.verify_seal import pieces
-from evibag.stages.verify_seal.closure.gathering import intake
+from evibag.stages.verify_seal.closure import intake
 from tests.bundles import counts, export, refused, stored_bytes
 from tools.run_builder import compact
 

@@ -29,10 +29,9 @@ from evibag.bundle.metadata.classes import (
 from evibag.sources.source import Grade
 from evibag.stages.verify_seal.classes.signs import NO_SIGNS, Signs, examine
 from evibag.stages.verify_seal.closure.facts import Facts
-from evibag.stages.verify_seal.closure.gathering import Closure
+from evibag.stages.verify_seal.closure.gathering import Closure, Use, in_blobs, in_evaluator
 from evibag.stages.verify_seal.closure.intake import File, Intake
 from evibag.stages.verify_seal.closure.loose_records import Disclosure, Loose
-from evibag.stages.verify_seal.closure.tracing import Use, in_blobs, in_evaluator
 
 _GROUNDS = {ground.value: rank for rank, ground in enumerate(Ground)}
 _UNDECLARED = Grade(UNDECLARED, Ground.UNDESCRIBED.value)

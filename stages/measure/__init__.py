@@ -1,1 +1,0 @@
-"""`measure`: the digest and size of a run's archive, by which a study lists it."""
