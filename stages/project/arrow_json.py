@@ -18,7 +18,7 @@ from evibag.stages.project import grouping
 # The JSON reader of pyarrow 27 refuses a line of 1,000,000 bytes.
 LONGEST_LINE = 900_000
 
-# For what may be large. Arrow's default pool parses faster, but keeps much of what it has freed.
+# For what may be large. Arrow's default pool keeps much of what it has freed.
 FRUGAL_POOL = pa.system_memory_pool()
 
 _NULL = Raw(b"null")
