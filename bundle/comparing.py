@@ -15,8 +15,8 @@ from evibag.bundle.reader.opening import open_bundle
 from evibag.bundle.report.words import account_in_words
 from evibag.bundle.trust import dsse
 from evibag.bundle.trust.rules import INTEGRITY_ONLY
+from evibag.cas.base.arguments import StrPath
 from evibag.cas.base.digest import Digest
-from evibag.cas.base.named_files import StrPath
 from evibag.cas.base.streams import Progress, silent
 
 Value = TypeVar("Value")

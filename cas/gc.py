@@ -16,9 +16,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from evibag.cas.base.digest import Digest
-from evibag.cas.base.scratch import sweep
+from evibag.cas.base.files import sweep
 from evibag.cas.base.streams import Progress, silent
-from evibag.cas.results import all_results, load, recorded_keys, result_path
+from evibag.cas.results import PARTIAL_RESULTS, all_results, load, recorded_keys, result_path
 from evibag.cas.store import GROWTH_UNIT, Store
 
 _OBJECT_PATH = re.compile(r".*/objects/([0-9a-f]{2})/([0-9a-f]{62})")
@@ -46,7 +46,8 @@ def entries(store: Store) -> Iterator[Entry]:
     folders = [entry.path for entry in os.scandir(store.root / "objects") if entry.is_dir(follow_symlinks=False)]
     paths = [f"{folder}/{name}" for folder in folders for name in os.listdir(folder)]
     named = [(m[0], Digest(f"sha256:{m[1]}{m[2]}")) for m in map(_OBJECT_PATH.fullmatch, paths) if m]
-    for path, digest in [*named, *((str(result_path(store, key)), None) for key in recorded_keys(store))]:
+    records = [*(result_path(store, key) for key in recorded_keys(store)), *store.root.glob(f"{PARTIAL_RESULTS}/*")]
+    for path, digest in [*named, *((str(record), None) for record in records)]:
         with suppress(FileNotFoundError):
             status = os.lstat(path)
             yield Entry(status.st_mtime, status.st_size, path, digest)

@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NewType
@@ -23,6 +23,7 @@ from evibag.cas.store import Store
 StageKey = NewType("StageKey", str)
 """64 hex digits that identify a computation. It is not the digest of any object."""
 
+PARTIAL_RESULTS = "results/partial"
 _KEY = re.compile("[0-9a-f]{64}")
 
 
@@ -93,6 +94,43 @@ def recall(store: Store, key: StageKey) -> Result | None:
     with suppress(FileNotFoundError):
         os.utime(result_path(store, key))
     return result
+
+
+class PartialResults:
+    """Digests that one stage keeps under keys of its own choice, to reuse when it runs on other inputs.
+
+    Keys are private to the stage's name, code and library releases. Each entry is a file that holds the digest and a
+    checksum of key and digest, so a damaged entry reads as absent.
+    """
+
+    def __init__(self, store: Store, parts: KeyParts) -> None:
+        self._store = store
+        self._parts = parts
+
+    @cached_property
+    def _scope(self) -> StageKey:
+        return replace(self._parts, parameters={}, inputs={}).key
+
+    def _path(self, key: str) -> str:
+        return f"{self._store.root}/{PARTIAL_RESULTS}/{hex_of(digest_of(f'{self._scope}{key}'.encode()))}"
+
+    def _entry(self, key: str, digest: Digest) -> bytes:
+        return f"{digest}\n{digest_of(f'{self._scope}{key}{digest}'.encode())}".encode()
+
+    def get(self, key: str) -> Digest | None:
+        """Return the digest kept under `key`, if its object is still in the store and sound."""
+        try:
+            with open(self._path(key), "rb") as file:
+                entry = file.read()
+                os.utime(file.fileno())
+        except OSError:
+            return None
+        digest = Digest(entry.partition(b"\n")[0].decode(errors="replace"))
+        return digest if entry == self._entry(key, digest) and self._store.holds(digest) else None
+
+    def __setitem__(self, key: str, digest: Digest) -> None:
+        blob, staged = self._store.stage((self._entry(key, digest),))
+        self._store.place(staged, self._path(key), blob.size)
 
 
 def recorded_keys(store: Store) -> list[StageKey]:

@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from evibag.cas.base.arguments import refuse_secret
+from evibag.cas.base.arguments import StrPath, refuse_secret
 from evibag.cas.base.errors import CasCode, EvibagError, shown
-from evibag.cas.base.named_files import StrPath
 from evibag.cas.gc import keep_under
 from evibag.cas.store import ELSEWHERE, Store, open_store
 

@@ -21,8 +21,7 @@ from typing import BinaryIO
 
 from evibag.cas.base.digest import Chunk, Digest, digest_of, digest_of_chunks, finish, hex_of
 from evibag.cas.base.errors import CasCode, EvibagError, attempting
-from evibag.cas.base.files import make_folders, write_all
-from evibag.cas.base.scratch import scratch, sweep
+from evibag.cas.base.files import make_folders, scratch, sweep, write_all
 from evibag.cas.base.streams import CHUNK, read_chunks
 from evibag.cas.objects import Blob, Objects
 
@@ -153,12 +152,12 @@ class Store(Objects):
             finally:
                 os.close(descriptor)
 
-    def _holds(self, digest: Digest) -> bool:
+    def holds(self, digest: Digest) -> bool:
         return self.touch(digest) and self.is_sound(digest)
 
     def admit(self, blob: Blob, staged: str) -> None:
         # Replacing a file makes some file systems flush it, which costs more than checking the one that is there.
-        if self._holds(blob.digest):
+        if self.holds(blob.digest):
             os.unlink(staged)
         else:
             self.place(staged, self.path_of(blob.digest), blob.size)
@@ -169,7 +168,7 @@ class Store(Objects):
 
     def put(self, data: Chunk) -> Digest:
         # The runs of a study share many objects, which are then not written at all.
-        if self._holds(digest := digest_of(data)):
+        if self.holds(digest := digest_of(data)):
             self.keep(digest)
         else:
             self.admit(*self.stage((data,)))

@@ -14,10 +14,10 @@ from pathlib import Path
 from evibag.bundle.codes import Code
 from evibag.bundle.report.words import counted
 from evibag.bundle.trust.rules import Trust
+from evibag.cas.base.arguments import StrPath
 from evibag.cas.base.create_once import clear_litter
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import CasCode, EvibagError
-from evibag.cas.base.named_files import StrPath
 from evibag.cas.base.streams import Progress
 from evibag.pipeline.export import Exported, Failed, Job, root_of, run_job
 from evibag.pipeline.options import Options

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from evibag.cas.base.digest import Digest
-from evibag.cas.results import KeyParts, Result
+from evibag.cas.results import KeyParts, PartialResults, Result
 from evibag.cas.store import Store
 from evibag.stages.values.task import Task
 
@@ -31,11 +31,23 @@ def reading(store: Store, result: Result) -> Task:
 
 
 def compute(
-    store: Store, parts: KeyParts, *world: object, entry: str = "run", earlier: Result | None = None
+    store: Store,
+    parts: KeyParts,
+    *world: object,
+    entry: str = "run",
+    earlier: Result | None = None,
+    reuse: bool = False,
 ) -> Computed:
     started, objects = time.perf_counter(), store.fresh()
     recorded = reading(store, earlier) if earlier else None
-    task = Task(objects, parts.inputs, parts.parameters, parts.libraries, earlier=recorded)
+    task = Task(
+        objects,
+        parts.inputs,
+        parts.parameters,
+        parts.libraries,
+        earlier=recorded,
+        partial_results=PartialResults(store, parts) if reuse else None,
+    )
     getattr(importlib.import_module(parts.module), entry)(task, *world)
     added = sorted({*objects.added, *task.outputs.values()})
     return Computed(task.outputs, added, time.perf_counter() - started, task.notes)

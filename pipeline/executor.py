@@ -15,7 +15,7 @@ from typing import Self, TypeVar
 
 from evibag.bundle.codes import Code
 from evibag.cas import results
-from evibag.cas.base import freed_memory
+from evibag.cas.base import parallel
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import CasCode, EvibagError, Exit
 from evibag.cas.base.streams import Progress, silent
@@ -167,7 +167,7 @@ class Executor:
         )
         self._finish(miss.node, result, False, seconds)
         if seconds > _LONG_STAGE:
-            freed_memory.give_back()
+            parallel.give_back()
 
     def _compute(self, wave: list[Miss], later: list[Node]) -> None:
         if pure := [miss for miss in wave if miss.node.world is None]:
@@ -177,7 +177,7 @@ class Executor:
                 if self.recheck or (world.is_novel and results.load(self.store, miss.parts.key) is None):
                     self._load_beside(later)
                 self._suspect, kept = world.reads_unchecked, self.keep_inputs(miss.node)
-                computed = compute(self.store, miss.parts, world, earlier=miss.earlier)
+                computed = compute(self.store, miss.parts, world, earlier=miss.earlier, reuse=not self.recheck)
                 self._suspect = False
                 self._record(miss, computed._replace(objects=sorted({*computed.objects, *kept})))
 
@@ -193,11 +193,11 @@ class Executor:
         away = wave if len(wave) == 1 and self._second.is_prepared else wave[1:]
         pending = {}
         for miss in away:
-            if started := self._second.start(partial(compute, self.store, miss.parts)):
+            if started := self._second.start(partial(compute, self.store, miss.parts, reuse=not self.recheck)):
                 pending[miss.node.name] = miss, started
         for miss in wave:
             if miss.node.name not in pending:
-                self._record(miss, compute(self.store, miss.parts))
+                self._record(miss, compute(self.store, miss.parts, reuse=not self.recheck))
         for miss, started in pending.values():
             for node in later:
                 if not (started.done() or node.slow_to_load or node.name in pending):

@@ -22,10 +22,10 @@ from evibag.bundle.trust.dsse import parse_attestation, root_statement
 from evibag.bundle.trust.ed25519 import Passphrase, load_signing_key
 from evibag.bundle.trust.rules import Trust
 from evibag.cas import results
+from evibag.cas.base.arguments import StrPath, names_folder
 from evibag.cas.base.create_once import is_within
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import CasCode, EvibagError, attempting, shown
-from evibag.cas.base.named_files import StrPath, names_folder
 from evibag.cas.base.streams import Progress, silent
 from evibag.cas.results import Result
 from evibag.cas.settings import capped_store, store_path

@@ -13,8 +13,8 @@ from evibag.bundle.metadata.envelope import Envelope
 from evibag.bundle.metadata.limitations import BY_CODE, LimitationCount
 from evibag.bundle.metadata.mappings import MappingVersion, select
 from evibag.bundle.profiles.registry import RULES
+from evibag.cas.base.arguments import StrPath
 from evibag.cas.base.errors import CasCode, shown
-from evibag.cas.base.named_files import StrPath
 from evibag.pipeline.stage_keys import release_of
 from evibag.stages.values.settings import Choices, Recorded
 

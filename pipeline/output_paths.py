@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from evibag.cas.base.arguments import StrPath, names_folder
 from evibag.cas.base.create_once import check_destination, is_within
 from evibag.cas.base.digest import Digest, hex_of
 from evibag.cas.base.errors import CasCode, shown
-from evibag.cas.base.named_files import StrPath, names_folder
 from evibag.cas.settings import store_path
 
 _OTHER_SUFFIXES = (".bz2", ".gz", ".tgz", ".xz", ".zip")

@@ -24,9 +24,9 @@ from evibag.bundle.seals.marker import NAMES
 from evibag.bundle.trust import dsse
 from evibag.bundle.trust.rules import Trust
 from evibag.cas import results
+from evibag.cas.base.arguments import read_bounded
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import EvibagError, shown
-from evibag.cas.base.named_files import read_bounded
 from evibag.cas.base.tree import Tree
 from evibag.cas.results import KeyParts, Result
 from evibag.cas.store import open_store

@@ -23,10 +23,9 @@ from evibag.bundle.seals.marker import NAME, NAMES, parse_marker
 from evibag.bundle.trust import dsse
 from evibag.bundle.trust.rules import INTEGRITY_ONLY, Trust
 from evibag.bundle.verifier.head import Head, read_head
-from evibag.cas.base.arguments import refuse_secret
+from evibag.cas.base.arguments import read_bounded, refuse_secret
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import EvibagError, shown
-from evibag.cas.base.named_files import read_bounded
 from evibag.cas.base.streams import read_chunks
 from evibag.cas.base.tree import Tree
 from evibag.sources.codes import SourceCode

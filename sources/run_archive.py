@@ -22,8 +22,8 @@ from evibag.bundle.archive.foreign_files import diagnose
 from evibag.bundle.evidence.places import tool_of
 from evibag.bundle.seals import adapters
 from evibag.bundle.seals.marker import NAMES
+from evibag.cas.base.arguments import open_named
 from evibag.cas.base.errors import EvibagError, attempting, shown
-from evibag.cas.base.named_files import open_named
 from evibag.sources.codes import SourceCode
 from evibag.sources.snapshot import settled_signature
 from evibag.sources.tar_reading import TarMember, tar_members, tar_stream

@@ -15,9 +15,9 @@ from evibag.bundle import paths
 from evibag.bundle.profiles import limits
 from evibag.bundle.seals import marker
 from evibag.bundle.seals.marker import NAMES, is_marker
+from evibag.cas.base.arguments import read_bounded
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import shown
-from evibag.cas.base.named_files import read_bounded
 from evibag.cas.base.tree import Tree
 from evibag.sources.run_archive import RunArchive
 from evibag.sources.run_source import ArchiveSource, RunSource, WitnessedSource

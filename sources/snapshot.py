@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING
 
 from evibag.cas.base.digest import Digest, digest_of, digest_of_chunks
 from evibag.cas.base.errors import EvibagError
-from evibag.cas.base.forking import in_parallel
+from evibag.cas.base.parallel import in_parallel
 from evibag.cas.base.streams import ahead, read_chunks
 from evibag.cas.base.tree import Tree
 

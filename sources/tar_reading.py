@@ -26,9 +26,8 @@ from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 from evibag.bundle.profiles import limits
-from evibag.cas.base.cursor import Cursor
 from evibag.cas.base.errors import EvibagError, attempting, shown
-from evibag.cas.base.streams import CHUNK, read_range
+from evibag.cas.base.streams import CHUNK, Cursor, read_range
 from evibag.cas.base.tree import is_relative_path
 from evibag.sources.codes import SourceCode
 

@@ -22,11 +22,10 @@ from evibag.bundle.archive import foreign_files, order, ustar, zstd
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.rows import Member
 from evibag.bundle.profiles import limits
-from evibag.cas.base.cursor import Cursor
 from evibag.cas.base.digest import Chunk, digest_of_chunks
 from evibag.cas.base.errors import EvibagError, first_few, shown
-from evibag.cas.base.forking import in_parallel, may_fork
-from evibag.cas.base.streams import CHUNK, Progress, ahead, read_chunks, read_range, silent
+from evibag.cas.base.parallel import in_parallel, may_fork
+from evibag.cas.base.streams import CHUNK, Cursor, Progress, ahead, read_chunks, read_range, silent
 from evibag.cas.base.tree import Tree
 
 Part = TypeVar("Part")

@@ -16,9 +16,8 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from evibag.bundle.codes import Code
-from evibag.cas.base.cursor import Cursor
 from evibag.cas.base.errors import EvibagError, requiring
-from evibag.cas.base.streams import CHUNK
+from evibag.cas.base.streams import CHUNK, Cursor
 
 if TYPE_CHECKING:
     from zstandard import ZstdDecompressor

@@ -23,8 +23,8 @@ from evibag.bundle.trust.ed25519 import PublicKey
 from evibag.bundle.trust.rules import Trust, load_public_keys
 from evibag.bundle.verifier.head import Head, read_head
 from evibag.bundle.verifier.one_pass import Verified, verify_container
+from evibag.cas.base.arguments import StrPath
 from evibag.cas.base.errors import CasCode, attempting, shown
-from evibag.cas.base.named_files import StrPath
 from evibag.cas.base.streams import Progress, passing_to, read_chunks, read_range, silent
 from evibag.cas.base.tree import Tree
 

@@ -8,11 +8,10 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
 from evibag.bundle.archive.containers import Folder
-from evibag.cas.base.cursor import Cursor
 from evibag.cas.base.digest import Chunk
 from evibag.cas.base.errors import attempting
 from evibag.cas.base.files import write_all
-from evibag.cas.base.streams import CHUNK, read_range
+from evibag.cas.base.streams import CHUNK, Cursor, read_range
 
 _FAR = 64 << 20
 

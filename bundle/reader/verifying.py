@@ -13,9 +13,9 @@ from evibag.bundle.archive.containers import Archive, Folder, uncompressed
 from evibag.bundle.trust.rules import Trust, load_public_keys
 from evibag.bundle.verifier.deposit_check import check_copies, is_deposit
 from evibag.bundle.verifier.one_pass import Verified, verify_container
+from evibag.cas.base.arguments import StrPath, open_named
 from evibag.cas.base.errors import attempting, shown
-from evibag.cas.base.forking import may_fork
-from evibag.cas.base.named_files import StrPath, open_named
+from evibag.cas.base.parallel import may_fork
 from evibag.cas.base.streams import Progress, ahead, read_chunks, reporting, silent
 from evibag.cas.base.tree import Tree
 

@@ -6,7 +6,7 @@ import re
 
 from evibag.bundle.seals import form
 from evibag.bundle.seals.form import Form, Marker
-from evibag.cas.base.long_arrays import LongArray
+from evibag.cas.base.json_parts import LongArray
 from evibag.cas.base.strict_json import Json
 
 _NAME = "inventory.json"

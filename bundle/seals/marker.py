@@ -13,7 +13,7 @@ from evibag.bundle.seals.codes import SealCode
 from evibag.bundle.seals.form import Form, Listing, Malformed, Marker
 from evibag.cas.base import strict_json
 from evibag.cas.base.errors import EvibagError, shown
-from evibag.cas.base.long_arrays import read_long
+from evibag.cas.base.json_parts import read_long
 from evibag.cas.base.strict_json import Json
 
 __all__ = ["LFS_POINTER", "NAME", "NAMES", "Listing", "Marker", "is_marker", "parse_marker"]

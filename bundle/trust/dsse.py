@@ -20,7 +20,7 @@ from evibag.cas.base import strict_json
 from evibag.cas.base.canonical import canonical_json
 from evibag.cas.base.digest import Digest, hex_of
 from evibag.cas.base.errors import EvibagError
-from evibag.cas.base.long_arrays import read_long
+from evibag.cas.base.json_parts import read_long
 from evibag.cas.base.strict_json import Json
 from evibag.cas.base.tree import is_relative_path
 

@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evibag.bundle.codes import Code
-from evibag.cas.base.arguments import refuse_key_text
+from evibag.cas.base.arguments import read_bounded, refuse_key_text
 from evibag.cas.base.errors import EvibagError, shown
-from evibag.cas.base.named_files import read_bounded
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey

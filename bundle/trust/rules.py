@@ -16,9 +16,9 @@ from evibag.bundle.codes import Code
 from evibag.bundle.trust.dsse import Attestation
 from evibag.bundle.trust.ed25519 import PublicKey
 from evibag.bundle.trust.key_lists import read_public_keys
+from evibag.cas.base.arguments import StrPath, one_or_many, read_bounded
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import CasCode, first_few, shown
-from evibag.cas.base.named_files import StrPath, one_or_many, read_bounded
 
 _PIN_FILE_BYTES = 256 << 20
 _PIN_LINE = re.compile(r"\\?(?:sha256:)?([0-9a-f]{64})(?:\s.*)?|sha2?-?256 ?\(.*\) ?= ([0-9a-f]{64})", re.IGNORECASE)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from evibag.bundle import paths
 from evibag.bundle.archive import ustar
 from evibag.bundle.metadata.rows import sizes_in, whole_lines
-from evibag.bundle.verifier.spool import Spool
+from evibag.cas.base.spool import Spool
 
 ROW_BYTES = 512 << 10
 TAR_BYTES = 8 << 20
@@ -41,7 +41,7 @@ def _halved(lines: bytes) -> Iterator[tuple[int, int, int]]:
 
 def blocks_of(inventory: Spool) -> Iterator[Block]:
     offset = before = 0
-    for lines in whole_lines(inventory.chunks(ROW_BYTES), paths.INVENTORY):
+    for lines in whole_lines(inventory.chunks(step=ROW_BYTES), paths.INVENTORY):
         for size, rows, length in _halved(lines):
             yield Block(offset, size, before, rows, length)
             offset, before = offset + size, before + rows

@@ -14,8 +14,8 @@ from functools import cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from evibag.bundle.verifier.spool import Spool
 from evibag.cas.base.digest import Digest
+from evibag.cas.base.spool import Spool
 
 FILES_A_SHELF = 1024
 _MOST_SHELVES = 64

@@ -9,8 +9,8 @@ from hashlib import sha256
 from evibag.bundle.archive.containers import Container, changed
 from evibag.bundle.metadata.rows import Member
 from evibag.bundle.profiles import limits
-from evibag.bundle.verifier.spool import Spool
 from evibag.cas.base.digest import Chunk, algorithm_of, checksums_of
+from evibag.cas.base.spool import Spool
 from evibag.cas.base.streams import CHUNK, passing_to
 
 

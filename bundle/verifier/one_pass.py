@@ -26,10 +26,10 @@ from evibag.bundle.verifier.deposit_check import is_deposited
 from evibag.bundle.verifier.head import Head, read_head
 from evibag.bundle.verifier.member_bytes import spooled
 from evibag.bundle.verifier.run_payload import RunPayload
-from evibag.bundle.verifier.spool import Spool
 from evibag.bundle.verifier.study_payload import StudyPayload
 from evibag.cas.base.digest import Digest, digest_of_chunks
 from evibag.cas.base.errors import EvibagError
+from evibag.cas.base.spool import Spool
 from evibag.cas.objects import Blob
 
 

@@ -24,9 +24,9 @@ from evibag.bundle.profiles import limits
 from evibag.bundle.verifier.blocks import Block, blocks_of
 from evibag.bundle.verifier.declared_files import check_declared_files
 from evibag.bundle.verifier.member_bytes import checked_bytes, checked_chunks
-from evibag.bundle.verifier.spool import Spool
 from evibag.cas.base.digest import finish
 from evibag.cas.base.errors import EvibagError
+from evibag.cas.base.spool import Spool
 
 Found = TypeVar("Found")
 

@@ -18,10 +18,10 @@ from evibag.bundle.verifier.format_1_check import check_labels
 from evibag.bundle.verifier.ledger import Ledger, shelves_for
 from evibag.bundle.verifier.payload import Payload, disagreement
 from evibag.bundle.verifier.run_block import RunBlock, RunFindings
-from evibag.bundle.verifier.spool import Spool
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import EvibagError
-from evibag.cas.base.forking import in_parallel
+from evibag.cas.base.parallel import in_parallel
+from evibag.cas.base.spool import Spool
 
 
 class RunPayload(Payload[RunFindings]):

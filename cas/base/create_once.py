@@ -18,8 +18,7 @@ from pathlib import Path
 from evibag.cas.base.arguments import refuse_secret
 from evibag.cas.base.digest import Chunk, Digest, digest_of, digest_of_chunks
 from evibag.cas.base.errors import CasCode, EvibagError, attempting, shown
-from evibag.cas.base.files import flush, make_folders, sync, sync_all, write_all
-from evibag.cas.base.scratch import scratch, sweep
+from evibag.cas.base.files import flush, make_folders, scratch, sweep, sync, sync_all, write_all
 from evibag.cas.base.streams import ahead, read_chunks
 
 _NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK)

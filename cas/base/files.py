@@ -1,11 +1,18 @@
-"""Writing files and folders fully and durably."""
+"""Writing files durably, and temporary files and folders that are cleaned up even after a crash.
+
+A process holds a lock on each temporary entry that it makes. The kernel frees the lock when the process dies, so
+`sweep` can tell an abandoned entry from one in use.
+"""
 
 from __future__ import annotations
 
 import errno
 import fcntl
 import os
-from collections.abc import Callable, Sequence
+import re
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from evibag.cas.base.digest import Chunk
@@ -65,3 +72,55 @@ def make_folders(folder: Path) -> None:
         make_folders(folder.parent)
         folder.mkdir(0o700, exist_ok=True)
         sync(folder.parent)
+
+
+_NAME = re.compile(r"\.evibag-[0-9a-f]{24}\.tmp")
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def scratch(parent: Path, *, folder: bool) -> Iterator[tuple[Path, int]]:
+    """Make a randomly named file or folder in `parent`; yield its path and descriptor; remove it."""
+    while True:
+        path = parent / f".evibag-{os.urandom(12).hex()}.tmp"
+        if folder:
+            path.mkdir(0o700)
+        try:
+            descriptor = os.open(path, os.O_RDONLY if folder else os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        except FileNotFoundError:
+            if folder:
+                continue
+            raise
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            # Another process may have swept it in the moment before the lock was taken.
+            if path.exists():
+                yield path, descriptor
+                return
+        finally:
+            _remove(path)
+            os.close(descriptor)
+
+
+def sweep(parent: Path) -> list[Path]:
+    """Remove what dead processes of this user left in `parent`, and return what is still in use."""
+    live = []
+    for name in filter(_NAME.fullmatch, os.listdir(parent)):
+        path = parent / name
+        with suppress(OSError):
+            descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                if os.fstat(descriptor).st_uid == os.geteuid():
+                    _remove(path)
+            except BlockingIOError:
+                live.append(path)
+            finally:
+                os.close(descriptor)
+    return live

@@ -59,12 +59,17 @@ _STRICT = json.JSONDecoder(object_pairs_hook=_unique, parse_float=_finite, parse
 _LENIENT = json.JSONDecoder(parse_int=_bounded)
 
 
+def brackets_in(data: bytes) -> tuple[bytes, bool]:
+    """Return the brackets and braces outside strings, all as `[` and `]`, and whether `data` ends inside a string."""
+    marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_AS_SQUARE, _NOT_STRUCTURE)
+    return re.sub(rb'"[^"]*+"?', b"", marks.replace(b'""', b"")), marks.count(b'"') % 2 == 1
+
+
 def too_deep(data: bytes) -> bool:
     """True if arrays and objects are nested more than `MAX_DEPTH` deep."""
     if data.count(b"[") + data.count(b"{") <= MAX_DEPTH:
         return False
-    marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_AS_SQUARE, _NOT_STRUCTURE)
-    brackets = re.sub(rb'"[^"]*+"?', b"", marks.replace(b'""', b""))
+    brackets, _ = brackets_in(data)
     for _ in range(MAX_DEPTH):
         brackets = brackets.replace(b"[]", b"")  # Each pass removes one level of leaves.
     return b"[]" in brackets or brackets.count(b"[") > MAX_DEPTH

@@ -8,9 +8,9 @@ from evibag.ald.envelope import Kind
 from evibag.ald.limits import READ, WRITE
 from evibag.ald.pack import pack_bundle
 from evibag.ald.parsing import AldBundle, parse_bundle
+from evibag.cas.base.arguments import StrPath, names_folder, read_bounded
 from evibag.cas.base.create_once import check_destination, publish_bytes, publish_folder, require_free
 from evibag.cas.base.digest import hex_of
-from evibag.cas.base.named_files import StrPath, names_folder, read_bounded
 
 _INDENTED = 4  # The caps on a recipe and a receipt do not count spacing, so their files may be larger.
 

@@ -21,10 +21,10 @@ from evibag.ald import local
 from evibag.ald.limits import READ, require
 from evibag.ald.parsing import ARCHIVE, AldBundle, parse_bundle
 from evibag.ald.receipt import HistoryRow
+from evibag.cas.base.arguments import StrPath
 from evibag.cas.base.create_once import publish_bytes
 from evibag.cas.base.digest import digest_of, hex_of
 from evibag.cas.base.errors import EvibagError
-from evibag.cas.base.named_files import StrPath
 from evibag.cas.base.streams import CHUNK, Progress, reporting, silent
 from evibag.cas.objects import Blob
 from evibag.remote.bucket import Privacy

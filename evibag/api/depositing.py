@@ -19,10 +19,10 @@ from evibag.bundle.trust.dsse import parse_attestation
 from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verifier.deposit_check import deposited_name
 from evibag.bundle.verifier.one_pass import Verified, verify_container
+from evibag.cas.base.arguments import StrPath
 from evibag.cas.base.create_once import check_destination, publish_folder, require_free
 from evibag.cas.base.errors import CasCode, attempting, shown
 from evibag.cas.base.files import make_folders
-from evibag.cas.base.named_files import StrPath
 from evibag.cas.base.streams import Progress, ahead, file_chunks, passing_to, reporting, silent
 from evibag.pipeline.options import words_in
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from evibag.bundle.trust.ed25519 import Passphrase
 from evibag.bundle.trust.rules import Trust
-from evibag.cas.base.named_files import StrPath, names_folder, one_or_many
+from evibag.cas.base.arguments import StrPath, names_folder, one_or_many
 from evibag.cas.base.streams import Progress, silent
 from evibag.pipeline import export_graph
 from evibag.pipeline.export import Exported, Job, Plan, plan_many, run_job, signer_for

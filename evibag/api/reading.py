@@ -21,10 +21,10 @@ from evibag.bundle.reader.opening import open_bundle as open
 from evibag.bundle.reader.summary import Inspection, summarize
 from evibag.bundle.trust.rules import INTEGRITY_ONLY, Trust
 from evibag.bundle.verifier.one_pass import Verified
+from evibag.cas.base.arguments import StrPath, one_or_many
 from evibag.cas.base.create_once import check_destination, is_within, publish_bytes, publish_folder, require_free
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import CasCode, EvibagError, attempting, shown
-from evibag.cas.base.named_files import StrPath, one_or_many
 from evibag.cas.base.streams import Progress, silent
 from evibag.pipeline.output_paths import Output
 

@@ -20,10 +20,10 @@ from evibag.bundle.profiles.registry import RULES
 from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.opening import open_bundle
 from evibag.bundle.trust.rules import Trust
+from evibag.cas.base.arguments import StrPath
 from evibag.cas.base.digest import Digest, digest_of_chunks
 from evibag.cas.base.errors import attempting
-from evibag.cas.base.named_files import StrPath
-from evibag.cas.base.scratch import scratch, sweep
+from evibag.cas.base.files import scratch, sweep
 from evibag.cas.base.streams import Progress, ahead, read_chunks, reporting, silent
 from evibag.cas.store import open_store
 from evibag.pipeline import export_graph

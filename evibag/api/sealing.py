@@ -16,10 +16,10 @@ from evibag.bundle.profiles import limits
 from evibag.bundle.report.words import counted
 from evibag.bundle.trust import dsse
 from evibag.bundle.trust.ed25519 import Passphrase, SigningKey, load_signing_key
+from evibag.cas.base.arguments import StrPath, one_or_many, read_bounded
 from evibag.cas.base.create_once import check_destination, publish_bytes
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import CasCode, EvibagError, attempting, first_few, shown, unforeseen
-from evibag.cas.base.named_files import StrPath, one_or_many, read_bounded
 from evibag.cas.base.streams import Progress, silent
 from evibag.pipeline.export import Failed
 from evibag.pipeline.origins import UNPACK

@@ -12,8 +12,8 @@ from evibag.bundle.trust import dsse
 from evibag.bundle.trust.ed25519 import Passphrase, SigningKey, load_signing_key
 from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verifier.writing import write_bundle
+from evibag.cas.base.arguments import StrPath
 from evibag.cas.base.digest import Digest
-from evibag.cas.base.named_files import StrPath
 from evibag.cas.base.streams import Progress, reporting, silent
 from evibag.pipeline.output_paths import Output
 

@@ -16,10 +16,10 @@ from evibag.bundle.metadata.publicity import check_classes, require_publishable
 from evibag.bundle.trust.rules import Trust, parse_digest
 from evibag.bundle.verifier.one_pass import Verified, verify_container
 from evibag.bundle.verifier.writing import write_bundle
+from evibag.cas.base.arguments import StrPath, names_folder
 from evibag.cas.base.create_once import already_published, check_destination
 from evibag.cas.base.digest import Digest, finish
 from evibag.cas.base.errors import EvibagError
-from evibag.cas.base.named_files import StrPath, names_folder
 from evibag.cas.base.streams import Progress, ahead, passing_to, reporting, silent
 from evibag.pipeline.output_paths import tar_suffix
 from evibag.remote.bucket import Bucket, Privacy

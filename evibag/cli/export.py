@@ -15,9 +15,9 @@ from evibag.bundle.metadata.classes import ClassTotals
 from evibag.bundle.metadata.limitations import BY_CODE, GRAVE, count_of
 from evibag.bundle.report import words
 from evibag.bundle.trust.rules import Trust
+from evibag.cas.base.arguments import names_folder
 from evibag.cas.base.errors import exit_code_of, first_few, printable, shown
-from evibag.cas.base.forking import one_core
-from evibag.cas.base.named_files import names_folder
+from evibag.cas.base.parallel import one_core
 from evibag.cli import options, raes_option
 from evibag.cli.output import emit, progress, report_failure
 from evibag.pipeline.executor import StageRun

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import click
 
-from evibag.cas.base import own_process
+from evibag.cas.base import parallel
 from evibag.cas.base.arguments import screen, unplaced
 from evibag.cas.base.errors import CasCode, EvibagError, printable, reader_left, unforeseen
 from evibag.cli.output import report_failure
@@ -111,7 +111,7 @@ def _hung_up(*_: object) -> None:
 
 
 def run() -> None:
-    own_process.tune()
+    parallel.tune()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         signal.signal(signal.SIGHUP, _hung_up)

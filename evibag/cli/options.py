@@ -12,8 +12,8 @@ from typing import Any
 import click
 
 from evibag.bundle.trust.rules import Trust
+from evibag.cas.base.arguments import read_bounded
 from evibag.cas.base.errors import shown
-from evibag.cas.base.named_files import read_bounded
 
 Command = Callable[..., Any]
 

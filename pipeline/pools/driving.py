@@ -12,7 +12,7 @@ from typing import Any
 
 from evibag.bundle.codes import Code
 from evibag.cas.base.errors import CasCode, EvibagError, unforeseen
-from evibag.cas.base.forking import one_core, usable_cores
+from evibag.cas.base.parallel import one_core, usable_cores
 from evibag.cas.base.streams import Progress, silent
 from evibag.pipeline.pools.dask_cluster import cluster_pool
 from evibag.pipeline.pools.local import Pool, local_pool

@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, Self
 
 from evibag.bundle.codes import Code
-from evibag.cas.base import own_process
+from evibag.cas.base import parallel
 from evibag.cas.base.errors import EvibagError
 from evibag.pipeline.pools.driving import caught
 from evibag.pipeline.pools.local import process_context, stay_until_dismissed
@@ -18,7 +18,7 @@ from evibag.pipeline.pools.local import process_context, stay_until_dismissed
 
 def _serve(connection: Connection) -> None:
     stay_until_dismissed()
-    own_process.tune()
+    parallel.tune()
     try:
         while True:
             connection.send(caught(connection.recv()))

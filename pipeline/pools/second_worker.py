@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from itertools import count
 from typing import TYPE_CHECKING, Literal, Protocol, TypeVar
 
-from evibag.cas.base.forking import may_fork
+from evibag.cas.base.parallel import may_fork
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor

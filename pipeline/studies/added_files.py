@@ -9,8 +9,8 @@ from pathlib import Path
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
 from evibag.bundle.profiles import limits
+from evibag.cas.base.arguments import StrPath, read_bounded
 from evibag.cas.base.errors import shown
-from evibag.cas.base.named_files import StrPath, read_bounded
 from evibag.stages.catalogue import file_set
 from evibag.stages.project.parquet_v2_rows import CONTENT, DETAILS_TABLES, OTHER_FIELDS
 from evibag.stages.project.tabled_documents import MAIN_TABLES

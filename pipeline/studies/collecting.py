@@ -19,7 +19,7 @@ from evibag.bundle.metadata.rows import RunRow
 from evibag.cas import gc, results
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import EvibagError, Exit, first_few, shown
-from evibag.cas.base.forking import in_parallel
+from evibag.cas.base.parallel import in_parallel
 from evibag.cas.base.streams import Progress
 from evibag.cas.store import Store
 from evibag.pipeline.computing import reading

@@ -21,12 +21,11 @@ from evibag.bundle.metadata.mappings import select
 from evibag.bundle.metadata.rows import RunRow
 from evibag.bundle.trust.ed25519 import Passphrase
 from evibag.bundle.trust.rules import Trust
+from evibag.cas.base.arguments import StrPath, one_or_many
 from evibag.cas.base.create_once import is_within
 from evibag.cas.base.digest import digest_of
 from evibag.cas.base.errors import CasCode, attempting
-from evibag.cas.base.files import make_folders
-from evibag.cas.base.named_files import StrPath, one_or_many
-from evibag.cas.base.scratch import scratch
+from evibag.cas.base.files import make_folders, scratch
 from evibag.cas.base.streams import Progress, silent
 from evibag.cas.settings import capped_store, store_path
 from evibag.pipeline import export_graph, study_graph

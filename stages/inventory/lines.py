@@ -25,7 +25,7 @@ from evibag.bundle.codes import Code
 from evibag.bundle.metadata.classes import ClassTotals
 from evibag.bundle.metadata.rows import Inline
 from evibag.cas.base.digest import Digest
-from evibag.cas.base.forking import in_parallel
+from evibag.cas.base.parallel import in_parallel
 from evibag.stages.values import ports
 from evibag.stages.values.rows import Annotation, InventoryRow, Made, SealedFile
 from evibag.stages.values.task import Task

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import msgspec
 
 from evibag.cas.base.canonical import canonical_json
+from evibag.cas.base.json_parts import flaw_in, parts_of
 from evibag.cas.base.strict_json import Json
-from evibag.stages.values.json_parts import flaw_in, parts_of
 
 _decode = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from evibag.cas.base.freed_memory import give_back
+from evibag.cas.base.parallel import give_back
 from evibag.stages.project import arrow_json
 from evibag.stages.project.batches import Batch
 

@@ -15,7 +15,7 @@ from typing import Any
 from evibag.bundle import paths
 from evibag.bundle.evidence.references import Reference
 from evibag.bundle.evidence.targets import AMBIGUOUS, Place
-from evibag.cas.base.cursor import Cursor
+from evibag.cas.base.streams import Cursor
 from evibag.stages.validate import raes_release as raes
 from evibag.stages.validate.faults import reason_for
 from evibag.stages.validate.models import Models, distinct

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from evibag.bundle import paths
 from evibag.bundle.evidence.references import Named, Naming
 from evibag.bundle.evidence.targets import Target
-from evibag.cas.base.forking import in_parallel
+from evibag.cas.base.parallel import in_parallel
 from evibag.stages.validate.conformance import check_document
 from evibag.stages.validate.joins import Joins
 from evibag.stages.validate.raes_release import Model

@@ -9,11 +9,11 @@ from evibag.bundle.evidence.documents import raes_documents
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.profiles import limits
 from evibag.cas.base import strict_json
+from evibag.cas.base.json_parts import flaw_in, parts_of
 from evibag.stages.validate.outputs import put_outputs
 from evibag.stages.validate.placing import Added, Placements
 from evibag.stages.validate.tally import Tally
 from evibag.stages.values import study
-from evibag.stages.values.json_parts import flaw_in, parts_of
 from evibag.stages.values.rows import SealedFile, finding
 from evibag.stages.values.sealed import SealedDocument
 from evibag.stages.values.task import Task

@@ -18,11 +18,11 @@ from typing import NamedTuple, Self
 
 import msgspec
 
+from evibag.cas.base.json_parts import flaw_in, parts_of
 from evibag.cas.base.streams import file_chunks, read_range
 from evibag.cas.base.strict_json import Json, parse_lenient
 from evibag.cas.objects import Objects
 from evibag.stages.values import ports
-from evibag.stages.values.json_parts import flaw_in, parts_of
 from evibag.stages.values.rows import Absent, Block, Part, SealedFile, Stored, Summary
 from evibag.stages.values.task import Port, RowsPort, Task
 

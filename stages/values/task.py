@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import islice
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 
@@ -51,6 +51,13 @@ def as_lines(rows: Iterable[object]) -> Iterator[bytes]:
         yield encoder.encode_lines(batch)
 
 
+class DigestsByKey(Protocol):
+    """Where a stage keeps its partial results. A dict will do."""
+
+    def get(self, key: str, /) -> Digest | None: ...
+    def __setitem__(self, key: str, digest: Digest, /) -> None: ...
+
+
 @dataclass(frozen=True)
 class Task:
     objects: Objects
@@ -64,6 +71,20 @@ class Task:
     """What an impure stage must remember to tell whether its record still holds. No other stage sees it."""
     earlier: Task | None = None
     """For an impure stage, the outputs of its last run on these inputs."""
+    partial_results: DigestsByKey | None = None
+    """None when all work must be done afresh, as under `--recheck`."""
+
+    def recall(self, key: str) -> Digest | None:
+        """Return the object that this stage, with this code and these libraries, remembered under `key`, if any."""
+        digest = None if self.partial_results is None else self.partial_results.get(key)
+        if digest:
+            self.objects.keep(digest)
+        return digest
+
+    def remember(self, key: str, digest: Digest) -> None:
+        """Keep a stored object for later runs of this stage. `key` must cover every input and setting it depends on."""
+        if self.partial_results is not None:
+            self.partial_results[key] = digest
 
     def settings(self, kind: type[Kind]) -> Kind:
         return msgspec.convert(self.parameters, kind)

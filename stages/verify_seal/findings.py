@@ -11,12 +11,12 @@ from evibag.bundle.evidence.locating import Locator, steps_to
 from evibag.bundle.metadata.envelope import Account
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.seals.marker import Marker
+from evibag.cas.base.json_parts import pieces_of
 from evibag.stages.values.rows import Absent, Finding, SealedFile, finding, in_places
 from evibag.stages.values.sealed import parse_again
 from evibag.stages.verify_seal.closure.facts import Claim, Facts
 from evibag.stages.verify_seal.closure.gathering import Closure
 from evibag.stages.verify_seal.closure.intake import Intake
-from evibag.stages.verify_seal.pieces import pieces_of
 
 _EXPECTED = {
     Limitation.NO_RUN: {paths.RUN},

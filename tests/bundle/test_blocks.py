@@ -12,8 +12,9 @@ import pytest
 import evibag
 from evibag import EvibagError
 from evibag.bundle.archive.containers import Archive
-from evibag.bundle.verifier import blocks, ledger, run_block, spool
+from evibag.bundle.verifier import blocks, ledger, run_block
 from evibag.bundle.verifier.one_pass import verify_container
+from evibag.cas.base import spool
 from evibag.stages.publish import stage as publish
 from evibag.stages.values.sealed import archive_chunks
 from tests.bundle.test_verifier import FORGERIES
@@ -26,9 +27,9 @@ FORKING = """
 import json, os, sys
 import evibag
 from evibag.bundle.verifier import blocks, ledger
-from evibag.cas.base import forking
+from evibag.cas.base import parallel
 
-forking.usable_cores, blocks.TAR_BYTES, ledger.FILES_A_SHELF, forks = lambda: 3, 1, 4, []
+parallel.usable_cores, blocks.TAR_BYTES, ledger.FILES_A_SHELF, forks = lambda: 3, 1, 4, []
 os.register_at_fork(after_in_parent=lambda: forks.append(1))
 for name in sys.argv[1:]:
     try:

@@ -16,7 +16,7 @@ from tests.bundles import refused
 def test_it_keeps_neither_side_from_forking():
     """In a process of its own, since other tests may leave a thread in this one."""
     program = """
-from evibag.cas.base.forking import may_fork
+from evibag.cas.base.parallel import may_fork
 from evibag.pipeline.pools.lone_process import LoneProcess
 with LoneProcess() as process:
     print(process.submit(may_fork).result(), may_fork())

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from evibag.cas.base import forking
+from evibag.cas.base import json_parts, parallel
 from evibag.sources import snapshot
 from evibag.stages.inventory import lines
 from evibag.stages.values import task
-from evibag.stages.verify_seal import pieces
 from evibag.stages.verify_seal.closure import intake
 from tests.bundles import counts, export, refused, stored_bytes
 from tools.run_builder import compact
@@ -22,8 +21,8 @@ def in_blocks(monkeypatch):
     """Call it with a number of cores. It returns a list that grows by one for each fork."""
     if sys.platform != "linux":
         pytest.skip("workers are forked only on Linux")
-    forks, fork = [], forking.os.fork
-    monkeypatch.setattr(forking.os, "fork", lambda: forks.append(1) or fork())
+    forks, fork = [], parallel.os.fork
+    monkeypatch.setattr(parallel.os, "fork", lambda: forks.append(1) or fork())
 
     def lower(cores):
         monkeypatch.setattr(intake, "_WORKERS_FROM", 2)
@@ -31,7 +30,7 @@ def in_blocks(monkeypatch):
         monkeypatch.setattr(snapshot, "_BLOCK", 500)
         monkeypatch.setattr(task, "CHUNK", 1500)
         monkeypatch.setattr(lines, "_HELD_BLOCKS", 4)
-        for module in (intake, forking):
+        for module in (intake, parallel):
             monkeypatch.setattr(module, "usable_cores", lambda: cores)
             monkeypatch.setattr(module, "may_fork", lambda: True)
         return forks
@@ -80,7 +79,7 @@ def test_an_array_in_pieces_gives_the_bytes_of_the_whole(builder, monkeypatch, l
     run = builder.seal()
     (run.path / records[4]["raw_content"]["content_uri"]).unlink()
     whole = export(run, "whole.tar", withheld="omit", store="other")
-    monkeypatch.setattr(pieces, "_PIECE", 2 * len(compact(records[0])))
+    monkeypatch.setattr(json_parts, "PIECE", 2 * len(compact(records[0])))
     assert export(run, withheld="omit").digest == whole.digest
     assert counts(whole)["content.missing"] == 1
     assert SECRET not in Path("out.tar").read_bytes()

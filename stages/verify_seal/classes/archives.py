@@ -26,9 +26,8 @@ import msgspec
 
 from evibag.bundle.evidence import places
 from evibag.bundle.metadata.classes import UNDECLARED, is_stricter
-from evibag.cas.base.cursor import Cursor
 from evibag.cas.base.digest import new_hasher
-from evibag.cas.base.streams import CHUNK, file_chunks, passing_to
+from evibag.cas.base.streams import CHUNK, Cursor, file_chunks, passing_to
 from evibag.stages.verify_seal.classes import secret_files
 
 if sys.version_info >= (3, 14):

@@ -14,6 +14,7 @@ from evibag.bundle.evidence.places import paths_of
 from evibag.bundle.metadata.classes import HIDDEN, SENSITIVITIES, WITHHELD
 from evibag.cas.base import strict_json
 from evibag.cas.base.digest import Digest
+from evibag.cas.base.json_parts import pieces_of
 from evibag.cas.base.strict_json import Json
 from evibag.stages.verify_seal.closure.loose_records import (
     NO_POINTER,
@@ -25,7 +26,6 @@ from evibag.stages.verify_seal.closure.loose_records import (
     read_records,
     record_id_of,
 )
-from evibag.stages.verify_seal.pieces import pieces_of
 
 
 class Claim(msgspec.Struct, gc=False):

@@ -20,18 +20,17 @@ import msgspec
 
 from evibag.bundle.evidence.documents import Sniffer, may_be_document
 from evibag.bundle.profiles import limits
-from evibag.cas.base.cursor import Cursor
 from evibag.cas.base.digest import Digest, algorithm_of, checksums_of, digest_of, hex_of, new_hasher
 from evibag.cas.base.errors import EvibagError, shown
-from evibag.cas.base.forking import in_parallel, may_fork, usable_cores
-from evibag.cas.base.streams import CHUNK, Progress, passing_to
+from evibag.cas.base.parallel import in_parallel, may_fork, usable_cores
+from evibag.cas.base.spool import Spool
+from evibag.cas.base.streams import CHUNK, Cursor, Progress, passing_to
 from evibag.cas.store import Store
 from evibag.sources.codes import changed
 from evibag.sources.source import Omitted, Opened, Source
 from evibag.stages.values.sealed import PACKED_UP_TO
 from evibag.stages.verify_seal.classes.archives import HEAD_BYTES, starts_like_an_archive
 from evibag.stages.verify_seal.closure.facts import Facts, read_facts
-from evibag.stages.verify_seal.spool import Spool
 
 _THREADS = min(os.cpu_count() or 1, 4)
 _OPENED_EARLY = 10
@@ -140,7 +139,7 @@ class Intake:
         starts, answers = range(0, len(wants), _BLOCK), deque[tuple[int, bytes]]()
         blocks = [msgspec.msgpack.encode(wants[start : start + _BLOCK]) for start in starts]
         for data, answer in in_parallel(self._take_block, blocks):
-            answers.append((self._spool.add(data) if self._spool else 0, answer))
+            answers.append((self._spool.append(data) if self._spool else 0, answer))
             self._read += len(data)
             self._progress(_CHECKING, self._read, None)
         del blocks
@@ -258,7 +257,7 @@ class Intake:
         file = self._identified(opened, want, data := b"".join(opened.chunks))
         self._read += len(data)
         if self._spool:
-            file.offset = self._spool.add(data)
+            file.offset = self._spool.append(data)
         return file
 
     def _watched(self, opened: Opened, *watchers: Callable[[bytes], object]) -> Iterator[bytes]:
@@ -282,7 +281,7 @@ class Intake:
 
         watchers = [measure, *(hasher.update for hasher in hashers.values())]
         if keep and self._spool:
-            offset = self._spool.add_chunks(self._watched(opened, sniffer.update, *watchers), opened.size)
+            offset = self._spool.append_chunks(self._watched(opened, sniffer.update, *watchers), opened.size)
         else:
             offset = None
             deque(self._watched(opened, sniffer.update, *watchers), 0)
@@ -307,12 +306,12 @@ class Intake:
         if file in self._deferred:
             self.set_aside([file])
         if file.offset is not None and self._spool:
-            return self._spool.read(file.offset, file.size)
+            return self._spool.chunks(file.offset, file.size)
         return self._read_again(file)
 
     def whole(self, file: File) -> bytes:
         if file.offset is not None and self._spool:
-            return self._spool.read_whole(file.offset, file.size)
+            return self._spool.read(file.offset, file.size)
         return b"".join(self.contents(file))
 
     def _read_again(self, file: File) -> Iterator[bytes]:

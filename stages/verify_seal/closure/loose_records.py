@@ -22,8 +22,8 @@ from evibag.bundle.evidence.documents import Pointer
 from evibag.bundle.metadata.classes import SENSITIVITIES, WITHHELD
 from evibag.cas.base import strict_json
 from evibag.cas.base.digest import HEX_LENGTH
+from evibag.cas.base.json_parts import pieces_of
 from evibag.cas.base.strict_json import Json
-from evibag.stages.verify_seal.pieces import pieces_of
 
 
 class Disclosure(NamedTuple):

@@ -6,17 +6,17 @@ import sys
 SCRIPT = """
 import os
 from evibag import EvibagError
-from evibag.cas.base import forking
+from evibag.cas.base import parallel
 
-forking.usable_cores, offset = lambda: 3, 100
-found = list(forking.in_parallel(lambda n: (n + offset, os.getpid()), range(10)))
+parallel.usable_cores, offset = lambda: 3, 100
+found = list(parallel.in_parallel(lambda n: (n + offset, os.getpid()), range(10)))
 assert [n for n, _ in found] == list(range(100, 110))
 assert len({pid for _, pid in found} - {os.getpid()}) == 3
-with forking.one_core():
-    assert set(forking.in_parallel(lambda n: os.getpid(), range(10))) == {os.getpid()}
+with parallel.one_core():
+    assert set(parallel.in_parallel(lambda n: os.getpid(), range(10))) == {os.getpid()}
 for fault in (lambda n: 1 / (n - 4), lambda n: n == 4 and os._exit(1)):
     try:
-        list(forking.in_parallel(fault, range(10)))
+        list(parallel.in_parallel(fault, range(10)))
     except EvibagError as error:
         print(error.code)
 try:

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evibag.cas.base import long_arrays, strict_json
-from evibag.cas.base.long_arrays import LongArray, read_long
+from evibag.cas.base import json_parts, strict_json
+from evibag.cas.base.json_parts import LongArray, read_long
 
 ITEMS = ",".join(f'{{"n":{n}}}' for n in range(9))
 MISLEADING = st.sampled_from(["},{", '"list":[', "]}", "a"])
@@ -19,7 +19,7 @@ VALUES = st.recursive(
 
 @pytest.fixture(autouse=True)
 def short_pieces(monkeypatch):
-    monkeypatch.setattr(long_arrays, "PIECE", 8)
+    monkeypatch.setattr(json_parts, "PIECE", 8)
 
 
 def plain(value):
