@@ -12,8 +12,7 @@ from evibag.bundle.profiles import limits
 from evibag.cas.base.arguments import StrPath, read_bounded
 from evibag.cas.base.errors import shown
 from evibag.stages.catalogue import file_set
-from evibag.stages.project.parquet_v2_rows import CONTENT, DETAILS_TABLES, OTHER_FIELDS
-from evibag.stages.project.tabled_documents import MAIN_TABLES
+from evibag.stages.project.parquet_v2_rows import CONTENT, DETAILS_TABLES, MAIN_TABLES, OTHER_FIELDS
 from evibag.stages.verify_seal.classes import secret_files
 
 _TABLES = (

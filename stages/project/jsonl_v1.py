@@ -9,8 +9,7 @@ import msgspec
 from evibag.bundle.codes import Code
 from evibag.cas.base.streams import CHUNK
 from evibag.stages.project import declaration
-from evibag.stages.project.declaration import Column, Declaration, Verdicts, Written
-from evibag.stages.project.runs import Runs
+from evibag.stages.project.declaration import Column, Declaration, Runs, Verdicts, Written
 from evibag.stages.values.rows import Finding
 from evibag.stages.values.sealed import Sealed
 from evibag.stages.values.task import Task

@@ -14,12 +14,11 @@ from evibag.bundle import paths
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.profiles import limits
 from evibag.cas.base.strict_json import MAX_DEPTH
-from evibag.stages.project import grouping, ocsf_rows
+from evibag.stages.project import batches, ocsf_rows
 from evibag.stages.project.arrow_json import FRUGAL_POOL
-from evibag.stages.project.declaration import Column, Declaration, Written
+from evibag.stages.project.declaration import Column, Declaration, Run, Runs, Written
 from evibag.stages.project.parquet_file import TableFile
 from evibag.stages.project.parquet_tables import Table
-from evibag.stages.project.runs import Run, Runs
 from evibag.stages.values.rows import Finding, SealedFile, finding, in_places, media_type_of
 from evibag.stages.values.sealed import Sealed
 from evibag.stages.values.task import Task
@@ -122,8 +121,8 @@ def write(task: Task, logs: Mapping[str | None, list[SealedFile]], release: str)
                 findings.extend(run.disclosed([finding(Limitation.NO_OCSF)]))
 
     with TableFile(table, release, task.objects) as file:
-        for batches, _ in grouping.grouped(parts(), _ROW_GROUP):
-            file.write(pa.Table.from_batches(batches).combine_chunks(FRUGAL_POOL))
+        for group, _ in batches.grouped(parts(), _ROW_GROUP):
+            file.write(pa.Table.from_batches(group).combine_chunks(FRUGAL_POOL))
         if logs:
             name, columns = f"{table.name}.parquet", list(_described(table))
             files.append(Written(name, media_type_of(name), *file.store(), table.row_order, [TAXONOMY], columns))

@@ -7,7 +7,7 @@ log is called aligned and never conformant.
 from __future__ import annotations
 
 from evibag.bundle import paths
-from evibag.stages.project.runs import Runs
+from evibag.stages.project.declaration import Runs
 from evibag.stages.values.sealed import Sealed
 from evibag.stages.values.settings import Recorded
 from evibag.stages.values.task import Task

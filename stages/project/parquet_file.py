@@ -18,10 +18,9 @@ import pyarrow.parquet
 from evibag.bundle.codes import Code
 from evibag.cas.base.streams import CHUNK, file_chunks
 from evibag.cas.objects import Blob, Objects
-from evibag.stages.project.arrow_json import FRUGAL_POOL
+from evibag.stages.project.arrow_json import FRUGAL_POOL, RowGroup
 from evibag.stages.project.batches import Batch
 from evibag.stages.project.parquet_tables import Table
-from evibag.stages.project.row_group import RowGroup
 
 # Only the columns that order the rows, and times. Of any other, Arrow would hold several copies of the longest text.
 _WITH_STATISTICS = ("label", "source_digest", "document_digest", "digest")

@@ -11,9 +11,9 @@ import msgspec
 import pyarrow
 
 from evibag.cas.base.strict_json import Json
-from evibag.stages.project import grouping
+from evibag.stages.project import batches
 from evibag.stages.project.batches import Batch, batched
-from evibag.stages.project.declaration import Written
+from evibag.stages.project.declaration import Runs, Written
 from evibag.stages.project.parquet_file import TableFile
 from evibag.stages.project.parquet_tables import (
     DECLARATION,
@@ -26,7 +26,6 @@ from evibag.stages.project.parquet_tables import (
     Table,
 )
 from evibag.stages.project.parquet_v2_rows import HAS_NESTED, batches_of
-from evibag.stages.project.runs import Runs
 from evibag.stages.values import ports, study
 from evibag.stages.values.settings import Recorded
 from evibag.stages.values.task import Task
@@ -37,7 +36,7 @@ _MEDIA_TYPE = "application/vnd.apache.parquet"
 def _references(task: Task) -> Generator[Batch]:
     """`validate` wrote these rows as Arrow reads them."""
     with task.objects.open(task.digest(ports.LINKS)) as links:
-        while lines := list(islice(links, grouping.ITEMS)):
+        while lines := list(islice(links, batches.ITEMS)):
             yield Batch(REFERENCES.name, len(lines), 0, b"".join(lines))
 
 

@@ -102,8 +102,8 @@ def test_a_full_disk_under_a_table_is_reported_as_one_and_leaves_nothing(builder
     for number in range(30):
         builder.record(b"%d" % number)
     run, threads = builder.seal(), set(threading.enumerate())
-    monkeypatch.setattr("evibag.stages.project.grouping.WEIGHT", 1_000)
-    monkeypatch.setattr("evibag.stages.project.row_group._ROWS", 10)
+    monkeypatch.setattr("evibag.stages.project.batches.WEIGHT", 1_000)
+    monkeypatch.setattr("evibag.stages.project.arrow_json._ROWS", 10)
     real = pa.OSFile
     monkeypatch.setattr(pa, "OSFile", lambda path, mode: real("/dev/full", mode))
     with refused("io.disk-full", "write to the store"):
