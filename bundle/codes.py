@@ -1,4 +1,7 @@
-"""The diagnostics about runs and bundles."""
+"""The diagnostics about runs and bundles.
+
+The diagnostics about a producer's own lists.
+"""
 
 from evibag.cas.base.errors import Codes, Exit
 
@@ -109,3 +112,16 @@ class Code(Codes):
     )
     WORKER_LOST = "batch.worker-lost", Exit.ENVIRONMENT, "Run the same command again: it resumes where it stopped."
     SCHEDULER = "batch.scheduler", Exit.ENVIRONMENT, "Check the address, and that its workers run this evibag."
+
+
+class SealCode(Codes):
+    UNKNOWN_FORM = (
+        "seal.unknown-form",
+        Exit.REFUSED,
+        "Upgrade evibag. Or, in a copy of the run, give the file another name and use `evibag seal --all`.",
+    )
+    CONTRADICTED = (
+        "seal.contradicted",
+        Exit.REFUSED,
+        "Restore the files from a good copy: evibag vouches for nothing that its producer's own list contradicts.",
+    )

@@ -46,8 +46,8 @@ if TYPE_CHECKING:
     from evibag.bundle.metadata.rows import Member as Member
     from evibag.bundle.metadata.rows import RunRow as RunRow
     from evibag.bundle.reader.bundle import Bundle as Bundle
-    from evibag.bundle.reader.bundle import Document as Document
-    from evibag.bundle.reader.summary import Inspection as Inspection
+    from evibag.bundle.reader.contents import Document as Document
+    from evibag.bundle.reader.inspection import Inspection as Inspection
     from evibag.bundle.reader.verifying import verify as verify
     from evibag.bundle.trust.rules import Trust as Trust
     from evibag.bundle.verifier.one_pass import Verified as Verified

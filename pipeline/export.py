@@ -19,7 +19,7 @@ from evibag.bundle.metadata.classes import ClassTotal
 from evibag.bundle.metadata.envelope import Envelope, parse_envelope
 from evibag.bundle.metadata.limitations import LimitationCount
 from evibag.bundle.trust.dsse import parse_attestation, root_statement
-from evibag.bundle.trust.ed25519 import Passphrase, load_signing_key
+from evibag.bundle.trust.keys import Passphrase, load_signing_key
 from evibag.bundle.trust.rules import Trust
 from evibag.cas import results
 from evibag.cas.base.arguments import StrPath, names_folder

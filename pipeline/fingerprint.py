@@ -21,7 +21,7 @@ from evibag.cas.base.digest import digest_of, hex_of
 from evibag.cas.base.errors import CasCode
 
 # These only word failures, and a failure is never an output.
-_WORDING = ("/codes.py", "/errors.py", "/remedies.py")
+_WORDING = ("/codes.py", "/errors.py")
 _RELATIVE = re.compile(rb"from[\s\\]*\.")
 
 

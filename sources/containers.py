@@ -15,11 +15,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from evibag.bundle.codes import Code
+from evibag.bundle.codes import Code, SealCode
 from evibag.bundle.evidence.documents import run_records
-from evibag.bundle.seals import adapters
-from evibag.bundle.seals.codes import SealCode
-from evibag.bundle.seals.marker import NAME, NAMES, Listing, Marker, parse_marker
+from evibag.bundle.seals.marker import NAME, NAMES, Listing, Marker, folder_of_marker, parse_marker
 from evibag.cas.base import strict_json
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import EvibagError, shown
@@ -131,7 +129,7 @@ def container_of(folder: Path, data: bytes, marker: Marker) -> Container | None:
             return True
 
     # A run's record shows where its marker was, even if that is lost.
-    lost = {above for listing in marker.inventory if (above := adapters.folder_of_marker(listing.path))}
+    lost = {above for listing in marker.inventory if (above := folder_of_marker(listing.path))}
     own, runs = [], defaultdict(list)
     for listing in marker.inventory:
         run = next((above for above in _folders_above(listing.path) if above in lost or is_marked(above)), None)

@@ -5,10 +5,9 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from evibag.bundle.codes import Code
+from evibag.bundle.codes import Code, SealCode
 from evibag.bundle.evidence.places import tool_of
 from evibag.bundle.seals import checksums
-from evibag.bundle.seals.codes import SealCode
 from evibag.bundle.seals.marker import NAMES, Listing, is_marker, parse_marker
 from evibag.cas.base.digest import Digest, algorithm_of, checksums_of
 from evibag.cas.base.errors import EvibagError, shown

@@ -20,8 +20,7 @@ from typing import Self
 from evibag.bundle import paths
 from evibag.bundle.archive.foreign_files import diagnose
 from evibag.bundle.evidence.places import tool_of
-from evibag.bundle.seals import adapters
-from evibag.bundle.seals.marker import NAMES
+from evibag.bundle.seals.marker import INVENTORY_NAME, NAMES, folder_of_marker
 from evibag.cas.base.arguments import open_named
 from evibag.cas.base.errors import EvibagError, attempting, shown
 from evibag.sources.codes import SourceCode
@@ -50,9 +49,9 @@ def _marked_folders(names: Collection[str]) -> Iterator[str]:
         folder, slash, last = name.rpartition("/")
         if last == NAMES[0]:
             yield folder + slash
-        elif (above := adapters.folder_of_marker(name)) is not None:
+        elif (above := folder_of_marker(name)) is not None:
             prefix = posixpath.join(above, "")
-            if prefix + adapters.INVENTORY.name in names:
+            if prefix + INVENTORY_NAME in names:
                 yield prefix
 
 

@@ -14,7 +14,7 @@ from evibag.bundle import paths
 from evibag.bundle.archive import ustar
 from evibag.bundle.archive.order import Entry, TagFiles, manifest_line
 from evibag.bundle.trust import dsse
-from evibag.bundle.trust.ed25519 import load_signing_key
+from evibag.bundle.trust.keys import load_signing_key
 from evibag.cas.objects import Blob
 from tools.run_builder import compact
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from evibag.pipeline.fingerprint import sources
 
 LICENCE = Path(__file__).resolve().parents[1] / "LICENSE"
-ENTRY = "evibag.bundle.report.standalone"
+ENTRY = "evibag.bundle.verify_command"
 MAIN = f"""import sys
 
 if sys.version_info < (3, 11):

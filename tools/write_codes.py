@@ -1,8 +1,7 @@
 """Write docs/codes.md from the tables in the source: `python -m tools.write_codes > docs/codes.md`."""
 
 from evibag.bundle.codes import Code
-from evibag.bundle.metadata.limitations import GRAVE, Limitation
-from evibag.bundle.metadata.remedies import REMEDIES
+from evibag.bundle.metadata.limitations import Limitation
 from evibag.cas.base.errors import CasCode
 
 _OPENING = """# Codes
@@ -15,13 +14,13 @@ that is exported all the same. [Sources](sources.md#diagnostics), [the catalogue
 
 def page() -> str:
     diagnostics = sorted((*CasCode, *Code), key=lambda entry: entry.code)
-    grave = ", ".join(f"`{entry.code}`" for entry in Limitation if entry.code in GRAVE)
+    grave = ", ".join(f"`{entry.code}`" for entry in Limitation if entry.grave)
     return "\n".join(
         [
             _OPENING,
             f"## Limitations\n\nSummaries of many runs name the grave ones: {grave}.\n",
             "| Code | Meaning | Remedy |\n|---|---|---|",
-            *(f"| `{entry.code}` | {entry.meaning} | {REMEDIES[entry.code]} |" for entry in Limitation),
+            *(f"| `{entry.code}` | {entry.meaning} | {entry.remedy} |" for entry in Limitation),
             "\n## Diagnostics\n\n| Code | Exit | Remedy |\n|---|---|---|",
             *(f"| `{entry.code}` | {entry.exit_code} | {entry.remedy} |" for entry in diagnostics),
             "",

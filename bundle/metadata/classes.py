@@ -44,6 +44,24 @@ class Ground(StrEnum):
     UNDESCRIBED = "undescribed"
 
 
+GROUND_WORDS = {
+    "record": "a record withholds it",
+    "capture-plan": "the capture plan keeps it from participants",
+    "evaluator-folder": "it lies under evaluator/",
+    "unreadable-plan": "a capture plan that may hide it cannot be read",
+    "undescribed-blob": "it lies in evidence/blobs/, and no readable record describes it",
+    "unreadable-record": "it is a record that cannot be read, or may be the content of one that is unreadable or lost",
+    "secret": "it holds a private key or settings among other text",
+    "archive": "it is an archive that holds stricter content, or that may and cannot be opened",
+    "another-run": "another run of the study gives these bytes, or bytes in this archive, a stricter class",
+    "tool-file": "it is another tool's file, as those of .git are",
+    "sensitivity": "a RAES document gives it that sensitivity",
+    "undescribed": "no document describes it",
+    "inline": "the record holds withheld content in itself",
+}
+"""Each ground as a clause that follows "as". These words never enter a bundle."""
+
+
 @dataclass(frozen=True)
 class ClassTotal:
     """The files and bytes of one class that ship, content held inline included, and how many files do not."""

@@ -14,8 +14,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from evibag.bundle.evidence import documents
-from evibag.bundle.metadata.limitations import BY_CODE, OMISSIONS, Limitation
-from evibag.bundle.metadata.remedies import PASSED_OVER_WORDS
+from evibag.bundle.metadata.limitations import BY_CODE, OMISSIONS, PASSED_OVER_WORDS, Limitation
 from evibag.bundle.metadata.rows import LIMITATION_OF_STATE, LimitationRow, RunRow
 from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.names import identity_of
@@ -25,12 +24,7 @@ from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import printable, shown
 from evibag.cas.base.strict_json import Json
 
-_FATES = {
-    Limitation.REFERENCE_MISMATCH.code: "is here only with another version, digest or path",
-    Limitation.REFERENCE_AMBIGUOUS.code: "could be any of several documents",
-    Limitation.REFERENCE_UNRESOLVED.code: "is not in the bundle",
-    Limitation.REFERENCE_EXTERNAL.code: "is outside the bundle",
-}
+_FATES = {limitation.code: limitation.fate for limitation in Limitation if limitation.fate}
 _STATES = {limitation.code: state for state, limitation in LIMITATION_OF_STATE.items()}
 _Target = tuple[str, str, str | None, str | None]
 

@@ -1,31 +1,50 @@
-"""Opening a bundle by its name, verified whole or lazily. Either way, trust is settled before anything is read."""
+"""Opening a bundle by its name, verified whole or lazily. Either way, trust is settled before anything is read.
+
+`verify --deep`: the documents against the schemas that the bundle carries, offline.
+"""
 
 from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
 
+from evibag.bundle import paths
 from evibag.bundle.archive import zstd
 from evibag.bundle.archive.containers import Archive, Folder, uncompressed
+from evibag.bundle.codes import Code
+from evibag.bundle.evidence.schema_check import compile_schema
+from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.profiles import limits
 from evibag.bundle.reader.bag import Bag, head_of
 from evibag.bundle.reader.bundle import Bundle
-from evibag.bundle.reader.schema_audit import check_documents
-from evibag.bundle.reader.storage import Slice, Storage, Unpacked, Unrolling, spool
-from evibag.bundle.reader.verifying import STDIN, is_unpacked, open_tar, tar_chunks, with_copies
-from evibag.bundle.trust.ed25519 import PublicKey
+from evibag.bundle.reader.storage import (
+    STDIN,
+    Slice,
+    Storage,
+    Unpacked,
+    Unrolling,
+    is_unpacked,
+    open_tar,
+    spool,
+    tar_chunks,
+    with_copies,
+)
+from evibag.bundle.trust.keys import PublicKey
 from evibag.bundle.trust.rules import Trust, load_public_keys
 from evibag.bundle.verifier.head import Head, read_head
 from evibag.bundle.verifier.one_pass import Verified, verify_container
+from evibag.cas.base import strict_json
 from evibag.cas.base.arguments import StrPath
 from evibag.cas.base.errors import CasCode, attempting, shown
 from evibag.cas.base.streams import Progress, passing_to, read_chunks, read_range, silent
+from evibag.cas.base.strict_json import Json
 from evibag.cas.base.tree import Tree
 
 
@@ -110,3 +129,39 @@ def verify_deeply(
                 with opened.run(row.label) as run:
                     checked += check_documents(run)
         return replace(opened.verified, deep=checked)
+
+
+def _schemas(bundle: Bundle) -> dict[str, list[Callable[[Json], bool]]]:
+    schemas = defaultdict(list)
+    try:
+        for entry in bundle.dictionary()["contracts"]:
+            member = bundle.member(entry["schema"])
+            limits.require(member.size, limits.DOCUMENT_BYTES, f"The size of {member.path}")
+            schemas[entry["contract"]].append(compile_schema(bundle.read(member.path)))
+    except (strict_json.JsonError, ValueError):
+        raise Code.BUNDLE_MALFORMED(f"A schema that {paths.DICTIONARY} names cannot be used offline.") from None
+    return schemas
+
+
+def check_documents(bundle: Bundle) -> int:
+    """Return how many documents were checked. Any that fails must be one that the bundle discloses."""
+    schemas, checked = _schemas(bundle), 0
+    codes = (Limitation.NONCONFORMING.code, Limitation.NOT_VALIDATED.code)
+    disclosed = {(row.source, (row.at or "").split("/")[:2][-1]) for row in bundle.limitations() if row.code in codes}
+    whole_files = {source for source, _ in disclosed}
+    for document in bundle.documents():
+        digest, tests = document.member.digest, schemas.get(document.contract, ())
+        checked += bool(tests)
+        if document.position is None and digest in whole_files:
+            continue
+        if document.position is not None and (digest, str(document.position)) in disclosed:
+            continue
+        try:
+            conforms = any(test(document.value) for test in tests)
+        except ValueError:
+            conforms = False
+        if not conforms:
+            raise Code.BUNDLE_NONCONFORMING(
+                f"{document.member.path} passes no {document.contract} schema in the bundle, and no row says so."
+            )
+    return checked

@@ -5,15 +5,55 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Protocol
+from contextlib import closing, contextmanager, nullcontext
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, Protocol
 
-from evibag.bundle.archive.containers import Folder
+from evibag.bundle import paths
+from evibag.bundle.archive.containers import Folder, uncompressed
+from evibag.bundle.verifier.deposit_check import check_copies, is_deposit
+from evibag.bundle.verifier.one_pass import Verified
+from evibag.cas.base.arguments import open_named
 from evibag.cas.base.digest import Chunk
-from evibag.cas.base.errors import attempting
+from evibag.cas.base.errors import attempting, shown
 from evibag.cas.base.files import write_all
-from evibag.cas.base.streams import CHUNK, Cursor, read_range
+from evibag.cas.base.parallel import may_fork
+from evibag.cas.base.streams import CHUNK, Cursor, Progress, ahead, read_chunks, read_range, reporting
+from evibag.cas.base.tree import Tree
 
+STDIN = Path("-")
 _FAR = 64 << 20
+
+
+def is_unpacked(path: Path) -> bool:
+    return path != STDIN and os.path.isdir(path) and not is_deposit(path)
+
+
+def open_tar(path: Path) -> BinaryIO:
+    if path == STDIN:
+        return open(0, "rb", closefd=False)
+    return open_named(path / paths.DEPOSITED if is_deposit(path) else path)
+
+
+@contextmanager
+def tar_chunks(
+    path: Path, progress: Progress
+) -> Iterator[tuple[Iterator[bytes], BinaryIO, tuple[int, int, int] | None, bool]]:
+    """Yield the tar's chunks, their file, the tar's extent if it can be read in any order, and whether it is zstd."""
+    with open_tar(path) as file, attempting(f"read {shown(path)}"):
+        size = os.fstat(file.fileno()).st_size
+        chunks, compressed = uncompressed(reporting(read_chunks(file.fileno()), progress, "Verifying", size or None))
+        in_order = compressed or path == STDIN or not size or not file.seekable()  # A device gives its size as 0.
+        # A thread that reads ahead would keep workers from being forked.
+        with closing(ahead(chunks)) if in_order or not may_fork() else nullcontext(chunks) as read:
+            yield read, file, None if in_order else (file.fileno(), 0, size), compressed
+
+
+def with_copies(path: Path, verified: Verified) -> Verified:
+    if is_deposit(path):
+        with Tree(path, links=True) as tree, attempting(f"read {shown(path)}"):
+            check_copies(tree, verified.deposited)
+    return verified
 
 
 class Storage(Protocol):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from evibag.bundle.metadata.limitations import BY_CODE
 from evibag.bundle.metadata.rows import LimitationRow
 
 # `{}` is the field at the row's place, or `a value` if the place does not end in a name.
@@ -108,12 +109,6 @@ FAILED_CHECKS = {
     "run-join": "the record does not agree with its run",
     "visibility": "the record does not agree with its capture plan",
 }
-_OF_A_REFERENCE = {
-    "reference.mismatch": "the {} that it names is here, but with another version, digest or path",
-    "reference.ambiguous": "the {} that it names could be any of several",
-    "reference.unresolved": "the {} that it names is not in the bundle",
-    "reference.external": "the {} that it names is outside the bundle",
-}
 # Format 1 gave the schema's keyword or pydantic's error type, in lowercase.
 _FORMAT_1 = {
     old: new
@@ -168,8 +163,8 @@ def reason_in_words(row: LimitationRow) -> str:
     reason = row.reason or ""
     # What is in no table is a later release's word, another stage's, or in format 1 the start of RAES's message.
     plain = reason.replace("-", " ")
-    if row.code in _OF_A_REFERENCE:
-        return _OF_A_REFERENCE[row.code].format("thing" if reason in ("", "other") else plain)
+    if row.code in BY_CODE and (fate := BY_CODE[row.code].fate):
+        return f"the {'thing' if reason in ('', 'other') else plain} that it names {fate}"
     if row.code == "document.not-validated":
         return "the recorded RAES release does not have this document's contract"
     if row.code == "check.failed":

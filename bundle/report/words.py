@@ -7,10 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from evibag.bundle.evidence.documents import RunStatus
-from evibag.bundle.metadata.classes import WITHHELD
+from evibag.bundle.metadata.classes import GROUND_WORDS, WITHHELD
 from evibag.bundle.metadata.envelope import Account, Envelope
 from evibag.bundle.metadata.limitations import BY_CODE, GRAVE, Limitation, LimitationCount
-from evibag.bundle.metadata.remedies import GROUND_WORDS, UNITS
 from evibag.bundle.metadata.rows import INCLUDED, LIMITATION_OF_STATE, LimitationRow, RunRow
 from evibag.cas.base.errors import printable, shown
 from evibag.cas.base.strict_json import Json
@@ -89,8 +88,7 @@ def _count_line(count: int, noun: str, meaning: str, code: str) -> str:
 
 
 def limitation_line(limitation: LimitationCount) -> str:
-    unit = UNITS.get(limitation.code, "case")
-    return _count_line(limitation.count, unit, printable(limitation.meaning), limitation.code)
+    return _count_line(limitation.count, limitation.unit, printable(limitation.meaning), limitation.code)
 
 
 def limitations_heading(any_at_all: bool, of_study: bool) -> str:

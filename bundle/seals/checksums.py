@@ -6,7 +6,7 @@ import re
 
 from evibag.bundle.codes import Code
 from evibag.bundle.profiles import limits
-from evibag.bundle.seals.form import Listing
+from evibag.bundle.seals.marker import Listing
 from evibag.cas.base.errors import shown
 
 NAME = "checksums.sha256"

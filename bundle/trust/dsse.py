@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
 from evibag.bundle.profiles import limits
-from evibag.bundle.trust.ed25519 import PublicKey, SigningKey
+from evibag.bundle.trust.keys import PublicKey, SigningKey
 from evibag.cas.base import strict_json
 from evibag.cas.base.canonical import canonical_json
 from evibag.cas.base.digest import Digest, hex_of

@@ -14,8 +14,7 @@ from pathlib import Path
 
 from evibag.bundle.codes import Code
 from evibag.bundle.trust.dsse import Attestation
-from evibag.bundle.trust.ed25519 import PublicKey
-from evibag.bundle.trust.key_lists import read_public_keys
+from evibag.bundle.trust.keys import PublicKey, read_public_keys
 from evibag.cas.base.arguments import StrPath, one_or_many, read_bounded
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import CasCode, first_few, shown

@@ -20,7 +20,7 @@ from evibag.bundle.evidence.documents import RunStatus
 from evibag.bundle.metadata.envelope import Envelope
 from evibag.bundle.metadata.limitations import LimitationCount
 from evibag.bundle.metadata.rows import INCLUDED, Member, RunRow, parse_members
-from evibag.bundle.trust.ed25519 import PublicKey
+from evibag.bundle.trust.keys import PublicKey
 from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verifier.deposit_check import is_deposited
 from evibag.bundle.verifier.head import Head, read_head

@@ -19,7 +19,7 @@ from evibag.bundle.metadata.rows import Inline, LimitationRow, Member
 from evibag.bundle.profiles import limits
 from evibag.bundle.seals.marker import NAMES, parse_marker
 from evibag.bundle.trust import dsse
-from evibag.bundle.trust.ed25519 import PublicKey
+from evibag.bundle.trust.keys import PublicKey
 from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verifier.class_check import OPAQUE, RunWide, check_ground, check_omission
 from evibag.bundle.verifier.format_1_check import label_of

@@ -11,7 +11,7 @@ from evibag.bundle.codes import Code
 from evibag.bundle.evidence.documents import RunStatus, only_id, run_ids, the_run
 from evibag.bundle.metadata.envelope import Envelope
 from evibag.bundle.metadata.limitations import Limitation
-from evibag.bundle.trust.ed25519 import PublicKey
+from evibag.bundle.trust.keys import PublicKey
 from evibag.bundle.verifier.bindings import check_bindings, claims_by_digest, refusal, unbound
 from evibag.bundle.verifier.class_check import Held, check_classes, holds_as_claimed
 from evibag.bundle.verifier.format_1_check import check_labels

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
-from evibag.bundle.trust.ed25519 import Passphrase
+from evibag.bundle.trust.keys import Passphrase
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.arguments import StrPath, names_folder, one_or_many
 from evibag.cas.base.streams import Progress, silent

@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from evibag.bundle.trust.ed25519 import PublicKey
+from evibag.bundle.trust.keys import PublicKey
 from evibag.cas.base.arguments import StrPath, refuse_key_text
 from evibag.cas.base.create_once import publish_bytes
 from evibag.cas.base.errors import CasCode, shown

@@ -15,10 +15,9 @@ from pathlib import Path
 
 from evibag.bundle.metadata.rows import RunRow
 from evibag.bundle.reader.bundle import Bundle
-from evibag.bundle.reader.listing import ListedFile, files_of, row_of
+from evibag.bundle.reader.inspection import Inspection, ListedFile, files_of, row_of, summarize
 from evibag.bundle.reader.opening import open_bundle
 from evibag.bundle.reader.opening import open_bundle as open
-from evibag.bundle.reader.summary import Inspection, summarize
 from evibag.bundle.trust.rules import INTEGRITY_ONLY, Trust
 from evibag.bundle.verifier.one_pass import Verified
 from evibag.cas.base.arguments import StrPath, one_or_many

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from evibag.bundle.codes import Code
 from evibag.bundle.evidence.places import tool_of
-from evibag.bundle.metadata.remedies import PASSED_OVER_WORDS
+from evibag.bundle.metadata.limitations import PASSED_OVER_WORDS
 from evibag.bundle.profiles import limits
 from evibag.bundle.report.words import counted
 from evibag.bundle.trust import dsse
-from evibag.bundle.trust.ed25519 import Passphrase, SigningKey, load_signing_key
+from evibag.bundle.trust.keys import Passphrase, SigningKey, load_signing_key
 from evibag.cas.base.arguments import StrPath, one_or_many, read_bounded
 from evibag.cas.base.create_once import check_destination, publish_bytes
 from evibag.cas.base.digest import Digest

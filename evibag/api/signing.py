@@ -9,7 +9,7 @@ from pathlib import Path
 from evibag.bundle.archive import zstd
 from evibag.bundle.reader.opening import open_bundle
 from evibag.bundle.trust import dsse
-from evibag.bundle.trust.ed25519 import Passphrase, SigningKey, load_signing_key
+from evibag.bundle.trust.keys import Passphrase, SigningKey, load_signing_key
 from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verifier.writing import write_bundle
 from evibag.cas.base.arguments import StrPath

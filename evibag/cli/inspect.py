@@ -12,9 +12,8 @@ from evibag.bundle import comparing, paths
 from evibag.bundle.comparing import Difference
 from evibag.bundle.metadata.classes import ClassTotal
 from evibag.bundle.metadata.limitations import LimitationCount
-from evibag.bundle.metadata.remedies import ADVICE
 from evibag.bundle.metadata.rows import RunRow
-from evibag.bundle.reader.summary import Check, Inspection
+from evibag.bundle.reader.inspection import Check, Inspection
 from evibag.bundle.report import words
 from evibag.bundle.report.words import counted
 from evibag.cas.base.errors import CasCode, EvibagError, exit_code_of, first_few, shown
@@ -46,8 +45,8 @@ def _limitation_lines(limitation: LimitationCount, found: Inspection) -> Iterato
             yield from (f"            named in {shown(found.titles[digest])}" for digest in each.referrers)
     if more := limitation.count - len(explanations):
         yield f"        - and {more:,} more, which --all lists"
-    if advice := ADVICE.get(limitation.code):
-        yield f"        {advice}"
+    if limitation.advice:
+        yield f"        {limitation.advice}"
 
 
 def _inspection_lines(name: str, found: Inspection) -> Iterator[str]:

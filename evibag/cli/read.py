@@ -13,9 +13,9 @@ import click
 
 import evibag
 from evibag.bundle.metadata.rows import RunRow
-from evibag.bundle.report.verify_command import verify_each
 from evibag.bundle.report.words import size_in_words, verified_json, verified_lines, why_not_included
 from evibag.bundle.trust.rules import Trust
+from evibag.bundle.verify_command import verify_each
 from evibag.cas.base.digest import hex_of
 from evibag.cas.base.errors import exit_code_of, first_few, printable, shown
 from evibag.cas.base.strict_json import Json
@@ -23,7 +23,7 @@ from evibag.cli import options
 from evibag.cli.output import emit, progress, report_failure, write_captured
 
 if TYPE_CHECKING:
-    from evibag.bundle.reader.listing import ListedFile
+    from evibag.bundle.reader.inspection import ListedFile
 
 
 @click.command()

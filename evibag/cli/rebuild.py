@@ -12,7 +12,7 @@ import click
 from evibag.api.reproducing import Reproduced, Request, rebuild
 from evibag.api.signing import countersign
 from evibag.bundle.report.words import UNAUTHENTICATED_FACT, Facts, aligned, counted, releases_in_words
-from evibag.bundle.trust.ed25519 import load_signing_key
+from evibag.bundle.trust.keys import load_signing_key
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.errors import CasCode, EvibagError, exit_code_of, shown, unforeseen
 from evibag.cas.base.streams import Progress

@@ -11,7 +11,7 @@ from evibag.api import sealing
 from evibag.api.keygen import keygen as generate
 from evibag.api.sealing import SealedRun
 from evibag.bundle.report.words import counted
-from evibag.bundle.trust.ed25519 import load_signing_key
+from evibag.bundle.trust.keys import load_signing_key
 from evibag.cas.base.errors import CasCode, exit_code_of, first_few, shown
 from evibag.cli import options
 from evibag.cli.output import emit, progress, report_failure

@@ -15,16 +15,13 @@ import pkgutil
 from string import Template
 
 from evibag.bundle.reader.bundle import Bundle
-from evibag.bundle.reader.summary import Inspection
+from evibag.bundle.reader.inspection import Inspection
 from evibag.cas.base.errors import printable
-from evibag.page.checks import validation_of
-from evibag.page.claims import summary_of
-from evibag.page.file_table import Inventory
-from evibag.page.limitation_list import limitations_of
-from evibag.page.own_words import own_words_of, run_title
+from evibag.page.files import Inventory, Records
+from evibag.page.limitations import limitations_of, validation_of
 from evibag.page.picture import Picture
-from evibag.page.records import Records
-from evibag.page.study_account import study_of, study_title
+from evibag.page.study import study_of, study_title
+from evibag.page.summary import own_words_of, run_title, summary_of
 
 _SCRIPTS = (
     *("elements.js", "travel.js", "listing.js", "inventory.js", "records.js", "limitations.js", "checks.js"),

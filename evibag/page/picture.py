@@ -15,11 +15,12 @@ from evibag.bundle import paths
 from evibag.bundle.evidence.references import Named, Naming
 from evibag.bundle.evidence.targets import Closure, Target, Targets
 from evibag.bundle.metadata.limitations import Limitation
-from evibag.bundle.reader.bundle import Bundle, Document
+from evibag.bundle.reader.bundle import Bundle
+from evibag.bundle.reader.contents import Document
 from evibag.cas.base import strict_json
 from evibag.cas.base.digest import Digest
-from evibag.page.file_table import OMITTED, Table
-from evibag.page.limitation_list import Limitations, Place
+from evibag.page.files import OMITTED, Table
+from evibag.page.limitations import Limitations, Place
 
 _TITLES = {
     "raes/study": "Study",
@@ -41,29 +42,8 @@ _TITLES = {
     paths.BACKEND_FILE: "Other files",
 }
 _ORDER = (*_TITLES, *sorted(paths.SOURCE_ROLES - set(_TITLES)))
-_ABSENT = {
-    Limitation.NO_RUN: "raes/run",
-    Limitation.NO_TASK: "raes/task",
-    Limitation.NO_AUTHORING_INPUT: "raes/authoring-input",
-    Limitation.NO_CAPTURE_SPEC: "raes/capture-spec",
-    Limitation.NO_PROVENANCE: "backend/provenance",
-}
-_MARKS = {
-    Limitation.CONTENT_MISSING: "content missing",
-    Limitation.ARTIFACT_MISSING: "artifact missing",
-    Limitation.WITHHELD_OMITTED: "withheld",
-    Limitation.OMITTED: "not in this edition",
-    Limitation.SECRET_OMITTED: "key or .env file",
-    Limitation.NONCONFORMING: "nonconforming",
-    Limitation.UNREADABLE: "unreadable",
-    Limitation.OTHER_RUN: "of another run",
-    Limitation.CHECK_FAILED: "check failed",
-    Limitation.NOT_VALIDATED: "not validated",
-    Limitation.REFERENCE_MISMATCH: "mismatch",
-    Limitation.REFERENCE_AMBIGUOUS: "ambiguous",
-    Limitation.REFERENCE_UNRESOLVED: "unresolved",
-    Limitation.REFERENCE_EXTERNAL: "external",
-}
+# Missing content and artifacts come first among a node's gaps.
+_MARKED = sorted((each for each in Limitation if each.mark), key=lambda each: each.unit != "pointer")
 
 
 @dataclass(frozen=True)
@@ -158,11 +138,11 @@ class Picture:
             if role in nodes:
                 nodes[role].files += 1
                 nodes[role].size += row.size
-        for limitation, mark in _MARKS.items():
+        for limitation in _MARKED:
             for role, count in _by_role(limitations.places.get(limitation.code, ()), roles).items():
                 if role in nodes:
-                    nodes[role].gaps.append(Gap(limitation.code, mark, count))
-        for limitation, role in _ABSENT.items():
-            if limitation.code in limitations.places:
-                nodes[role].gaps.append(Gap(limitation.code, "missing", 0))
+                    nodes[role].gaps.append(Gap(limitation.code, limitation.mark, count))
+        for limitation in Limitation:
+            if limitation.missing_role and limitation.code in limitations.places:
+                nodes[limitation.missing_role].gaps.append(Gap(limitation.code, "missing", 0))
         return [node for node in nodes.values() if node.files or node.gaps]

@@ -19,7 +19,7 @@ from evibag.bundle.metadata.envelope import parse_envelope
 from evibag.bundle.metadata.limitations import LimitationCount, count_of
 from evibag.bundle.metadata.mappings import select
 from evibag.bundle.metadata.rows import RunRow
-from evibag.bundle.trust.ed25519 import Passphrase
+from evibag.bundle.trust.keys import Passphrase
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.arguments import StrPath, one_or_many
 from evibag.cas.base.create_once import is_within

@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 import evibag
-from evibag.bundle.trust.ed25519 import load_signing_key
-from evibag.bundle.trust.key_lists import read_public_keys
+from evibag.bundle.trust.keys import load_signing_key, read_public_keys
 from tests.bundles import refused, stored_bytes
 
 

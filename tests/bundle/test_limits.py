@@ -15,7 +15,7 @@ import evibag
 from evibag.bundle.archive import ustar
 from evibag.bundle.profiles import limits
 from evibag.bundle.trust import dsse
-from evibag.bundle.trust.ed25519 import load_signing_key
+from evibag.bundle.trust.keys import load_signing_key
 from tests.bundles import ANYONE, Contents, counts, export, refused
 from tools.run_builder import artifact, checksum
 

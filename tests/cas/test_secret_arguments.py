@@ -134,7 +134,7 @@ def test_the_library_repeats_no_secret_that_is_given_as_its_input(key, secret):
 
 @pytest.mark.parametrize("line", [[PEM], ["a.tar", "--trust", *SSH.split()], ["a.tar", "--token=inventedpassword"]])
 def test_the_standalone_verifier_repeats_no_secret(line):
-    program = "from evibag.bundle.report.standalone import main; main()"
+    program = "from evibag.bundle.verify_command import main; main()"
     done = subprocess.run([sys.executable, "-c", program, *line, "--json"], capture_output=True, text=True)
     assert done.returncode == 2 and '"usage"' in done.stdout
     assert_kept(" ".join(line), done.stdout + done.stderr)

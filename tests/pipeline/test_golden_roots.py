@@ -69,7 +69,7 @@ def test_a_new_limitation_and_a_new_mapping_change_no_root(run, command, tmp_pat
         assert before.count(after) == 1
         (later / file).write_text(before.replace(after, f"{after}    {line}\n"))
 
-    add("bundle/metadata/limitations.py", "class Limitation(Enum):\n", 'DRIFT = "clock.drift", "A clock drifted."')
+    add("bundle/metadata/limitations.py", '`_Row` as attributes."""\n', 'DRIFT = _Row("clock.drift", "Drift.", "", "")')
     add("bundle/metadata/mappings.py", "\nMAPPINGS = (\n", 'MappingVersion("ndjson", 1),')
     mapping = (later / "stages/project/jsonl_v1.py").read_text()
     (later / "stages/project/ndjson_v1.py").write_text(mapping.replace('"jsonl', '"ndjson'))

@@ -11,7 +11,7 @@ import pytest
 import evibag
 from evibag import Trust
 from evibag.bundle.trust import dsse
-from evibag.bundle.trust.ed25519 import load_signing_key
+from evibag.bundle.trust.keys import load_signing_key
 from tools.study_builder import study_run
 
 

@@ -16,9 +16,8 @@ from operator import itemgetter
 from typing import Self
 
 from evibag.bundle.codes import Code
-from evibag.bundle.metadata.classes import PUBLIC, WITHHELD, Ground, is_stricter, strictest_class
+from evibag.bundle.metadata.classes import GROUND_WORDS, PUBLIC, WITHHELD, Ground, is_stricter, strictest_class
 from evibag.bundle.metadata.limitations import Limitation
-from evibag.bundle.metadata.remedies import GROUND_WORDS
 from evibag.cas.base.errors import shown
 from evibag.sources.source import Grade
 from evibag.stages.values.rows import InlineContent

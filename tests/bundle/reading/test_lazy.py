@@ -13,7 +13,7 @@ import pytest
 import evibag
 from evibag.bundle import paths
 from evibag.bundle.archive import zstd
-from evibag.bundle.reader import bag, inventory, storage
+from evibag.bundle.reader import bag, storage
 from tests.bundles import ANYONE, Contents, export, refused, sha256
 from tests.conftest import REPO
 from tools.run_builder import RunBuilder
@@ -71,7 +71,7 @@ FORMS = pytest.mark.parametrize("form", ["tar", "folder", "zstd"])
 
 @FORMS
 def test_every_file_is_what_tar_gives_in_any_order(trust, form, monkeypatch):
-    monkeypatch.setattr(inventory, "_BLOCK_BYTES", 700)
+    monkeypatch.setattr(bag, "_BLOCK_BYTES", 700)
     monkeypatch.setattr(storage, "_FAR", 1000)
     files = Contents().files
     with evibag.open(in_form(form), trust, lazy=True) as lazy:
@@ -193,9 +193,9 @@ def test_finding_one_file_parses_few_rows(builder, monkeypatch):
     for number in range(60):
         builder.record(b"%d" % number)
     export(builder.seal())
-    parsed, parse = [], inventory.parse_members
-    monkeypatch.setattr(inventory, "_BLOCK_BYTES", 1000)
-    monkeypatch.setattr(inventory, "parse_members", lambda *given: (parsed.append(1) or row for row in parse(*given)))
+    parsed, parse = [], bag.parse_members
+    monkeypatch.setattr(bag, "_BLOCK_BYTES", 1000)
+    monkeypatch.setattr(bag, "parse_members", lambda *given: (parsed.append(1) or row for row in parse(*given)))
     for lazy in (True, False):
         with evibag.open("out.tar", ANYONE, lazy=lazy) as opened:
             assert b"".join(opened.cat(sha256(b"41"))) == b"41"
@@ -234,4 +234,5 @@ def test_verify_does_not_load_the_reader(trust):
     script = "import sys; from evibag.cli.main import main; main(sys.argv[1:]); print(*sys.modules)"
     line = [sys.executable, "-c", script, "verify", "out.tar", "--unauthenticated"]
     loaded = subprocess.run(line, capture_output=True, text=True, check=True).stdout.split()
-    assert [name for name in loaded if name.startswith("evibag.bundle.reader.")] == ["evibag.bundle.reader.verifying"]
+    reader = {name.rpartition(".")[2] for name in loaded if name.startswith("evibag.bundle.reader.")}
+    assert reader == {"storage", "verifying"}

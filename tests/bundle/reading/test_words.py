@@ -7,7 +7,6 @@ import pytest
 
 import evibag
 from evibag.bundle.metadata.limitations import BY_CODE
-from evibag.bundle.metadata.remedies import ADVICE, UNITS
 from evibag.bundle.metadata.rows import LimitationRow
 from evibag.bundle.reader.explanations import Explainer
 from tests.bundles import ANYONE, Contents, export
@@ -69,7 +68,7 @@ def test_source_text_is_bounded_and_escaped_and_is_in_no_metadata(tar):
 
 def test_inspect_advises_the_recipient_and_its_counts_add_up(tar, cli):
     said = cli("inspect", tar).out
-    assert "the required field output_contract is missing" in said and ADVICE["content.missing"] in said
+    assert "the required field output_contract is missing" in said and BY_CODE["content.missing"].advice in said
     assert not re.search("evibag (seal|export)|--raes|--withheld", said + cli("verify", tar, "--unauthenticated").out)
     assert re.search(r"2 targets +A document refers to a run", said) and re.search(r"references: \d+ references", said)
 
@@ -81,8 +80,7 @@ def test_inspect_advises_the_recipient_and_its_counts_add_up(tar, cli):
 
 
 def test_every_code_has_advice_that_names_no_flag():
-    assert set(ADVICE) == set(BY_CODE) >= set(UNITS)
-    assert not [advice for advice in ADVICE.values() if "--" in advice]
+    assert [code for code, each in BY_CODE.items() if not each.advice or "--" in each.advice] == []
 
 
 def test_format_1_has_its_referrers_found():

@@ -1,18 +1,25 @@
-"""The page's files: a short row for each member and each omitted file, with what rows share written once."""
+"""The page's files: a short row for each member and each omitted file, with what rows share written once.
+
+The page's evidence records: what each says was lost, and where its content is. No content is copied.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from evibag.bundle.metadata.remedies import GROUND_WORDS
+from evibag.bundle.evidence import documents
+from evibag.bundle.metadata.classes import GROUND_WORDS
 from evibag.bundle.metadata.rows import LimitationRow, Member
-from evibag.bundle.reader.bundle import Bundle, Document
+from evibag.bundle.reader.bundle import Bundle
+from evibag.bundle.reader.contents import Document
 from evibag.bundle.reader.names import identity_of
 from evibag.cas.base.digest import hex_of
 from evibag.cas.base.errors import printable
+from evibag.cas.base.strict_json import Json
+from evibag.page.summary import name_at, prose_at
 
 OMITTED = "omitted"
 """The role that the page gives a file that was left out."""
@@ -111,3 +118,75 @@ class Inventory:
                 )
             )
         return Table(list(shared), rows)
+
+
+class RecordTraits(NamedTuple):
+    """What many records have in common."""
+
+    kind: str
+    state: str
+    """`withheld`, `redacted`, `lossy`, or `whole` if it discloses no loss."""
+    loss: str
+    """In the record's own words."""
+
+
+class Inline(NamedTuple):
+    size: int
+    file_class: str | None
+
+
+class RecordRow(NamedTuple):
+    id: str
+    file: int
+    traits: int
+    contents: list[int | Inline | str]
+    """For each pointer: a row of the inventory, content that the record holds, or the checksum of what is missing."""
+
+
+@dataclass(frozen=True)
+class RecordTable:
+    traits: list[RecordTraits] = field(default_factory=list)
+    rows: list[RecordRow] = field(default_factory=list)
+
+
+def traits_of(record: Json) -> RecordTraits:
+    loss = prose_at(record, "raw_content", "loss_disclosure")
+    if documents.withholds(record):
+        state = "withheld"
+    elif documents.state_in(record["redaction_state"]) == "redacted":
+        state = "redacted"
+    else:
+        state = "lossy" if loss else "whole"
+    return RecordTraits(name_at(record, "evidence_kind"), state, loss)
+
+
+class Records:
+    def __init__(self, numbers: Mapping[str, int]) -> None:
+        self._numbers = numbers
+        self._shared: dict[RecordTraits, int] = {}
+        self._rows: list[RecordRow] = []
+
+    def _content(self, document: Document, record: Json, checksum: str | None) -> int | Inline | str:
+        if checksum and checksum in self._numbers:
+            return self._numbers[checksum]
+        if (size := documents.inline_size(record, checksum)) is None:
+            return checksum or ""
+        # The inventory gives the classes of a file's inline content, and not which record has which.
+        return Inline(size, " or ".join(each["class"] for each in document.member.inline) or None)
+
+    def add(self, document: Document) -> None:
+        for record in documents.records_in(document.contract, document.value):
+            checksums = dict.fromkeys(documents.content_checksums(record))
+            self._rows.append(
+                RecordRow(
+                    name_at(record, "evidence_record_id"),
+                    self._numbers[document.member.digest],
+                    self._shared.setdefault(traits_of(record), len(self._shared)),
+                    [self._content(document, record, checksum) for checksum in checksums],
+                )
+            )
+
+    def table(self) -> RecordTable:
+        """Those that disclose a loss come first."""
+        traits = list(self._shared)
+        return RecordTable(traits, sorted(self._rows, key=lambda row: (traits[row.traits].state == "whole", row.id)))

@@ -20,10 +20,9 @@ from evibag.bundle.reader.explanations import Explainer
 from evibag.bundle.report.words import why_not_included
 from evibag.cas.base.errors import printable
 from evibag.cas.base.strict_json import Json
-from evibag.page.limitation_list import Kind, kinds_of
-from evibag.page.own_words import OwnWords, own_words_of
-from evibag.page.records import traits_of
-from evibag.page.source_text import name_at, prose_at
+from evibag.page.files import traits_of
+from evibag.page.limitations import Kind, kinds_of
+from evibag.page.summary import OwnWords, name_at, own_words_of, prose_at
 
 _CRATE = paths.projection_path("catalogue", "ro-crate-metadata.json")
 _TOLD = (*OMISSIONS, Limitation.SEAL_LIMITATION.code)

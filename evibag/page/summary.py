@@ -1,0 +1,140 @@
+"""Source text as the page shows it: of bounded length, with whatever hides or reorders text spelled out.
+
+What a run says of itself: its task, its time, how it ended and why. No result is read, and nothing need conform.
+
+What the envelope and the attestation say. The page authenticates nothing, so each key in it is only a claim.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from evibag.bundle import paths
+from evibag.bundle.evidence.documents import raes_documents
+from evibag.bundle.evidence.references import parts_at, text_at
+from evibag.bundle.metadata.classes import ClassTotal
+from evibag.bundle.metadata.envelope import Account
+from evibag.bundle.reader.bundle import Bundle
+from evibag.bundle.report import words
+from evibag.bundle.trust import dsse
+from evibag.cas.base.errors import printable
+from evibag.cas.base.strict_json import Json
+
+
+def name_at(value: Json, *steps: str) -> str:
+    """Empty if there is no text at `steps`."""
+    return printable(text_at(value, *steps) or "")
+
+
+def prose_at(value: Json, *steps: str) -> str:
+    """As `name_at`, but on one line."""
+    return printable(" ".join((text_at(value, *steps) or "").split()))
+
+
+@dataclass(frozen=True)
+class OwnWords:
+    """A text is empty if the run does not give it."""
+
+    run_id: str
+    task: str
+    date: str
+    """The day on which it started, in the time zone that it gives."""
+    started: str
+    ended: str
+    status: str
+    outcome: str
+    tone: str
+    reason: str
+    superseded_by: str
+    deviations: tuple[str, ...]
+
+
+def tone_of(status: str | None, outcome: str | None) -> str:
+    """How a run's ending is set off. Success gets no colour, since the page praises nothing."""
+    if status in ("failed", "aborted", "invalidated", "superseded") or outcome == "failed":
+        return "bad"
+    return "plain" if status in ("completed", "sealed") and outcome == "succeeded" else "warn"
+
+
+def _run_document(bundle: Bundle) -> Json:
+    value = bundle.names.value(bundle.verified.envelope.run)
+    runs = [run for _, _, run in raes_documents(value, (paths.RUN,))]
+    named = (run for run in runs if run.get("run_id") == bundle.verified.run_id)
+    return runs[0] if len(runs) == 1 else next(named, None)
+
+
+def own_words_of(bundle: Bundle) -> OwnWords:
+    run = _run_document(bundle)
+    status, outcome = bundle.verified.status or ("", "")
+    started = name_at(run, "started_at")
+    day = re.match("[0-9]{4}-[0-9]{2}-[0-9]{2}", started)
+    return OwnWords(
+        run_id=printable(bundle.verified.run_id or ""),
+        task=name_at(run, "task_ref", "ref_id"),
+        date=day[0] if day else "",
+        started=started,
+        ended=name_at(run, "ended_at"),
+        status=status,
+        outcome=outcome,
+        tone=tone_of(status, outcome),
+        reason=prose_at(run, "invalidation", "reason"),
+        superseded_by=name_at(run, "invalidation", "superseded_by", "ref_id"),
+        deviations=tuple(filter(None, (prose_at(each) for _, each in parts_at(run, "deviations")))),
+    )
+
+
+def run_title(words: OwnWords) -> str:
+    ending = f"{words.status}, outcome {words.outcome}" if words.status else "no status"
+    name = f"Run {words.run_id}" if words.run_id else "A run without an ID"
+    return " · ".join(filter(None, (f"{name}: {ending}", words.task, words.date)))
+
+
+@dataclass(frozen=True)
+class Summary:
+    root: str
+    keys: list[str]
+    """The key that each signature names, which is empty if it names none."""
+    classes: tuple[ClassTotal, ...] | None
+    """None in format 1."""
+    withheld: str
+    label: str | None
+    """For a run that was opened inside its study."""
+    facts: words.Facts
+
+
+def _source(account: Account) -> str:
+    ways = []
+    if account.signers:
+        ways.append(f"a signature by {', '.join(account.signers)}")
+    if "pin" in account.authenticated_by:
+        ways.append(f"the pinned digest {account.marker}")
+    if not ways:
+        return "Nobody vouches for the run. The exporter checked only its integrity."
+    return f"The exporter claims to have checked the run against {' and '.join(ways)}. That claim was not checked."
+
+
+def _facts(bundle: Bundle) -> words.Facts:
+    envelope = bundle.verified.envelope
+    facts = [] if bundle.verified.is_study else [("Source", _source(envelope.account))]
+    if envelope.sealed_after_run:
+        late = words.counted(envelope.sealed_after_run, "file")
+        facts.append(("After the run", f"{late} listed by an operator, and not by the run's producer."))
+    return [
+        *facts,
+        ("Projections", ", ".join(envelope.projections) or "None"),
+        ("Format", f"{envelope.profile.name}, made with {words.releases_in_words(envelope.libraries)}"),
+    ]
+
+
+def summary_of(bundle: Bundle, label: str | None) -> Summary:
+    envelope = bundle.verified.envelope
+    signatures = dsse.parse_attestation(bundle.attestation).signatures if bundle.attestation else ()
+    return Summary(
+        root=bundle.root,
+        keys=[printable(key) for key, _ in signatures],
+        classes=envelope.classes if envelope.profile.classes else None,
+        withheld=envelope.withheld,
+        facts=_facts(bundle),
+        label=label and printable(label),
+    )
