@@ -96,7 +96,7 @@ class Code(Codes):
     RELEASES_UNAVAILABLE = (
         "releases.unavailable",
         Exit.ENVIRONMENT,
-        "Install the extra `uv`, and check that your package index has that release.",
+        "Check that the package index that pip uses has that release.",
     )
     STUDY_INCOMPLETE = (
         "study.incomplete",

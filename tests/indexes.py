@@ -1,4 +1,4 @@
-"""A package index in a folder, whose wheels only rename the installed releases. uv and the process are real."""
+"""A package index in a folder, whose wheels only rename the installed releases. pip and the process are real."""
 
 import os
 import zipfile
@@ -20,8 +20,8 @@ def offer(monkeypatch, folder="wheels", **releases):
 
 
 def isolate(monkeypatch):
-    for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
+    for name in [name for name in os.environ if name.startswith("PIP_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("XDG_CONFIG_HOME", os.path.abspath("config"))
-    monkeypatch.setenv("UV_CACHE_DIR", os.path.abspath("uv-cache"))
+    monkeypatch.setenv("XDG_CACHE_HOME", os.path.abspath("cache"))

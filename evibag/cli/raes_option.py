@@ -50,7 +50,7 @@ def _given() -> dict[str, Any]:
 def raes(command: Command) -> Command:
     """Add `--raes`. It goes above `options.trust`, so that no file or pipe has been read when it starts again."""
 
-    @click.option("--raes", metavar="VERSION", help="Validate with this RAES release, fetched with uv if need be.")
+    @click.option("--raes", metavar="VERSION", help="Validate with this RAES release, fetched with pip if need be.")
     @functools.wraps(command)
     def with_raes(raes: str | None, **rest: Any) -> Any:
         if raes is not None and not fetching.is_supported("raes", raes):

@@ -125,7 +125,7 @@ def _reproduced(done: Reproduced, bundle: Path, source: Path | None) -> _Said:
     metavar="RUN|BUNDLE",
     help="Take the sealed bytes from the run, or from a larger edition.",
 )
-@click.option("--fetch-releases", is_flag=True, help="Fetch the RAES and pyarrow that the bundle records, with uv.")
+@click.option("--fetch-releases", is_flag=True, help="Fetch the RAES and pyarrow that the bundle records, with pip.")
 @click.option("-o", "--output", type=_OUTPUT, help="Also write the rebuilt bundle here, or into this folder.")
 @options.as_json
 def reproduce(

@@ -1,4 +1,4 @@
-"""Calling one of our functions in a process that has other releases. The process never outlives the call."""
+"""Calling a function in a child process that has other releases of RAES or pyarrow. The child ends with the call."""
 
 from __future__ import annotations
 
@@ -21,12 +21,15 @@ _CALL, _OUTCOME = "call.pickle", "outcome.pickle"
 
 
 def call_under(wanted: fetching.Releases, call: Callable[[], Value], folder: Path, progress: Progress) -> Value:
-    """`folder` is private to this user. The two processes exchange pickles there, which leaves stdin to the call."""
+    """Return `call()`, as run in a process that has the `wanted` releases, or raise the `EvibagError` that it raised.
+
+    The call and its outcome pass as pickles in `folder`, which must be private to this user. Stdin is left to the call.
+    """
     progress(f"Fetching {releases_in_words(wanted)}", 0, None)
     environment = fetching.environment_with(wanted)
     progress(f"Running under {releases_in_words(wanted)}", 0, None)
     (folder / _CALL).write_bytes(pickle.dumps((wanted, call)))
-    # A shell's `<(...)` names a descriptor that was inherited.
+    # The child keeps our descriptors, since a path from a shell's `<(...)` names one.
     process = subprocess.Popen([sys.executable, "-m", __name__, folder], env=environment, close_fds=False)
     try:
         process.wait()
@@ -45,6 +48,7 @@ def call_under(wanted: fetching.Releases, call: Callable[[], Value], folder: Pat
 
 
 def _outcome(folder: Path) -> object:
+    """In the child: make the call, and return its value or its error."""
     try:
         wanted, call = pickle.loads((folder / _CALL).read_bytes())
         return fetching.not_in_effect(wanted) if fetching.not_installed(wanted) else call()
@@ -55,7 +59,8 @@ def _outcome(folder: Path) -> object:
 
 
 def _serve(folder: Path) -> int:
-    # A terminal signals both processes. This one waits to be told, so that it is not stopped again as it tidies up.
+    """In the child: write the call's outcome to `folder`, and return the exit status."""
+    # A terminal signals both processes. The child obeys only the parent's SIGTERM, so its clean-up is not interrupted.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -8,11 +8,10 @@ import shlex
 import signal
 import subprocess
 import sys
-import sysconfig
 import tarfile
 import threading
 import tomllib
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler, HTTPServer, SimpleHTTPRequestHandler
 from importlib import metadata
 from pathlib import Path
 
@@ -21,7 +20,7 @@ import pytest
 import evibag
 from evibag import Trust
 from evibag.cas.base.arguments import pasteable
-from evibag.releases import fetching, pip_settings
+from evibag.releases import fetching
 from tests.bundles import Contents, refused
 from tests.conftest import REPO
 from tests.indexes import isolate, offer
@@ -36,12 +35,6 @@ def index(workplace, monkeypatch):
     offer(monkeypatch, raes=OLD)
 
 
-@pytest.fixture
-def without_uv(monkeypatch):
-    monkeypatch.setenv("PATH", os.devnull)
-    monkeypatch.setattr(sysconfig, "get_path", lambda name: os.devnull)
-
-
 def of_another_release(path="bundle.tar", release=OLD):
     forged = Contents(path)
     next(library for library in forged.envelope["libraries"] if library["name"] == "raes")["version"] = release
@@ -50,10 +43,9 @@ def of_another_release(path="bundle.tar", release=OLD):
 
 def test_a_bundle_is_made_and_judged_under_a_fetched_release(run, command):
     evibag.keygen("key", passphrase=b"open sesame")
-    # Neither a module nor uv's settings in the working folder may count. `python -m` itself would look there.
-    for name in ("evibag", "json", "raes_contracts", "sitecustomize"):
+    # No module in the working folder may count. `python -m` itself would look there.
+    for name in ("evibag", "json", "pip", "raes_contracts", "sitecustomize"):
         Path(f"{name}.py").write_text("raise SystemExit(99)")
-    Path("uv.toml").write_text("not settings")
     line = ("export", "run", "-o", "out.tar", "--pin", run.pin, "--key", "key", "--passphrase-file", "/dev/stdin")
     script = [Path(sys.executable).with_name("evibag"), *line, "--raes", OLD, "-p", "jsonl"]
     assert subprocess.run(script, input=b"open sesame", capture_output=True).returncode == 0
@@ -72,7 +64,7 @@ def test_a_piped_forgery_is_accused_under_the_fetched_release(bundle, command):
 
 
 def test_json_and_exit_codes_pass_through(run, command):
-    said = command("plan", "run", "--pin", "0" * 64, "--raes", OLD, "--json", code=3, env={"UV_NO_CACHE": "1"})
+    said = command("plan", "run", "--pin", "0" * 64, "--raes", OLD, "--json", code=3)
     assert said.json["error"]["code"] == "trust.pin"
 
 
@@ -112,16 +104,13 @@ def test_nothing_is_fetched_without_the_flag_or_on_a_bundles_word(bundle, cli):
     for release in ("1.1.0", "3.3", "3.3.0 other", "3.3.0\n", "", "\u0663.3.0"):
         cli("export", "run", "-o", "a.tar", *TRUST, "--raes", release, code=2)
     cli("export", "run", "-o", "a/", *TRUST, "--raes", OLD, "--scheduler", "tcp://127.0.0.1:1", code=2)
-    assert not os.path.exists("uv-cache")
+    assert not os.path.exists("cache")
 
 
-def test_without_uv_only_the_installed_release_works(bundle, run, cli, without_uv):
-    line = ("export", "run", "-o", "a.tar", "--pin", run.pin, "--raes")
-    assert "pip install uv" in cli(*line, OLD, code=4).err
-    assert "pip install uv" in cli("reproduce", of_another_release(), *TRUST, "--fetch-releases", code=4).err
-    assert "raes 10.0.0 needs uv" in cli(*line, "10.0.0", code=4).err
-    cli(*line, metadata.version("raes"))
+def test_the_installed_release_is_not_fetched(bundle, run, cli):
+    cli("export", "run", "-o", "a.tar", "--pin", run.pin, "--raes", metadata.version("raes"))
     assert not cli("reproduce", "bundle.tar", *TRUST, "--fetch-releases", "--json").json["fetched"]
+    assert not os.path.exists("cache")
 
 
 def test_a_release_that_has_no_wheel_is_not_built():
@@ -155,7 +144,7 @@ def test_pips_index_is_asked_and_its_password_is_never_shown(monkeypatch, capfd)
     with HTTPServer(("127.0.0.1", 0), Index) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         Path("pip.conf").write_text(f"[global]\nindex-url = http://lab:s3cret@127.0.0.1:{server.server_port}/t0ken/\n")
-        monkeypatch.setattr(pip_settings, "_files", lambda: [Path("pip.conf")])
+        monkeypatch.setenv("PIP_CONFIG_FILE", "pip.conf")
         with pytest.raises(evibag.EvibagError) as caught:
             fetching.environment_with({"raes": OLD})
         server.shutdown()
@@ -164,25 +153,31 @@ def test_pips_index_is_asked_and_its_password_is_never_shown(monkeypatch, capfd)
     assert not re.search("s3cret|t0ken", f"{caught.value}{capfd.readouterr()}")
 
 
-def test_pips_settings_are_read_in_pips_order(monkeypatch):
+def test_pips_settings_hold_and_a_release_is_fetched_once(monkeypatch):
+    class Index(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(403) if self.path.startswith("/closed/") else super().do_GET()
+
+    offer(monkeypatch, "raes", raes=OLD)
+    os.mkdir("other")
+    offer(monkeypatch, "other/raes", raes="3.0.1")
     isolate(monkeypatch)
-    monkeypatch.delenv("PIP_CONFIG_FILE")
-    os.makedirs("config/pip")
-    settings = "[install]\r\nindex_url = https://b.invalid\r\n[global]\r\nindex-url = https://a.invalid\r\n"
-    Path("config/pip/pip.conf").write_text(f"\ufeff{settings}find-links =\r\n  absent\r\n  wheels\r\n")
-    _, variables = pip_settings.for_uv()
-    assert (variables["UV_DEFAULT_INDEX"], variables["UV_FIND_LINKS"]) == (
-        "https://b.invalid",
-        Path("wheels").absolute().as_uri(),
-    )
-    monkeypatch.setenv("PIP_INDEX_URL", "https://c.invalid")
-    assert pip_settings.for_uv()[1]["UV_DEFAULT_INDEX"] == "https://c.invalid"
-    monkeypatch.setenv("UV_INDEX_URL", "https://d.invalid")
-    assert {"UV_DEFAULT_INDEX", "UV_FIND_LINKS"}.isdisjoint(pip_settings.for_uv()[1])
-    Path("config/pip/pip.conf").write_text("index-url = https://lab:s3cret@a.invalid")
-    with pytest.raises(evibag.EvibagError, match="cannot be read") as caught:
-        pip_settings.for_uv()
-    assert "s3cret" not in str(caught.value)
+    with HTTPServer(("127.0.0.1", 0), Index) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        Path("pip.conf").write_text(
+            f"[global]\nindex-url = {url}/\nextra-index-url =\n  {url}/closed/\n  {url}/other/\n"
+            "trusted-host =\n  localhost\n  127.0.0.1\nrequire-virtualenv = true\n[install]\nuser = true\n"
+        )
+        monkeypatch.setenv("PIP_CONFIG_FILE", "pip.conf")
+        first = fetching.environment_with({"raes": OLD})
+        server.shutdown()
+    assert fetching.environment_with({"raes": OLD}) == first
+    (folder,) = Path("cache/evibag-releases").absolute().iterdir()
+    assert first["PYTHONPATH"].startswith(f"{folder}:") and (folder / f"raes-{OLD}.dist-info").is_dir()
+    folder.parent.chmod(0o777)
+    with refused("releases.unavailable", "only you can write"):
+        fetching.environment_with({"raes": OLD})
 
 
 def written_with(path, release, faulty=True):
