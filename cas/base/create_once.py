@@ -25,12 +25,12 @@ _NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS, er
 _FLUSH_EVERY = 64 << 20
 
 
-def is_within(path: Path, folder: Path) -> bool:
-    """True if `path`, which need not exist, is `folder` or lies in it, by whatever name."""
+def is_within(path: Path, *folders: Path) -> bool:
+    """True if `path`, which need not exist, is one of the `folders` or lies in one, by whatever name."""
     real = Path(os.path.realpath(path))
-    return os.path.isdir(folder) and any(
-        os.path.exists(step) and step.samefile(folder) for step in (real, *real.parents)
-    )
+    above = [os.stat(step) for step in (real, *real.parents) if os.path.exists(step)]
+    statuses = (os.stat(folder) for folder in folders if os.path.isdir(folder))
+    return any(os.path.samestat(status, step) for status in statuses for step in above)
 
 
 def _check_folder_for(path: Path) -> None:
@@ -56,7 +56,7 @@ def check_destination(path: Path, outside: Iterable[Path] = ()) -> None:
     if path in (Path("-"), Path("/dev/stdout")):
         raise CasCode.USAGE("Nothing is written to standard output.", "Name a file.")
     with attempting(f"write {shown(path)}"):
-        if any(is_within(path, folder) for folder in outside):
+        if is_within(path, *outside):
             raise CasCode.OUTPUT_UNSAFE(
                 f"{shown(path)} is inside the run or bundle that is being read, which is never written to.",
                 "Choose a place outside it.",

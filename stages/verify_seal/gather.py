@@ -35,6 +35,7 @@ from evibag.stages.values.sealed import pack_of
 from evibag.stages.values.settings import Choices
 from evibag.stages.values.task import Port, Task
 from evibag.stages.verify_seal import findings
+from evibag.stages.verify_seal.classes.across_runs import Survey
 from evibag.stages.verify_seal.classes.edition import Edition
 from evibag.stages.verify_seal.closure.facts import strictest
 from evibag.stages.verify_seal.closure.gathering import Closure, Use
@@ -242,8 +243,11 @@ def listings_of(task: Task, seal: Seal) -> dict[str, list[Listing]]:
     return _seal(task, seal).listings
 
 
-def gather(task: Task, source: Source, progress: Progress, seal: Seal) -> None:
-    """`seal` holds the bytes of the task's own inputs, which for a large run are worth not reading twice."""
+def gather(task: Task, source: Source, progress: Progress, seal: Seal, *, surveying: bool = False) -> Survey | None:
+    """`seal` holds the bytes of the task's own inputs, which for a large run are worth not reading twice.
+
+    With `surveying`, also return the run's survey, unless a document was left out.
+    """
     store, account, tally = task.objects, seal.account, _Tally()
     assert isinstance(store, Store), "Files wait in the store's working folder until they are admitted."
     marker, listings, members, passed_over, key_ids = _seal(task, seal)
@@ -267,6 +271,7 @@ def gather(task: Task, source: Source, progress: Progress, seal: Seal) -> None:
             findings.of_dangling_pointers(closure, intake),
         )
         task.put_rows(ports.FINDINGS, sorted(found, key=encode))
+        survey = edition.survey() if surveying and not edition.retraced else None
     run_id = only_id(ids)
     summary = Summary(
         account.origin[0],
@@ -283,6 +288,7 @@ def gather(task: Task, source: Source, progress: Progress, seal: Seal) -> None:
     task.put(ports.SUMMARY, summary)
     task.put_rows(ports.ABSENT, findings.absent_content(closure))
     task.put_rows(ports.MEMBERS, members)
+    return survey
 
 
 def rehearse(task: Task, source: Source, progress: Progress, seal: Seal) -> None:

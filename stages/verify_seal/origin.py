@@ -33,6 +33,8 @@ class Origin(World):
     progress: Progress
     proving: bool = False
     """To prove a bundle's classes, they are replayed only if it has left out something that they may rest on."""
+    surveying: bool = False
+    """`verify-seal` is to note the run's survey too, which saves a study a second reading of the run."""
 
     stale = "the run's files changed"
 

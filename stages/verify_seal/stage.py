@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+import msgspec
+
 from evibag.bundle import paths
 from evibag.bundle.metadata.classes import WITHHELD, Ground
 from evibag.bundle.metadata.limitations import OMISSIONS, Limitation
@@ -23,6 +25,7 @@ from evibag.stages.values import ports
 from evibag.stages.values.sealed import Sealed
 from evibag.stages.values.settings import SAW
 from evibag.stages.values.task import Task
+from evibag.stages.verify_seal.classes.across_runs import SURVEY, Survey
 from evibag.stages.verify_seal.gather import gather, rehearse
 from evibag.stages.verify_seal.origin import WITNESS, Origin
 
@@ -87,8 +90,17 @@ def source_for(origin: Origin) -> Source:
 
 
 def run(task: Task, origin: Origin) -> None:
-    gather(task, source := source_for(origin), origin.progress, origin.seal)
+    source = source_for(origin)
+    if survey := gather(task, source, origin.progress, origin.seal, surveying=origin.surveying):
+        # A note and not a port, so that the later stages have the same keys in a study as in an export of the run.
+        task.notes[SURVEY.name] = store_survey(task, survey, origin)
     record_witness(task, source)
+
+
+def store_survey(task: Task, survey: Survey, origin: Origin) -> Digest:
+    """Store the survey of `origin`, and return its digest."""
+    survey.from_bundle = not isinstance(origin.files, RunFiles)
+    return task.objects.put(msgspec.json.encode(survey, order="deterministic"))
 
 
 def record_witness(task: Task, source: Source) -> None:

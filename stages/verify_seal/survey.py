@@ -7,10 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-import msgspec
-
 from evibag.bundle.evidence.places import tool_of
-from evibag.bundle.metadata.classes import PUBLIC, WITHHELD, Ground
 from evibag.bundle.seals.marker import Listing
 from evibag.cas.base.streams import silent
 from evibag.cas.base.tree import is_relative_path
@@ -18,13 +15,13 @@ from evibag.sources.run_files import RunFiles, source_of
 from evibag.sources.source import Source
 from evibag.stages.values.settings import Choices, Surveying
 from evibag.stages.values.task import Task
-from evibag.stages.verify_seal.classes.across_runs import SURVEY, Survey, SurveyedArchive
+from evibag.stages.verify_seal.classes.across_runs import SURVEY, Survey
 from evibag.stages.verify_seal.classes.edition import Edition
 from evibag.stages.verify_seal.closure.gathering import Closure
 from evibag.stages.verify_seal.closure.intake import Intake
 from evibag.stages.verify_seal.gather import listings_of
 from evibag.stages.verify_seal.origin import Origin
-from evibag.stages.verify_seal.stage import record_witness, source_for
+from evibag.stages.verify_seal.stage import record_witness, source_for, store_survey
 
 
 def _survey(
@@ -33,30 +30,13 @@ def _survey(
     with Intake(source, None, silent, defer=True) as intake:
         closure = Closure(intake, listings, unchecked=unchecked)
         closure.learn_algorithms(asked.algorithms)
-        edition = Edition(closure, intake, Choices(omit_paths=asked.omit_paths, shared=True))
-        survey = Survey(edition.classes_by_checksum())
-        for file, use in closure.uses.items():
-            grade = edition.grades.get(file)
-            if grade and grade.ground == Ground.ANOTHER_RUN:
-                survey.carried.append(file.digest)
-            if not file.size or use.role.startswith("raes/"):
-                survey.exempt.append(file.digest)
-            elif use.is_document and not grade:
-                survey.documents.append(file.digest)
-                survey.classes[file.digest] = PUBLIC
-            survey.aliases.update(dict.fromkeys(file.checksums, file.digest))
-        survey.archives = [SurveyedArchive(file.digest, edition.contents(file)) for file in edition.archives()]
-        survey.matched = sorted(file.digest for file in edition.matched_by_globs() if file.size)
-        if edition.classing.withholds_anything:
-            survey.strictest = WITHHELD
-        return survey
+        return Edition(closure, intake, Choices(omit_paths=asked.omit_paths, shared=True)).survey()
 
 
 def run(task: Task, origin: Origin) -> None:
     source = source_for(origin)
     survey = _survey(source, listings_of(task, origin.seal), task.settings(Surveying))
-    survey.from_bundle = not isinstance(origin.files, RunFiles)
-    task.give(SURVEY, task.objects.put(msgspec.json.encode(survey, order="deterministic")))
+    task.give(SURVEY, store_survey(task, survey, origin))
     record_witness(task, source)
 
 

@@ -22,6 +22,7 @@ from evibag.cas.base.errors import shown
 from evibag.sources.source import Grade
 from evibag.stages.values.rows import InlineContent
 from evibag.stages.values.settings import Choices
+from evibag.stages.verify_seal.classes.across_runs import Survey, SurveyedArchive
 from evibag.stages.verify_seal.classes.archives import Contents, contents_of, must_withhold, named_like_an_archive
 from evibag.stages.verify_seal.classes.rules import Classing, stricter
 from evibag.stages.verify_seal.classes.signs import Signs
@@ -53,6 +54,8 @@ class Edition:
         self.grades: dict[File, Grade] = {}
         self.inline: dict[File, tuple[InlineContent, ...]] = {}
         self.idle_globs: list[str] = []
+        self.retraced = False
+        """True once a document has been left out, after which the classes are no longer those of the whole run."""
         self._closure = closure
         self._choices = choices
         self._classes = {*choices.omit, WITHHELD} if choices.withheld == "omit" else set(choices.omit)
@@ -74,6 +77,7 @@ class Edition:
         self._chosen.update(filter(None, map(self._closure.resolve, self._choices.omit_digests)))
         unread: set[File] = set()
         while silenced := self._omitted_documents():
+            self.retraced = True
             self._closure.retrace(unread := unread | silenced)
             self._class()
         self._refuse_what_cannot_be_done()
@@ -117,6 +121,25 @@ class Edition:
             if not self._closure.resolve(checksum):
                 classes[checksum] = strictest_class((name, classes.get(checksum, PUBLIC)))
         return classes
+
+    def survey(self) -> Survey:
+        """The run's classes, for a study to compare with those of its other runs. It opens every archive."""
+        survey = Survey(self.classes_by_checksum())
+        for file, use in self._closure.uses.items():
+            grade = self.grades.get(file)
+            if grade and grade.ground == Ground.ANOTHER_RUN:
+                survey.carried.append(file.digest)
+            if not file.size or use.role.startswith("raes/"):
+                survey.exempt.append(file.digest)
+            elif use.is_document and not grade:
+                survey.documents.append(file.digest)
+                survey.classes[file.digest] = PUBLIC
+            survey.aliases.update(dict.fromkeys(file.checksums, file.digest))
+        survey.archives = [SurveyedArchive(file.digest, self.contents(file)) for file in self.archives()]
+        survey.matched = sorted(file.digest for file in self.matched_by_globs() if file.size)
+        if self.classing.withholds_anything:
+            survey.strictest = WITHHELD
+        return survey
 
     def archives(self) -> list[File]:
         """The tar, zip and compressed files that are at hand and not yet withheld."""
