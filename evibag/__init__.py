@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from evibag.api.exporting import export as export
     from evibag.api.exporting import export_many as export_many
     from evibag.api.exporting import plan as plan
-    from evibag.api.keygen import KeyPair as KeyPair
-    from evibag.api.keygen import keygen as keygen
     from evibag.api.reading import Listing as Listing
     from evibag.api.reading import cat as cat
     from evibag.api.reading import inspect as inspect
@@ -31,7 +29,8 @@ if TYPE_CHECKING:
     from evibag.api.reading import unpack as unpack
     from evibag.api.reproducing import Reproduced as Reproduced
     from evibag.api.reproducing import reproduce as reproduce
-    from evibag.api.sealing import SealedRun as SealedRun
+    from evibag.api.sealing import KeyPair as KeyPair
+    from evibag.api.sealing import keygen as keygen
     from evibag.api.sealing import seal as seal
     from evibag.api.sealing import seal_many as seal_many
     from evibag.api.signing import Signed as Signed
@@ -54,10 +53,11 @@ if TYPE_CHECKING:
     from evibag.cas.base.errors import EvibagError as EvibagError
     from evibag.pipeline.batch import Batch as Batch
     from evibag.pipeline.export import Exported as Exported
-    from evibag.pipeline.export import Failed as Failed
     from evibag.pipeline.export import Plan as Plan
     from evibag.pipeline.studies.making import Study as Study
     from evibag.pipeline.studies.making import study as study
+    from evibag.sources.discovery import Failed as Failed
+    from evibag.sources.sealing import SealedRun as SealedRun
 else:
 
     @functools.cache

@@ -19,11 +19,11 @@ from evibag.cas.base.create_once import clear_litter
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import CasCode, EvibagError
 from evibag.cas.base.streams import Progress
-from evibag.pipeline.export import Exported, Failed, Job, root_of, run_job
+from evibag.pipeline.export import Exported, Job, root_of, run_job
 from evibag.pipeline.options import Options
 from evibag.pipeline.output_paths import Output
 from evibag.pipeline.pools.driving import Call, Workers
-from evibag.sources.discovery import Discovered, Pins
+from evibag.sources.discovery import Discovered, Failed, Pins
 from evibag.stages.attest.stage import Signer
 
 

@@ -91,12 +91,6 @@ class Exported:
         return self.envelope.limitations
 
 
-@dataclass(frozen=True)
-class Failed:
-    source: Path
-    error: EvibagError
-
-
 def signer_for(key: StrPath | None, passphrase: Passphrase) -> Signer | None:
     if key is None:
         return None

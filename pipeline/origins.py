@@ -19,6 +19,7 @@ from evibag.cas.base.streams import Progress
 from evibag.cas.settings import store_path
 from evibag.pipeline.options import Options
 from evibag.sources.authenticate import Seal, authenticate, recall_marker, remember_marker
+from evibag.sources.codes import UNPACK
 from evibag.sources.containers import refuse_container
 from evibag.sources.run_archive import RunArchive
 from evibag.sources.run_files import attestation_beside, is_bundle, open_run
@@ -47,9 +48,6 @@ def bundle_origin(bundle: Bundle, choices: Choices, progress: Progress) -> Origi
         bundle.read(paths.RUN_ATTESTATION) if account.attestation else None,
     )
     return Origin(seal, bundle, choices, progress)
-
-
-UNPACK = "A run is read as a folder, a tar or a tar.gz file. If this holds one in another form, unpack it."
 
 
 @contextmanager

@@ -12,6 +12,8 @@ from evibag.bundle.seals.marker import LFS_POINTER
 from evibag.cas.base.digest import algorithm_of, checksums_of
 from evibag.cas.base.errors import Codes, EvibagError, Exit, shown
 
+UNPACK = "A run is read as a folder, a tar or a tar.gz file. If this holds one in another form, unpack it."
+
 
 class SourceCode(Codes):
     ARCHIVE_CUT = "archive.truncated", Exit.REFUSED, "Download or copy it again, and compare the sizes."

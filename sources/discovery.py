@@ -52,6 +52,14 @@ class Found:
 
 
 @dataclass(frozen=True)
+class Failed:
+    """A run that `export_many` or `seal_many` could not do: its path as `source`, and the `error` that stopped it."""
+
+    source: Path
+    error: EvibagError
+
+
+@dataclass(frozen=True)
 class Discovered:
     """No path is in two of the lists."""
 

@@ -1,4 +1,9 @@
-"""`evibag export`."""
+"""`evibag export`.
+
+`evibag plan`.
+
+`evibag study` and `evibag deposit`.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +16,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import evibag
 from evibag.bundle.metadata.classes import ClassTotals
+from evibag.bundle.metadata.envelope import CATALOGUE
 from evibag.bundle.metadata.limitations import BY_CODE, GRAVE, count_of
 from evibag.bundle.report import words
 from evibag.bundle.trust.rules import Trust
@@ -19,15 +26,15 @@ from evibag.cas.base.arguments import names_folder
 from evibag.cas.base.errors import exit_code_of, first_few, printable, shown
 from evibag.cas.base.parallel import one_core
 from evibag.cli import options, raes_option
-from evibag.cli.output import emit, progress, report_failure
+from evibag.cli.output import emit, progress, report_failure, table
 from evibag.pipeline.executor import StageRun
-from evibag.pipeline.export import Exported, Failed, Job, run_job, signer_for
+from evibag.pipeline.export import Exported, Job, Plan, plan_many, run_job, signer_for
 from evibag.pipeline.options import Options
 from evibag.pipeline.output_paths import names_bundle
-from evibag.sources.discovery import Discovered, discover
+from evibag.sources.discovery import Discovered, Failed, discover
 
 if TYPE_CHECKING:
-    from evibag.pipeline.batch import Batch
+    from evibag import Batch, Deposited, Study
 
 request_options = options.stacked(
     click.option(
@@ -117,7 +124,7 @@ def root_facts(done: Exported) -> words.Facts:
     return [("root", done.root), ("signed", signed), *key_facts(done.key_ids)]
 
 
-def _lines(done: Exported) -> Iterator[str]:
+def _export_lines(done: Exported) -> Iterator[str]:
     members = words.counted(done.envelope.members, "member")
     yield f"Exported {shown(done.path)}: {members}, {words.size_in_words(done.size)}"
     facts = [*root_facts(done), ("source", words.account_in_words(done.envelope.account))]
@@ -193,7 +200,7 @@ def export(
         with progress() as shows, one_core() if jobs == 1 else nullcontext():
             job = Job(run, Path(output), names_folder(output), trust, asked)
             done = run_job(job, signer, None if jobs == 1 else "process", shows)
-        emit(as_json, exported_json(done), [*_lines(done), *raes_option.advice([done], output, job.into_folder)])
+        emit(as_json, exported_json(done), [*_export_lines(done), *raes_option.advice([done], output, job.into_folder)])
         return 0
     # Pools of workers would add a tenth to a warm export of one run.
     from evibag.pipeline.batch import run_batch
@@ -218,4 +225,149 @@ def export(
     return exit_code_of(failed.error for failed in batch.failures)
 
 
-COMMANDS = (export,)
+@click.command()
+@source_arguments
+@click.option("-o", "--output", help="The export's output. It is looked at, and nothing is written.")
+@raes_option.raes
+@options.trust
+@request_options
+@click.option("--mermaid", is_flag=True, help="Draw the graph as a Mermaid flowchart.")
+def plan(
+    sources: tuple[Path, ...],
+    trust: Trust,
+    key: Path | None,
+    output: str | None,
+    mermaid: bool,
+    as_json: bool,
+    **request: Any,
+) -> int:
+    """Show which stages of an export are cached, why the others would run, and what would refuse it.
+
+    It takes the arguments of `evibag export`, runs no stage and publishes nothing.
+
+    \b
+      evibag plan runs/trial-7 --trust lab.pub -p parquet
+    """
+    asked = Options.of(**{k: v for k, v in request.items() if k not in ("passphrase_file", "jobs", "scheduler")})
+    discovered = discover(sources, [Path(output)] if output else [])
+    runs = [each.path for each in discovered.found]
+    with progress() as shows:
+        plans = plan_many(runs, output, trust, asked, bool(key), shows)
+    plans += (Plan(each.path, (), each.error) for each in discovered.expected if each.error)
+    is_alone = runs == [sources[0]] and len(plans) == 1
+    if is_alone and plans[0].refusal and not plans[0].stages:
+        raise plans[0].refusal
+    lines = []
+    for each in plans:
+        if not each.stages:
+            continue
+        if mermaid:
+            lines.append(each.mermaid())
+            continue
+        rows = (
+            [stage.name, stage.state, (stage.key or "")[:12], ", ".join(stage.after), "; ".join(stage.reasons)]
+            for stage in each.stages
+        )
+        lines += [f"Plan for {shown(each.source)}", *table(("stage", "state", "key", "after", "why"), rows)]
+    values = [
+        {
+            "source": each.source,
+            "stages": list(map(vars, each.stages)),
+            "mermaid": each.mermaid(),
+            "refusal": each.refusal and each.refusal.as_json(),
+        }
+        for each in plans
+    ]
+    emit(as_json, values[0] if is_alone else {"results": values}, lines)
+    refusals = {each.source: each.refusal for each in plans if each.refusal}
+    for source, refusal in refusals.items():
+        report_failure(refusal, about=f"The export of {shown(source)} would be refused")
+    return exit_code_of(refusals.values())
+
+
+def _study_lines(done: Study, output: str) -> Iterator[str]:
+    included = sum(bool(row.root) for row in done.runs)
+    reused = f" ({len(done.cached):,} from the store)" if done.cached else ""
+    yield f"Made {shown(done.path)}: {words.counted(included, 'run')}{reused}, {words.size_in_words(done.size)}"
+    yield from words.aligned(root_facts(done))
+    yield from words.study_lines(done.envelope, done.runs, done.run_limitations)
+    if done.envelope.limitations:
+        yield from words.limitation_lines(done.envelope.limitations, remedies=True, of_study=True)
+    yield from first_few([f"Lacking: {shown(label)} {why}" for label, why in done.why_lacking.items()])
+    yield from first_few([f"Passed over {shown(path)}: no sign of a run" for path in done.passed_over], 5)
+    yield from raes_option.advice([done], output, done.path != Path(output))
+
+
+@click.command()
+@source_arguments
+@click.option("-o", "--output", required=True, type=click.Path(readable=False), help="The study: a new file.")
+@raes_option.raes
+@options.trust
+@click.option("--add", multiple=True, type=options.PATH, help="CITATION.cff, the RAES study, a licence. Repeatable.")
+@click.option("--incomplete", is_flag=True, help="Go on without runs that cannot be had, and disclose each.")
+@request_options
+def study(
+    sources: tuple[Path, ...],
+    output: str,
+    trust: Trust,
+    key: Path | None,
+    passphrase_file: Path | None,
+    as_json: bool,
+    **request: Any,
+) -> None:
+    """Export a whole study to one bundle, with Parquet tables over all its runs.
+
+    A source is a run, a folder of runs, an archive, a bundle, or a study, of which it makes another edition.
+
+    \b
+      evibag study runs/ -o study.tar --trust lab.pub --key lab --add CITATION.cff --withheld include
+      evibag study study.tar -o public.tar --trust lab.pub --key lab --omit restricted
+    """
+    passphrase = options.passphrase_for(key, passphrase_file)
+    with progress() as shows:
+        done = evibag.study(sources, output, trust, key=key, passphrase=passphrase, progress=shows, **request)
+    runs = [
+        vars(row)
+        | {
+            "cached": row.label in done.cached,
+            "limitations": [each.as_json() for each in done.run_limitations.get(row.label, ())],
+        }
+        for row in done.runs
+    ]
+    emit(as_json, exported_json(done) | {"runs": runs, "passed_over": done.passed_over}, _study_lines(done, output))
+
+
+def _deposit_lines(done: Deposited) -> Iterator[str]:
+    envelope = done.verified.envelope
+    yield f"Wrote {shown(done.path)}: {words.counted(len(done.files), 'file')}. Nothing was uploaded."
+    facts = [("root", done.root), *key_facts(done.key_ids), *words.class_facts(envelope)]
+    facts += (("added", name) for name in done.about)
+    if not done.verified.authenticated:
+        facts.append(words.UNAUTHENTICATED_FACT)
+    if CATALOGUE not in envelope.projections:
+        facts.append(
+            ("catalogue", "none; make the study with --add CITATION.cff for a card, Croissant and Zenodo's metadata")
+        )
+    yield from words.aligned(facts)
+
+
+@click.command()
+@click.argument("bundle", type=options.PATH, metavar="STUDY")
+@click.argument("folder", type=options.PATH)
+@options.trust
+@click.option("--publish", multiple=True, metavar="CLASS", help="A class that is to become public. Repeatable.")
+@options.as_json
+def deposit(bundle: Path, folder: Path, trust: Trust, publish: tuple[str, ...], as_json: bool) -> None:
+    """Write a study to a new, flat FOLDER that suits Zenodo, Hugging Face and a release. Nothing is uploaded.
+
+    \b
+      evibag deposit study.tar public/ --trust lab.pub --publish internal --publish undeclared
+    """
+    with progress() as shows:
+        done = evibag.deposit(bundle, folder, trust, publish=publish, progress=shows)
+    classes = [total.as_json() for total in done.verified.envelope.classes]
+    value = {"path": done.path, "root": done.root, "files": done.files, "about": done.about, "classes": classes}
+    emit(as_json, value | {"key_ids": done.key_ids}, _deposit_lines(done))
+
+
+COMMANDS = (export, plan, study, deposit)

@@ -20,19 +20,18 @@ from evibag.cli.output import report_failure
 INTERRUPTED = 130
 
 
-# Each command's module, in the order of the help.
-_MODULES = {
-    **dict.fromkeys(("keygen", "seal"), "seal"),
-    **{name: name for name in ("export", "plan")},
-    **dict.fromkeys(("study", "deposit"), "study"),
-    **dict.fromkeys(("verify", "unpack"), "read"),
-    **dict.fromkeys(("inspect", "diff"), "inspect"),
-    **dict.fromkeys(("ls", "cat"), "read"),
-    **dict.fromkeys(("sign", "reproduce"), "rebuild"),
-    **dict.fromkeys(("push", "pull"), "push"),
-    **dict.fromkeys(("stage", "store"), "store"),
-    "ald": "ald",
+# The modules of this package and their commands, in the order of the help.
+_COMMANDS = {
+    "seal": ("keygen", "seal"),
+    "export": ("export", "plan", "study", "deposit"),
+    "read": ("verify", "unpack", "ls", "cat"),
+    "inspect": ("inspect", "diff"),
+    "rebuild": ("sign", "reproduce"),
+    "push": ("push", "pull"),
+    "store": ("stage", "store"),
+    "ald": ("ald",),
 }
+_MODULES = {command: module for module, commands in _COMMANDS.items() for command in commands}
 
 
 class _Commands(click.Group):
@@ -51,7 +50,7 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         # For an unknown name all are loaded, so that click can suggest the nearest.
-        for module in [_MODULES[cmd_name]] if cmd_name in _MODULES else _MODULES.values():
+        for module in [_MODULES[cmd_name]] if cmd_name in _MODULES else _COMMANDS:
             for command in importlib.import_module(f"evibag.cli.{module}").COMMANDS:
                 self.add_command(command)
         return self.commands.get(cmd_name)

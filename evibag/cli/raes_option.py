@@ -17,8 +17,9 @@ from evibag.bundle.report.words import counted
 from evibag.cas.base.arguments import as_argument, pasteable
 from evibag.cas.base.errors import CasCode
 from evibag.cli.options import Command
-from evibag.pipeline.export import Exported, Failed
+from evibag.pipeline.export import Exported
 from evibag.releases import fetching
+from evibag.sources.discovery import Failed
 
 
 def _words(values: Mapping[str, Any]) -> Iterator[str]:

@@ -8,14 +8,12 @@ from pathlib import Path
 import click
 
 from evibag.api import sealing
-from evibag.api.keygen import keygen as generate
-from evibag.api.sealing import SealedRun
 from evibag.bundle.report.words import counted
-from evibag.bundle.trust.keys import load_signing_key
 from evibag.cas.base.errors import CasCode, exit_code_of, first_few, shown
 from evibag.cli import options
 from evibag.cli.output import emit, progress, report_failure
-from evibag.pipeline.export import Failed
+from evibag.sources.discovery import Failed
+from evibag.sources.sealing import SealedRun, runs_to_seal
 from evibag.sources.subjects import Missing
 
 
@@ -37,7 +35,7 @@ def keygen(path: Path, ask_passphrase: bool, passphrase_file: Path | None, as_js
         raise CasCode.USAGE("The passphrase file's first line is empty.", "Put the passphrase on it.")
     if ask_passphrase and not passphrase:
         passphrase = click.prompt("Passphrase", hide_input=True, confirmation_prompt=True, err=True).encode()
-    pair = generate(path, passphrase=passphrase)
+    pair = sealing.keygen(path, passphrase=passphrase)
     lines = [
         f"Wrote {shown(pair.private)}, to keep secret, and {shown(pair.public)}, to hand out.",
         f"  {pair.fingerprint}",
@@ -120,25 +118,17 @@ def seal(
       evibag seal runs --key lab --add mcp-side/ocsf.jsonl
       evibag seal runs/*/ --key lab --all        # runs that have no marker
     """
-    passphrase = options.passphrase_for(key, passphrase_file)
     if attestation and len(runs) > 1:
         raise CasCode.USAGE("--attestation names the file for one run.")
-    batch = None if attestation else sealing.runs_to_seal(runs, all_files)
+    batch = None if attestation else runs_to_seal(runs, all_files)
+    sealer = sealing.sealer_for(key, options.passphrase_for(key, passphrase_file), add, all_files)
     if not batch or (len(runs) == 1 and all(run.path == runs[0] and not run.error for run in batch.chosen)):
         with progress() as shows:
-            sealed = sealing.seal(
-                runs[0],
-                key,
-                add=add,
-                all_files=all_files,
-                attestation=attestation,
-                passphrase=passphrase,
-                progress=shows,
-            )
+            sealed = sealer.seal(runs[0], attestation, shows)
         emit(as_json, _json(sealed), [*_lines(sealed), *_advice([sealed], all_files)])
         return 0
     with progress() as shows:
-        results = sealing.seal_each(batch, load_signing_key(key, passphrase), add, all_files, shows)
+        results = sealer.seal_each(batch.chosen, shows)
     failures = [result for result in results if isinstance(result, Failed)]
     for failed in failures:
         report_failure(failed.error, about=shown(failed.source))

@@ -13,8 +13,6 @@ from typing import Any
 
 import click
 
-from evibag.api import forgetting
-from evibag.api.store_lookup import contents_of, usage
 from evibag.bundle.report.words import counted, size_in_words
 from evibag.cas import gc, results
 from evibag.cas.base.errors import CasCode, Exit, shown
@@ -23,7 +21,8 @@ from evibag.cas.settings import parse_size, store_cap, store_path
 from evibag.cas.store import Store, open_store
 from evibag.cli import options
 from evibag.cli.output import emit, progress, table, write_captured
-from evibag.pipeline.debugging import find, rerun
+from evibag.pipeline import forgetting
+from evibag.pipeline.debugging import contents_of, find, rerun, usage
 from evibag.pipeline.stage_keys import in_words
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
