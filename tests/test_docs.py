@@ -15,7 +15,7 @@ from evibag.ald.codes import AldCode
 from evibag.cas.base.errors import Codes
 from evibag.cli.main import evibag as command_group
 from evibag.remote.codes import RemoteCode
-from evibag.stages.validate.tally import CHECKS
+from evibag.stages.validate.report import CHECKS
 from tests.bundles import ANYONE, export, snapshot
 from tests.conftest import REPO
 from tests.indexes import offer

@@ -18,7 +18,7 @@ from raes_contracts.corpus import corpus_root
 from evibag.bundle.evidence.documents import RAES_CONTRACTS, contract_of
 from evibag.cas.base.digest import digest_of
 from evibag.stages.validate.conformance import check_document
-from evibag.stages.validate.tally import Tally
+from evibag.stages.validate.report import Tally
 from evibag.stages.values.rows import SealedFile
 from evibag.stages.values.sealed import SealedDocument
 

@@ -15,10 +15,9 @@ from evibag.bundle.evidence.schema_check import compile_schema
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.cas.base.strict_json import Json
 from evibag.stages.validate import raes_release as raes
-from evibag.stages.validate.faults import MORE_FAULTS, REFUSED_VALUE, Fault, in_order, reason_for
+from evibag.stages.validate.faults import MORE_FAULTS, REFUSED_VALUE, Fault, in_order, reason_for, schema_of
 from evibag.stages.validate.raes_release import Model, Published
-from evibag.stages.validate.schema_faults import schema_of
-from evibag.stages.validate.tally import Tally
+from evibag.stages.validate.report import Tally
 from evibag.stages.values.rows import finding
 from evibag.stages.values.sealed import SealedDocument
 

@@ -2,15 +2,24 @@
 
 RAES's messages quote source values, so they are only matched, from their start, against the table here.
 `bundle/report/reasons.py` says each word in a sentence.
+
+Where a document breaks its JSON Schema, and how.
+
+The schema library is asked only whether a value passes a subschema, which the standard fixes. The places,
+their order and the reasons are decided here, so they are the same under each of its releases.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 from evibag.bundle.evidence.documents import Steps
+from evibag.bundle.evidence.schema_check import Test, as_test
+from evibag.cas.base import strict_json
+from evibag.cas.base.strict_json import Json
 
 BROKEN_RULE = "raes-rule"
 """A rule of RAES's that the table does not have."""
@@ -110,3 +119,157 @@ def in_order(faults: Iterable[Fault]) -> tuple[Fault, ...]:
     """Each once, in an order that owes nothing to the library that found them."""
     # Where two places first differ they are in the same list or object, so their steps have the same type.
     return tuple(sorted(set(faults)))
+
+
+MISSING_FIELD, MISSING_PART, UNKNOWN_FIELD = "missing-field", "missing-part", "unknown-field"
+WRONG_TYPE, NO_FORM, FORBIDDEN, BROKEN_SCHEMA = "wrong-type", "no-single-form", "forbidden", "schema-rule"
+
+# Each reason, with the keywords that are tested together for it.
+KEYWORDS = {
+    "not-allowed": ("const", "enum"),
+    "wrong-format": ("pattern",),
+    "too-short": ("minLength",),
+    "too-long": ("maxLength",),
+    "too-small": ("minimum", "exclusiveMinimum"),
+    "too-large": ("maximum", "exclusiveMaximum"),
+    "too-few": ("minItems", "minProperties"),
+    "too-many": ("maxItems", "maxProperties"),
+    "duplicate-items": ("uniqueItems",),
+    "wrong-items": ("contains", "minContains", "maxContains"),
+    "wrong-key": ("propertyNames",),
+    FORBIDDEN: ("not",),
+}
+_DEFINITION = "#/$defs/"
+_QUOTABLE = re.compile("[a-z0-9_]{1,64}")
+
+
+def _objects(value: Json) -> Iterator[dict[str, Json]]:
+    pending = [value]
+    for part in pending:
+        if type(part) is dict:
+            yield part
+            pending += part.values()
+        elif type(part) is list:
+            pending += part
+
+
+class Schema:
+    def __init__(self, data: bytes) -> None:
+        self._root = strict_json.parse_lenient(data)
+        self._definitions = self._root.get("$defs", {})
+        self._tests: dict[tuple[int, tuple[str, ...]], Test] = {}
+        self._keywords: dict[int, list[tuple[str, Test]]] = {}
+        names: set[str] = set()
+        for part in _objects(self._root):
+            names.update(part["properties"] if type(part.get("properties")) is dict else ())
+            names.update(part["required"] if type(part.get("required")) is list else ())
+        self.field_names = frozenset(filter(_QUOTABLE.fullmatch, names))
+        """The schema's own property names, which a location may quote."""
+
+    def faults(self, value: Json) -> Iterator[Fault]:
+        """The faults of a value that fails: an object's own before its fields', in the document's order."""
+        return self._failing(self._root, value, ())
+
+    def _test(self, schema: Json, *keywords: str) -> Test:
+        """The test of a subschema, or of some of its keywords, with only the definitions that it needs."""
+        test = self._tests.get((id(schema), keywords))
+        if test is None:
+            part = {keyword: schema[keyword] for keyword in keywords if keyword in schema} if keywords else schema
+            needed: dict[str, Json] = {}
+            pending = [part]
+            for each in pending:
+                for reference in (found.get("$ref") for found in _objects(each)):
+                    if type(reference) is str and (name := reference.removeprefix(_DEFINITION)) not in needed:
+                        needed[name] = self._definitions[name]
+                        pending.append(needed[name])
+            test = self._tests[id(schema), keywords] = as_test(part | {"$defs": needed} if needed else part)
+        return test
+
+    def _referred(self, schema: Json) -> Json:
+        return self._definitions[schema["$ref"].removeprefix(_DEFINITION)]
+
+    def _any(self, schema: Json, value: Json, steps: Steps) -> Iterator[Fault]:
+        if not self._test(schema)(value):
+            yield from self._failing(schema, value, steps)
+
+    def _failing(self, schema: Json, value: Json, steps: Steps) -> Iterator[Fault]:
+        if schema is False:
+            yield Fault(steps, FORBIDDEN)
+            return
+        if "type" in schema and not self._test(schema, "type")(value):
+            yield Fault(steps, WRONG_TYPE)
+            return
+        explained = False
+        for fault in self._by_keyword(schema, value, steps):
+            explained = True
+            yield fault
+        if not explained:
+            yield Fault(steps, BROKEN_SCHEMA)
+
+    def _by_keyword(self, schema: Json, value: Json, steps: Steps) -> Iterator[Fault]:
+        if id(schema) not in self._keywords:
+            used = [(reason, names) for reason, names in KEYWORDS.items() if not schema.keys().isdisjoint(names)]
+            self._keywords[id(schema)] = [(reason, self._test(schema, *names)) for reason, names in used]
+        for reason, test in self._keywords[id(schema)]:
+            if not test(value):
+                yield Fault(steps, reason)
+        if "$ref" in schema:
+            yield from self._any(self._referred(schema), value, steps)
+        if type(value) is dict:
+            yield from self._fields(schema, value, steps)
+        elif type(value) is list:
+            first, rest = schema.get("prefixItems", ()), schema.get("items", True)
+            for position, item in enumerate(value):
+                if not self._test(part := first[position] if position < len(first) else rest)(item):
+                    yield from self._failing(part, item, (*steps, position))
+        for part in schema.get("allOf", ()):
+            yield from self._any(part, value, steps)
+        if "if" in schema:
+            yield from self._any(schema.get("then" if self._test(schema["if"])(value) else "else", True), value, steps)
+        for keyword in ("anyOf", "oneOf"):
+            if keyword in schema and not self._test(schema, keyword)(value):
+                yield from self._choice(schema[keyword], value, steps)
+
+    def _fields(self, schema: Json, value: dict[str, Json], steps: Steps) -> Iterator[Fault]:
+        for name in schema.get("required", ()):
+            if name not in value:
+                yield Fault((*steps, name), MISSING_FIELD) if name in self.field_names else Fault(steps, MISSING_PART)
+        named, others = schema.get("properties", {}), schema.get("additionalProperties", True)
+        patterns = schema.get("patternProperties", {})
+        for name, field in value.items():
+            parts = [named[name]] if name in named else []
+            if patterns:
+                parts += (part for pattern, part in patterns.items() if _matcher(pattern)(name))
+            if not parts and others is False:
+                yield Fault((*steps, name), UNKNOWN_FIELD)
+                continue
+            for part in parts or (others,):
+                if part is not True and not self._test(part)(field):
+                    yield from self._failing(part, field, (*steps, name))
+
+    def _choice(self, forms: list[Json], value: Json, steps: Steps) -> Iterator[Fault]:
+        """The faults under the one form that the value's type and tags point to. Failing that, one fault for all."""
+        typed = [form for form in map(self._plain, forms) if self._test(form, "type")(value)]
+        meant = typed if len(typed) < 2 else [form for form in typed if self._has_tags(form, value)]
+        if len(meant) == 1 and not self._test(meant[0])(value):
+            yield from self._failing(meant[0], value, steps)
+        else:
+            yield Fault(steps, NO_FORM if typed else WRONG_TYPE)
+
+    def _plain(self, form: Json) -> Json:
+        return self._referred(form) if "$ref" in form else form
+
+    def _has_tags(self, form: Json, value: Json) -> bool:
+        fields = form.get("properties", {}).items() if type(value) is dict else ()
+        tags = ((name, field) for name, field in fields if name in value and type(field) is dict and "const" in field)
+        return all(self._test(field, "const")(value[name]) for name, field in tags)
+
+
+@cache
+def _matcher(pattern: str) -> Test:
+    return as_test({"pattern": pattern})
+
+
+@cache
+def schema_of(data: bytes) -> Schema:
+    return Schema(data)

@@ -17,7 +17,7 @@ from evibag.bundle.evidence.targets import Place, Target, Targets
 from evibag.bundle.metadata.classes import HIDDEN, WITHHELD
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.strict_json import Json
-from evibag.stages.validate.tally import NotRun, Tally
+from evibag.stages.validate.report import NotRun, Tally
 from evibag.stages.values.rows import Annotation
 from evibag.stages.values.sealed import SealedDocument
 

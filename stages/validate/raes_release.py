@@ -31,7 +31,7 @@ from evibag.cas.base import strict_json
 from evibag.cas.base.errors import EvibagError, printable
 from evibag.cas.base.strict_json import Json
 from evibag.stages.validate.faults import BROKEN_RULE, REFUSED_VALUE, Fault, in_order, reason_for
-from evibag.stages.validate.tally import NotRun
+from evibag.stages.validate.report import NotRun
 
 Model = Any
 """An instance of one of RAES's models."""

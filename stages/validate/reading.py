@@ -15,7 +15,7 @@ from evibag.cas.base.parallel import in_parallel
 from evibag.stages.validate.conformance import check_document
 from evibag.stages.validate.joins import Joins
 from evibag.stages.validate.raes_release import Model
-from evibag.stages.validate.tally import Tally
+from evibag.stages.validate.report import Tally
 from evibag.stages.values.rows import Finding, SealedFile, Verdict
 from evibag.stages.values.sealed import Sealed, SealedDocument
 

@@ -14,11 +14,10 @@ from evibag.bundle import paths
 from evibag.bundle.evidence.documents import planned_visibility
 from evibag.cas.base.strict_json import Json
 from evibag.stages.validate import raes_release as raes
-from evibag.stages.validate.cross_checks import CrossChecks
-from evibag.stages.validate.models import Models
-from evibag.stages.validate.outputs import put_outputs
+from evibag.stages.validate.cross_checks import CrossChecks, Models
+from evibag.stages.validate.links import References
 from evibag.stages.validate.reading import Reading
-from evibag.stages.validate.references import References
+from evibag.stages.validate.report import put_outputs
 from evibag.stages.values import ports
 from evibag.stages.values.rows import SealedFile, encode
 from evibag.stages.values.sealed import Sealed, parse_again

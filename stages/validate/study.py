@@ -10,9 +10,8 @@ from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.profiles import limits
 from evibag.cas.base import strict_json
 from evibag.cas.base.json_parts import flaw_in, parts_of
-from evibag.stages.validate.outputs import put_outputs
 from evibag.stages.validate.placing import Added, Placements
-from evibag.stages.validate.tally import Tally
+from evibag.stages.validate.report import Tally, put_outputs
 from evibag.stages.values import study
 from evibag.stages.values.rows import SealedFile, finding
 from evibag.stages.values.sealed import SealedDocument

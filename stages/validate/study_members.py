@@ -26,11 +26,11 @@ from evibag.bundle.evidence.targets import (
 from evibag.cas.base.strict_json import Json
 from evibag.stages.validate import raes_release as raes
 from evibag.stages.validate.conformance import check_document
-from evibag.stages.validate.gaps import Gaps
+from evibag.stages.validate.links import Gaps
 from evibag.stages.validate.placing import Added, Placements
 from evibag.stages.validate.raes_release import Model, Published
+from evibag.stages.validate.report import NotRun, Tally
 from evibag.stages.validate.study_check import RUN_ROLES, TASK_ROLES, MemberRun, study_faults
-from evibag.stages.validate.tally import NotRun, Tally
 from evibag.stages.values import ports
 from evibag.stages.values.sealed import Sealed, SealedDocument, parse_again
 from evibag.stages.values.study import COLLECTED, Collected

@@ -88,6 +88,6 @@ def test_a_table_that_does_not_read_back_is_not_admitted(run, monkeypatch):
 )
 def test_new_metadata_is_screened_for_secrets(run, monkeypatch, secret):
     assert screened("x", b'{"mapping":"jsonl@1"}')
-    monkeypatch.setattr("evibag.stages.validate.tally._SCOPE", secret.decode())
+    monkeypatch.setattr("evibag.stages.validate.report._SCOPE", secret.decode())
     with refused("metadata.refused", "validation.json"):
         export(run)

@@ -9,7 +9,7 @@ import evibag
 from evibag.bundle.evidence.documents import RAES_CONTRACTS
 from evibag.stages.project.parquet_tables import FIELDS
 from evibag.stages.validate.conformance import check_document
-from evibag.stages.validate.tally import Tally
+from evibag.stages.validate.report import Tally
 from evibag.stages.values.rows import SealedFile
 from evibag.stages.values.sealed import SealedDocument
 from tests.bundles import ANYONE, Contents, counts, export, sha256

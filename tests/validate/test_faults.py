@@ -9,10 +9,10 @@ import evibag
 from evibag.bundle.metadata.rows import LimitationRow
 from evibag.bundle.report import reasons
 from evibag.bundle.report.reasons import reason_in_words
-from evibag.stages.validate import faults, raes_release, reading, schema_faults
+from evibag.stages.validate import faults, raes_release, reading
 from evibag.stages.validate.conformance import FAULTS_PER_DOCUMENT
-from evibag.stages.validate.schema_faults import Schema, schema_of
-from evibag.stages.validate.tally import CHECKS
+from evibag.stages.validate.faults import Schema, schema_of
+from evibag.stages.validate.report import CHECKS
 from tests.bundles import ANYONE, Contents, export
 from tools.mutants import mutants, tally_of
 from tools.run_builder import compact, ref
@@ -132,12 +132,12 @@ def test_mutants_have_faults_just_where_another_validator_finds_them_and_quote_n
 
 
 def test_every_reason_and_check_has_words():
-    emitted = {*faults.RULES, *schema_faults.KEYWORDS, faults.BROKEN_RULE, faults.REFUSED_VALUE, faults.MORE_FAULTS}
+    emitted = {*faults.RULES, *faults.KEYWORDS, faults.BROKEN_RULE, faults.REFUSED_VALUE, faults.MORE_FAULTS}
     emitted |= {
-        schema_faults.MISSING_PART,
-        schema_faults.WRONG_TYPE,
-        schema_faults.NO_FORM,
-        schema_faults.BROKEN_SCHEMA,
+        faults.MISSING_PART,
+        faults.WRONG_TYPE,
+        faults.NO_FORM,
+        faults.BROKEN_SCHEMA,
     }
     others = {"nested-record", "not-json", "duplicate-key", "non-finite-number", "lone-surrogate", "not-withheld"}
     assert emitted | others == {*reasons.OF_A_VALUE, *reasons.SENTENCES}

@@ -1,14 +1,24 @@
-"""The account of what was checked: `data/validation.json`, and the limitations that go with it."""
+"""The account of what was checked: `data/validation.json`, and the limitations that go with it.
+
+What validation adds to a bundle, a run's or a study's: the report, its limitations and the schemas that it used.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
+from evibag.bundle import paths
 from evibag.bundle.metadata.limitations import Limitation
+from evibag.cas.base.canonical import canonical_json
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.strict_json import Json
-from evibag.stages.values.rows import Finding, finding
+from evibag.cas.objects import Blob
+from evibag.stages.values import ports
+from evibag.stages.values.rows import Finding, ShippedSchema, finding, made
+from evibag.stages.values.settings import Recorded
+from evibag.stages.values.task import Task
 
 CHECKS = {
     "conformance": "The document passes the json, schema, model, datetimes and observability checks that apply to it.",
@@ -85,3 +95,30 @@ class Tally:
             entry["status"] = "not-run" if reason else ran
             entry["description"] = CHECKS[check]
         return {"raes": release, "scope": _SCOPE, "checks": [entries[key] for key in sorted(entries)]}
+
+
+if TYPE_CHECKING:
+    from evibag.stages.validate.raes_release import Published
+
+
+def _stored(task: Task, data: bytes) -> Blob:
+    return Blob(task.objects.put(data), len(data))
+
+
+def put_outputs(
+    task: Task, tally: Tally, used: Mapping[str, Iterable[Published]], expected: Iterable[str] = CHECKS
+) -> None:
+    release, members, entries = task.settings(Recorded).libraries["raes"], [], []
+    for contract in sorted(used):
+        for published in used[contract]:
+            path = paths.schema_path("raes", published.contract_id)
+            members.append(schema := made(path, "schema", _stored(task, published.schema)))
+            entries.append(entry := ShippedSchema(contract, release, path, schema.digest))
+            if published.publication:
+                entry.publication = paths.schema_path("raes-publication", published.contract_id)
+                members.append(made(entry.publication, "schema", _stored(task, published.publication)))
+    report = task.objects.add([canonical_json(tally.report(release, expected))])
+    task.give(ports.VALIDATION, report.digest)
+    task.put_rows(ports.SCHEMAS, entries)
+    task.put_rows(ports.FINDINGS, tally.findings)
+    task.put_rows(ports.MEMBERS, [*members, made(paths.VALIDATION, "packaging", report)])
