@@ -1,7 +1,4 @@
-"""The diagnostics about runs and bundles.
-
-The diagnostics about a producer's own lists.
-"""
+"""The error codes about runs and bundles, each with its exit code and remedy."""
 
 from evibag.cas.base.errors import Codes, Exit
 
@@ -10,6 +7,8 @@ _AGAIN = "Get the bundle again from whoever made it, and do not use this copy."
 
 
 class Code(Codes):
+    """Errors about trust, seals, exports, bundles and studies. Calling a member makes its `EvibagError`."""
+
     TRUST_MISSING = (
         "trust.missing",
         Exit.UNTRUSTED,
@@ -115,6 +114,8 @@ class Code(Codes):
 
 
 class SealCode(Codes):
+    """Errors about a producer's own lists of checksums."""
+
     UNKNOWN_FORM = (
         "seal.unknown-form",
         Exit.REFUSED,

@@ -1,7 +1,4 @@
-"""Verifying bundles and printing the outcome, for both `evibag verify` and the standalone verifier.
-
-The command line of `evibag-verify.pyz`: `evibag verify`, with nothing installed.
-"""
+"""The `verify` command: its output, which `evibag verify` uses too, and the command line of `evibag-verify.pyz`."""
 
 from __future__ import annotations
 
@@ -29,12 +26,12 @@ def verify_each(
     as_json: bool,
     progress: Callable[[], AbstractContextManager[Progress]] = lambda: nullcontext(silent),
 ) -> int:
-    """Return the exit code. One bad bundle does not stop the rest."""
+    """Verify each bundle, print the results, and return the exit code. A failure does not stop the others."""
     many, results, errors = len(bundles) > 1, [], []
     for path in bundles:
         try:
-            with progress() as shows:
-                verified = verify(path, trust, trust_source=trust_source, deep=deep, progress=shows)
+            with progress() as report:
+                verified = verify(path, trust, trust_source=trust_source, deep=deep, progress=report)
         except EvibagError as error:
             errors.append(error)
             print(*error_lines(error, shown(path) if many else None), sep="\n", file=sys.stderr)
@@ -78,6 +75,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> None:
+    """Run the standalone verifier on `sys.argv`, and exit."""
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         screen(sys.argv[1:])

@@ -1,1 +1,1 @@
-"""What a bundle says of itself: its envelope, its rows and their vocabularies."""
+"""A bundle's own metadata: its envelope, its rows, and the classes, limitations and projections that they name."""

@@ -1,4 +1,4 @@
-"""Who may see a file: its class, the grounds for one, and the sum of what ships."""
+"""The classes that say who may see a file, the grounds for giving one, and the totals of each class in a bundle."""
 
 from __future__ import annotations
 
@@ -13,22 +13,23 @@ HIDDEN = frozenset(VISIBILITIES[2:])
 
 WITHHELD, UNDECLARED, PUBLIC = "withheld", "undeclared", "public"
 CLASSES = (WITHHELD, *reversed(SENSITIVITIES), UNDECLARED)
-"""A file has the first that applies."""
+"""A file has the first class that applies to it."""
 STRICTNESS = {name: rank for rank, name in enumerate((*CLASSES[:-2], UNDECLARED, PUBLIC))}
-"""From 0, the strictest. What nothing describes may be seen by fewer people than what is declared public."""
+"""Each class's rank, 0 being the strictest. `undeclared` is stricter than `public`."""
 
 
 def is_stricter(one: str, other: str) -> bool:
-    """True if class `one` is stricter than `other`. `internal` is not stricter than `undeclared`: it omits that too."""
+    """True if class `one` is stricter than `other`. `internal` and `undeclared` rank equal, being omitted together."""
     return STRICTNESS[one] < STRICTNESS["internal" if other == UNDECLARED else other]
 
 
 def strictest_class(names: Iterable[str]) -> str:
+    """The strictest of these classes, or `public` if there is none."""
     return min(names, key=STRICTNESS.__getitem__, default=PUBLIC)
 
 
 class Ground(StrEnum):
-    """Why a file has its class. It records the first that applies. All but the last two give `withheld`."""
+    """Why a file has its class. The first that applies is recorded. All but the last two give `withheld`."""
 
     RECORD = "record"
     CAPTURE_PLAN = "capture-plan"
@@ -64,7 +65,7 @@ GROUND_WORDS = {
 
 @dataclass(frozen=True)
 class ClassTotal:
-    """The files and bytes of one class that ship, content held inline included, and how many files do not."""
+    """For the class `name`: the `files` and bytes (`size`) shipped, inline content included, and files `omitted`."""
 
     name: str
     files: int = 0
@@ -72,24 +73,30 @@ class ClassTotal:
     omitted: int = 0
 
     def as_json(self) -> dict[str, str | int]:
+        """The total as it appears in the envelope and in `--json`."""
         return {"class": self.name, "files": self.files, "size": self.size, "omitted": self.omitted}
 
 
 class ClassTotals:
+    """Accumulates a `ClassTotal` for each class."""
+
     def __init__(self) -> None:
         self._sums = {name: [0, 0, 0] for name in CLASSES}
 
     def add(self, name: str, files: int = 0, size: int = 0, omitted: int = 0) -> None:
+        """Add to the totals of the class `name`."""
         sums = self._sums[name]
         sums[0] += files
         sums[1] += size
         sums[2] += omitted
 
     def add_all(self, totals: Iterable[ClassTotal]) -> None:
+        """Add other totals, such as those of one run of a study."""
         for total in totals:
             self.add(total.name, total.files, total.size, total.omitted)
 
     def totals(self) -> tuple[ClassTotal, ...]:
+        """The totals that are not zero, in the order of `CLASSES`."""
         return tuple(ClassTotal(name, *sums) for name, sums in self._sums.items() if any(sums))
 
 

@@ -1,4 +1,4 @@
-"""The closed registry of projections."""
+"""The registry of projections: every format and version that a bundle may hold."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ _NO_CSV = " CSV is left out on purpose: spreadsheets run cells as formulas."
 
 @dataclass(frozen=True, order=True)
 class MappingVersion:
+    """One version of a projection, such as `parquet@2`."""
+
     format: str
     version: int
     libraries: tuple[str, ...] = ()
@@ -23,11 +25,12 @@ class MappingVersion:
 
     @property
     def module(self) -> str:
+        """The module of the stage that writes it."""
         return f"evibag.stages.project.{self.format}_v{self.version}"
 
     @property
     def rows_module(self) -> str | None:
-        """A stage for each run of a study, after `validate`, whose output spares `module` that run's work."""
+        """The module of the stage that makes each run's rows for a study, or None if it has no such stage."""
         return f"{self.module}_rows" if self.rows_per_run else None
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""The step at which evidence becomes public: every class that ships must be named for it."""
+"""The check before evidence is made public: `--publish` must name every non-public class that the bundle ships."""
 
 from __future__ import annotations
 
@@ -11,19 +11,20 @@ from evibag.cas.base.errors import CasCode, shown
 
 
 def check_classes(names: Collection[str]) -> None:
+    """Raise a usage error if any name is not a class."""
     if unknown := set(names) - set(CLASSES):
         raise CasCode.USAGE(f"{shown(min(unknown))} is not a class.", f"Choose from: {', '.join(CLASSES)}.")
 
 
 def unnamed_classes(envelope: Envelope, publish: Collection[str]) -> list[str]:
-    """Format 1 classes no file, so it may hold any class."""
+    """The non-public classes that ship and are not in `publish`. Format 1 has no classes, so it may ship any."""
     check_classes(publish)
     shipped = [total.name for total in envelope.classes if total.files] if envelope.profile.classes else CLASSES
     return [name for name in shipped if name != PUBLIC and name not in publish]
 
 
 def require_publishable(envelope: Envelope, publish: Collection[str], what: str) -> None:
-    """`what` completes "... would make public"."""
+    """Raise `publish.undecided` unless `publish` names every class. `what` is the action, for the message."""
     unnamed = unnamed_classes(envelope, publish)
     if unnamed and not envelope.profile.classes:
         raise Code.PUBLISH_UNDECIDED(

@@ -1,1 +1,1 @@
-"""Opening a bundle and reading from it."""
+"""Opening a bundle and reading files, documents and tables from it, without unpacking it."""

@@ -1,4 +1,4 @@
-"""An open bundle, read in place. Whatever is read is checked against the root, however the bundle was opened."""
+"""`Bundle`, which `evibag.open` returns: a run's bundle or a study, read in place."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from evibag.bundle import paths
 from evibag.bundle.codes import Code
 from evibag.bundle.evidence.documents import RunStatus
 from evibag.bundle.metadata.rows import RunRow
-from evibag.bundle.reader.bag import Bag, head_of
+from evibag.bundle.reader.bag import Bag, read_tar_head
 from evibag.bundle.reader.contents import Contents, Document
 from evibag.bundle.reader.names import Names, content_of, find, identity_of
 from evibag.bundle.reader.storage import Slice
@@ -27,15 +27,22 @@ if TYPE_CHECKING:
 
 
 class Bundle(Contents):
-    """A run's bundle or a study, from `evibag.open`. Close it, or use it in a `with` block."""
+    """An open bundle of one run or of a study. Get one from `evibag.open`, and close it or use it in a `with` block.
+
+        with evibag.open("run.tar", Trust.of(keys="lab.pub")) as bundle:
+            log = b"".join(bundle.cat("logs/gate.txt"))
+
+    `root` is the digest that covers the whole bundle, and `envelope` is its parsed `bundle.json`. Every byte that is
+    read is checked against the root. A method that meets changed bytes raises `EvibagError` (`bundle.damaged`).
+    """
 
     def __init__(self, bag: Bag, verified: Verified | None, compressed: bool, held: ExitStack) -> None:
         super().__init__(bag, verified)
         self.attestation = bag.head.attestation
-        """The bundle's own attestation, as it is stored."""
+        """The bytes of the bundle's DSSE attestation, or None if it is unsigned."""
         self.compressed = compressed
         self.lazy = verified is None
-        """If so, the root is trusted and what is read is checked, but nothing is known of the rest."""
+        """True if only the root and the files that are read have been checked."""
         self._held = held.pop_all()
 
     def __enter__(self) -> Self:
@@ -45,20 +52,21 @@ class Bundle(Contents):
         self.close()
 
     def close(self) -> None:
+        """Close the bundle's file and delete its temporary file, if any. Runs opened by `run` stay open."""
         self._held.close()
         self.bag.storage = Slice(-1, 0)
-        # These refer back to the bundle, and a study's thousands of runs must not wait for the collector.
+        # These refer back to the bundle, and a study's thousands of runs must not wait for the cycle collector.
         for name in ("by_checksum", "names"):
             vars(self).pop(name, None)
 
     @cached_property
     def names(self) -> Names:
-        """What the run called its files and documents."""
+        """The paths and IDs that the bundle's files and documents had in the run."""
         return Names(self)
 
     @property
     def verified(self) -> Verified:
-        """What the verification of the whole bundle established. A lazily opened one has had none, and raises."""
+        """The result of verifying the whole bundle. Raises `EvibagError` (`usage`) if it was opened lazily."""
         if self._verified is None:
             raise CasCode.USAGE(
                 "The bundle was opened lazily: what is read is checked, but it was not verified whole.",
@@ -67,11 +75,19 @@ class Bundle(Contents):
         return self._verified
 
     def cat(self, name: str) -> Iterator[bytes]:
-        """`stream`, by a path in the bundle or the run, a digest or its prefix, or an ID. A record's gives content."""
+        """Return a file's bytes as an iterator of chunks.
+
+        `name` is a path in the bundle or in the run, a digest or a prefix of one, or a document's ID. An evidence
+        record's ID gives its content. Raises `EvibagError` if nothing has that name or the file was left out
+        (`bundle.no-such-member`), or if several files have it (`usage`).
+        """
         return self.stream(name) if self.bag.get(name) else find(self.names, name).stream(self)
 
     def archive(self, attestation: bytes | None) -> Iterator[bytes]:
-        """The bundle as an uncompressed tar, with this attestation in place of its own. The caller checks it."""
+        """Yield the bundle as an uncompressed tar, with `attestation` (or none) in place of its own.
+
+        Unlike other reads, these bytes are not all checked: verify the tar before relying on it.
+        """
         return self.bag.archive(attestation)
 
     @cached_property
@@ -79,7 +95,10 @@ class Bundle(Contents):
         return {row.label: row for row in self._runs}
 
     def run(self, label: str) -> Bundle:
-        """Open the bundle of one of a study's runs, lazily if the study was. It has a life of its own: close it too."""
+        """Open and return the bundle of the study's run `label`, lazily if the study was. Close it separately.
+
+        Raises `EvibagError` (`bundle.no-such-member`) if this is no study, or the study does not include that run.
+        """
         if not self.envelope.runs:
             raise Code.NOT_IN_BUNDLE(f"There is no run {shown(label)}: this is one run's bundle.", "Give no label.")
         row = self._by_label.get(label)
@@ -91,20 +110,23 @@ class Bundle(Contents):
             tar = self.bag.storage.inner(extent.path, extent.offset, extent.size)
             held.callback(os.close, tar.descriptor)
             try:
-                bag = Bag(head_of(tar, extent.size, Trust.pinned(row.root)), tar)
+                bag = Bag(read_tar_head(tar, extent.size, Trust.pinned(row.root)), tar)
             except EvibagError as error:
                 if error.exit_code == Exit.ENVIRONMENT:
                     raise
                 # The study's root vouches for this one, so no key or pin of the caller's is at fault.
                 raise Code.BUNDLE_DAMAGED(f"The run {shown(label)} was changed. {error.message}") from None
-            return Bundle(bag, None if self.lazy else _verified_within(bag, row), False, held)
+            return Bundle(bag, None if self.lazy else _verified_run(bag, row), False, held)
 
     def has_content(self, record: Document) -> bool:
-        """False if a record's content was left out of this edition, or is missing."""
+        """Return whether `content(record)` can be read: False if the content is missing or was left out."""
         return content_of(self, record.value, record.member).is_here
 
     def content(self, record: Document) -> Iterator[bytes]:
-        """Stream the content that an evidence record points to, or holds inline."""
+        """Return the content of an evidence record from `documents`, inline or in a file, as an iterator of chunks.
+
+        Raises `EvibagError` (`bundle.no-such-member`) if the content is missing or was left out.
+        """
         return content_of(self, record.value, record.member).stream(self)
 
     @cached_property
@@ -116,7 +138,10 @@ class Bundle(Contents):
         return dict(records)
 
     def evidence_of(self, measure: Document) -> dict[str, Document | None]:
-        """The records that a derived measure cites, by ID. None is for an ID and version that fit none, or several."""
+        """Return the evidence records that a derived measure from `documents` cites, by ID.
+
+        The value is None where the cited ID and version match no record, or several that differ.
+        """
         cited, found = measure.value.get("source_evidence_refs"), {}
         if type(cited) is not list:
             return {}
@@ -130,7 +155,10 @@ class Bundle(Contents):
         return found
 
     def table(self, name: str) -> pyarrow.Table:
-        """A Parquet table, such as `evidence_records`, `runs`, `content` or `tool_calls`."""
+        """Return a Parquet table, such as "evidence_records", "runs", "content" or "tool_calls", as an Arrow table.
+
+        Raises `EvibagError` if the bundle has no such table (`bundle.no-such-member`), or pyarrow is not installed.
+        """
         placed = self.bag.inventory.get(paths.table_path(name))
         if placed is None:
             raise self._no_table(name)
@@ -145,6 +173,7 @@ class Bundle(Contents):
         return pyarrow.parquet.ParquetFile(pyarrow.BufferReader(buffer)).read()
 
     def _no_table(self, name: str) -> EvibagError:
+        """The error for a missing table. It lists the tables, and says how to add the projection."""
         files = (member.path.rpartition("/")[2] for member in self.members("projection"))
         tables = [file.removesuffix(".parquet") for file in files if file.endswith(".parquet")]
         hint = f"It has {', '.join(first_few(tables)) or 'none'}."
@@ -156,7 +185,7 @@ class Bundle(Contents):
         return Code.NOT_IN_BUNDLE(f"The bundle has no Parquet table {shown(name)}.", hint)
 
 
-def _verified_within(bag: Bag, row: RunRow) -> Verified:
-    """The study's verification took in the bundle that has this root, and found that it says what its row does."""
+def _verified_run(bag: Bag, row: RunRow) -> Verified:
+    """The `Verified` of a run in a verified study. Verifying the study checked the run's bundle against `row`."""
     status = RunStatus(row.status, row.outcome) if row.status and row.outcome else None
     return Verified(bag.head.root, bag.head.envelope, bag.tag_files, 0, (), True, (), status, row.run_id)

@@ -1,7 +1,7 @@
-"""Each limitation in a plain sentence, for `inspect` and the page alike.
+"""Explaining each limitation row in a sentence, for `inspect` and the page.
 
-A row quotes nothing, so names come from the sealed documents as they are read. No document is assumed to conform.
-All source text in a sentence is bounded, quoted and escaped.
+A row holds only digests and locations, so names are read from the sealed documents, which may be nonconforming.
+Text from those documents is shortened, quoted and escaped.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from evibag.bundle.evidence import documents
+from evibag.bundle.evidence.references import text_at
 from evibag.bundle.metadata.limitations import BY_CODE, OMISSIONS, PASSED_OVER_WORDS, Limitation
 from evibag.bundle.metadata.rows import LIMITATION_OF_STATE, LimitationRow, RunRow
 from evibag.bundle.reader.bundle import Bundle
@@ -27,13 +28,16 @@ from evibag.cas.base.strict_json import Json
 _FATES = {limitation.code: limitation.fate for limitation in Limitation if limitation.fate}
 _STATES = {limitation.code: state for state, limitation in LIMITATION_OF_STATE.items()}
 _Target = tuple[str, str, str | None, str | None]
+"""A reference's kind, ID, version and digest."""
 
 
 @dataclass(frozen=True)
 class Explanation:
+    """One limitation row in words, with the file or run that it concerns."""
+
     row: LimitationRow
     sentence: str
-    """Whole, with the name of what it is about."""
+    """A full sentence that names the file or run."""
     detail: str
     """The same without the file's name, as a clause to put beside a link to the file."""
     file: Digest | None = None
@@ -45,26 +49,25 @@ class Explanation:
 
 
 class _Place(NamedTuple):
+    """The location that a row's `at` points to."""
+
     document: Json
     value: Json
     """None if the place is a field that is missing."""
     steps: list[str]
-    """From the document, with its own keys."""
-
-
-def _text(value: Json, *fields: str) -> str | None:
-    texts = (value.get(field) for field in fields) if type(value) is dict else ()
-    return next((text for text in texts if type(text) is str), None)
+    """The keys and indexes from the document to the value."""
 
 
 def _target(value: Json) -> _Target | None:
-    kind, name = _text(value, "ref_kind"), _text(value, "ref_id")
+    """Read a JSON value as a reference. None if it is not one."""
+    kind, name = text_at(value, "ref_kind"), text_at(value, "ref_id")
     if kind is None or name is None:
         return None
-    return kind, name, _text(value, "ref_version"), _text(value, "ref_digest")
+    return kind, name, text_at(value, "ref_version"), text_at(value, "ref_digest")
 
 
 def _targets(value: Json) -> Iterator[_Target]:
+    """Yield every reference in a document."""
     pending = [value]
     for part in pending:
         if target := _target(part):
@@ -72,7 +75,8 @@ def _targets(value: Json) -> Iterator[_Target]:
         pending += (child for child in (part.values() if type(part) is dict else part) if type(child) in (dict, list))
 
 
-def _own_words(value: Json) -> str:
+def _quoted_limitation(value: Json) -> str:
+    """A clause that quotes a limitation from the producer's seal."""
     if value is False:
         return "it says that it is not complete"
     if type(value) is dict and value and all(type(part) is str for part in value.values()):
@@ -81,8 +85,9 @@ def _own_words(value: Json) -> str:
 
 
 def _missing(row: LimitationRow, holder: Json) -> str:
+    """A clause that names the missing content or artifact that `holder` points to."""
     pointer = documents.pointer_in(holder) if type(holder) is dict else documents.Pointer(None, None, None)
-    name = _text(holder, "artifact_id")
+    name = text_at(holder, "artifact_id")
     parts = ["its content" if row.code == Limitation.CONTENT_MISSING.code else "the artifact"]
     if name:
         parts.append(shown(name))
@@ -93,23 +98,26 @@ def _missing(row: LimitationRow, holder: Json) -> str:
 
 
 class Explainer:
+    """Explains the limitations of one bundle."""
+
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
         self._names = bundle.names
         self._keys: tuple[Json, list[str]] = (None, [])
 
     def __iter__(self) -> Iterator[Explanation]:
-        """One for each row of `data/limitations.jsonl`, in its order."""
+        """Explain each row of `data/limitations.jsonl`, in order."""
         return map(self.explain, self._bundle.limitations())
 
-    def _lacking(self, row: LimitationRow) -> RunRow | None:
-        """The run that a study lacks, if the row stands for one. Its place is a line of `data/runs.jsonl`."""
+    def _missing_run(self, row: LimitationRow) -> RunRow | None:
+        """The run that a study lacks, if the row is about one. Its `at` is then an index into `data/runs.jsonl`."""
         runs, line = self._bundle.runs(), (row.at or "")[1:]
         run = runs[int(line)] if line.isdecimal() and int(line) < len(runs) else None
         return run if run and run.state == _STATES.get(row.code) else None
 
     def explain(self, row: LimitationRow) -> Explanation:
-        if run := self._lacking(row):
+        """Explain one row."""
+        if run := self._missing_run(row):
             detail = why_not_included(run)
             return Explanation(row, f"The run {shown(run.label)}: {detail}.", detail, label=run.label)
         if row.code in OMISSIONS and row.digest:
@@ -123,14 +131,16 @@ class Explainer:
         if row.source is None:
             detail = reason_in_words(row)
             return Explanation(row, self._meaning(row)[:-1] + (f" ({detail})." if detail else "."), detail)
-        return self._of_a_file(row, row.source)
+        return self._explain_in_file(row, row.source)
 
     def _meaning(self, row: LimitationRow) -> str:
+        """The general meaning of the row's code. For a code of a later release, the bundle's own text."""
         stated = (each.meaning for each in self._bundle.envelope.limitations if each.code == row.code)
         return BY_CODE[row.code].meaning if row.code in BY_CODE else printable(next(stated, f"{row.code}."))
 
-    def _of_a_file(self, row: LimitationRow, source: Digest) -> Explanation:
-        place, title, referrers = self._follow(source, row.at or ""), self._names.title(source), row.referrers
+    def _explain_in_file(self, row: LimitationRow, source: Digest) -> Explanation:
+        """Explain a row about a location in the file `source`."""
+        place, title, referrers = self._locate(source, row.at or ""), self._names.title(source), row.referrers
         if row.code in _FATES and (target := _target(place.value)):
             detail, referrers = self._reference(row, source, target)
         else:
@@ -142,13 +152,13 @@ class Explainer:
         return Explanation(row, f"{subject}: {detail}.", detail, source, referrers)
 
     def _detail(self, row: LimitationRow, place: _Place) -> str:
+        """A clause that says what is wrong at `place`."""
         if row.code in (Limitation.CONTENT_MISSING.code, Limitation.ARTIFACT_MISSING.code):
             return _missing(row, place.value)
         if row.code == Limitation.SEAL_LIMITATION.code:
-            return _own_words(place.value)
+            return _quoted_limitation(place.value)
         if row.code == Limitation.OTHER_RUN.code:
-            refers = place.document.get("run_ref") if type(place.document) is dict else None
-            other = _text(refers, "ref_id") or _text(place.document, "run_id")
+            other = text_at(place.document, "run_ref", "ref_id") or text_at(place.document, "run_id")
             return f"it belongs to the run {shown(other)}" if other else "it belongs to another run"
         if is_unknown_field(row) and place.steps:
             release = self._bundle.envelope.libraries.get("raes")
@@ -160,10 +170,11 @@ class Explainer:
         if not reason:
             meaning = self._meaning(row)
             reason = meaning[:1].lower() + meaning[1:-1]
-        told = len(place.steps) == 1 and place.steps[0] in reason.split()
-        return reason if told or not place.steps else f"{reason}, at {shown('/'.join(place.steps))}"
+        names_the_field = len(place.steps) == 1 and place.steps[0] in reason.split()
+        return reason if names_the_field or not place.steps else f"{reason}, at {shown('/'.join(place.steps))}"
 
     def _reference(self, row: LimitationRow, source: Digest, target: _Target) -> tuple[str, Sequence[Digest]]:
+        """A clause about a reference that does not resolve, and the files that make that reference."""
         kind, name = target[:2]
         referrers, versions = row.referrers or (source,), [target[2]]
         if not self._bundle.envelope.profile.names_every_referrer and row.places > 1:
@@ -188,13 +199,15 @@ class Explainer:
 
     @cached_property
     def _references(self) -> dict[tuple[str, str], dict[_Target, list[Digest]]]:
+        """The files that make each reference, grouped by kind and ID. Only format 1 needs this search."""
         found: dict[tuple[str, str], dict[_Target, list[Digest]]] = defaultdict(lambda: defaultdict(list))
         for document in self._bundle.documents():
             for target in _targets(document.value):
                 found[target[:2]][target].append(document.member.digest)
         return found
 
-    def _follow(self, source: Digest, at: str) -> _Place:
+    def _locate(self, source: Digest, at: str) -> _Place:
+        """Follow a row's JSON Pointer into a file. A step `*N` means the object's Nth key, counted from 0."""
         document = value = self._names.value(source)
         steps: list[str] = []
         for depth, step in enumerate(at.split("/")[1:]):

@@ -1,7 +1,4 @@
-"""What a bundle says of itself, summed up.
-
-What `ls` says of a run: its row, and its files by name. Only the seal and the documents are read.
-"""
+"""The data that `inspect` and `ls` print: a bundle's totals, checks and limitations, and its files by name."""
 
 from __future__ import annotations
 
@@ -25,6 +22,8 @@ _EXAMPLES = 5
 
 @dataclass(frozen=True)
 class Holding:
+    """The number and total size of the members that have one role."""
+
     role: str
     files: int
     size: int
@@ -46,18 +45,24 @@ class Check:
 
 @dataclass(frozen=True)
 class Inspection:
+    """What `evibag.inspect` returns: the verification, totals by role, validation checks and explained limitations.
+
+    `html` is the path of the page, if one was written.
+    """
+
     verified: Verified
     compressed: bool
     holdings: tuple[Holding, ...]
     checks: tuple[Check, ...]
     explanations: Mapping[str, list[Explanation]]
-    """The first few limitations of each code, or all if that was asked for."""
+    """By code: the first few limitations, or all if all were asked for."""
     titles: Mapping[str, str]
-    """If all were asked for, the name in the run of each of their referrers."""
+    """The name in the run of each referrer, by digest. Empty unless all limitations were asked for."""
     html: Path | None = None
 
 
 def summarize(bundle: Bundle, *, every: bool = False) -> Inspection:
+    """Inspect a verified bundle. Explain the first five limitations of each code or, with `every`, all."""
     files, sizes = Counter[str](), Counter[str]()
     for member in bundle.members():
         files[member.role] += 1
@@ -77,19 +82,21 @@ def summarize(bundle: Bundle, *, every: bool = False) -> Inspection:
 
 @dataclass(frozen=True)
 class ListedFile:
+    """One line of `ls`: a member, or a sealed file that was left out."""
+
     path: str | None
-    """In the bundle. None for a file that was left out."""
+    """Its path in the bundle. None for a file that was left out."""
     names: Sequence[str]
     """Its paths in the run."""
     file_class: str | None
     digest: str
     size: int
     ids: Sequence[Identity] = ()
-    """Those of the documents in it."""
+    """The kinds and IDs of the documents in it."""
 
 
 def files_of(bundle: Bundle) -> Iterator[ListedFile]:
-    """Every member by path, and then every file that was left out."""
+    """Yield every member in path order, and then every file that was left out. No content is read."""
     names = bundle.names
     for member in bundle.members():
         own = names.of(member) if member.canonical else []
@@ -101,7 +108,7 @@ def files_of(bundle: Bundle) -> Iterator[ListedFile]:
 
 
 def row_of(bundle: Bundle, label: str) -> RunRow:
-    """A run's bundle as a study would list it, and as a verification would find it."""
+    """The row that a study would give this run, read from its seal and run records without verifying it whole."""
     names, envelope = bundle.names, bundle.envelope
     files = {document.member.digest for document in bundle.documents(paths.RUN)}
     records = [record for digest in sorted(files) for record in run_records(digest, names.value(digest))]

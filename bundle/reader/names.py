@@ -1,12 +1,7 @@
-"""What the run called its files and documents, taken from the seal and the documents only when it is asked for.
+"""The names that files had in the run, and finding a file by a name that a person types.
 
-A name is source text, as it was sealed. It is matched and displayed, through `shown` or as a page's text, and never
-becomes a path on disk.
-
-Finding a file by any name that a person has for it. One that is ambiguous, omitted or missing is refused as that.
-
-The cheaper ways come first, and the first that finds anything settles it: a path in the bundle, a digest or a long
-prefix of one, a path that the seal lists. Only an ID, a path in a pointer or a short prefix has the documents read.
+A bundle stores files by digest, so names are read from the seal and the documents when they are needed. They are
+untrusted text: they are matched and displayed, and never used as paths on disk.
 """
 
 from __future__ import annotations
@@ -21,6 +16,7 @@ from evibag.bundle import paths
 from evibag.bundle.codes import Code
 from evibag.bundle.evidence import documents
 from evibag.bundle.evidence.places import paths_of
+from evibag.bundle.evidence.references import IDENTITIES
 from evibag.bundle.metadata.limitations import BY_CODE
 from evibag.bundle.metadata.rows import LimitationRow, Member
 from evibag.bundle.profiles import limits
@@ -33,54 +29,49 @@ from evibag.cas.base.digest import digest_of
 from evibag.cas.base.errors import CasCode, first_few, shown
 from evibag.cas.base.strict_json import Json
 
-_IDENTITIES = {
-    paths.RUN: ("run", "run_id"),
-    paths.TASK: ("task", "task_id"),
-    paths.RECORD: ("record", "evidence_record_id"),
-    paths.MEASURE: ("measure", "derived_measure_id"),
-    paths.CAPTURE_SPEC: ("capture spec", "capture_spec_id"),
-    paths.AUTHORING_INPUT: ("authoring input", "spec_id"),
-    paths.APPARATUS: ("apparatus context", "apparatus_context_id"),
-    paths.STUDY: ("study", "study_id"),
-}
 _UNSEALED = ("seal", paths.ABOUT, paths.INNER_BUNDLE)
 
 
 class Identity(NamedTuple):
+    """A document's kind and ID."""
+
     kind: str
     """A noun: `record`, `capture spec`."""
     id: str
 
 
-class _Said(NamedTuple):
-    """What one file of documents says of names."""
+class _Declared(NamedTuple):
+    """The IDs and paths that one file of documents declares."""
 
     identities: tuple[Identity, ...]
     pointed: dict[str, list[str]]
-    """The paths in its pointers, by their checksum."""
+    """The paths that its documents give to other files, by checksum."""
 
 
 def identity_of(document: Json) -> Identity | None:
-    kind, field = _IDENTITIES.get(documents.contract_of(document) or "", ("", ""))
-    return Identity(kind, document[field]) if kind and type(document.get(field)) is str else None
+    """The kind and ID of a RAES document, or None if it has no ID."""
+    kind, id_field, _ = IDENTITIES.get(documents.contract_of(document) or "", ("", "", ""))
+    if not kind or type(document.get(id_field)) is not str:
+        return None
+    return Identity(kind.removeprefix("evidence-").replace("-", " "), document[id_field])
 
 
 class Names:
-    """Each method takes a digest, or any other checksum that binds the file. The file may be an omitted one."""
+    """Looks up the paths and IDs of sealed files, shipped or omitted. Any checksum of a file identifies it."""
 
     def __init__(self, bundle: Contents) -> None:
         self.bundle = bundle
-        self._said: dict[str, _Said] = {}
+        self._declared: dict[str, _Declared] = {}
         self.value = lru_cache(4)(self._value)
-        """A file's JSON, or None if it is omitted or is not JSON."""
+        """Given a checksum, returns that file's JSON, or None if the file is omitted or is not JSON."""
 
     @cached_property
     def _unsealed(self) -> dict[str, Member]:
-        """The seal itself, and a study's added files and runs."""
+        """The members that no seal lists, by digest: the seal itself, and a study's added files and runs."""
         return {member.digest: member for member in self.bundle.members(*_UNSEALED)}
 
     def file(self, checksum: str | None) -> Member | LimitationRow | None:
-        """A file's row: in the inventory or, if it was omitted, among the limitations."""
+        """The file's inventory row, its limitation row if it was omitted, or None if the checksum is unknown."""
         return self._unsealed.get(checksum or "") or self.bundle.by_checksum.get(checksum or "")
 
     def _value(self, checksum: str | None) -> Json:
@@ -98,6 +89,7 @@ class Names:
 
     @cached_property
     def marker(self) -> Marker | None:
+        """The run's parsed marker, or None if it has none."""
         return parse_marker(self._seal(paths.MARKER)) if self.bundle.envelope.account.marker else None
 
     def _seal(self, path: str) -> bytes:
@@ -106,7 +98,7 @@ class Names:
 
     @cached_property
     def listed(self) -> dict[str, list[str]]:
-        """The names that the seal gives, by checksum. In a study, a run's bundle goes by its label."""
+        """The paths that the marker and the attestation list, by checksum. A study's run is named by its label."""
         listed: dict[str, list[str]] = defaultdict(list)
         labels = {paths.inner_path(row.root): row.label for row in self.bundle.runs() if row.root}
         for member in self.bundle.members(*_UNSEALED):
@@ -122,33 +114,37 @@ class Names:
                 listed[member.digest].append(labels.get(member.path) or member.path.rpartition("/")[2])
         return dict(listed)
 
-    def _read(self, digest: str) -> _Said:
-        if digest not in self._said:
+    def _read(self, digest: str) -> _Declared:
+        """Parse a file of documents, once, for its IDs and paths."""
+        if digest not in self._declared:
             identities, pointed = list[Identity](), defaultdict[str, list[str]](list)
             for _, contract, document in documents.raes_documents(self.value(digest)):
                 nested = () if contract == paths.RECORD else documents.records_in(contract, document)
                 identities += filter(None, map(identity_of, (document, *nested)))
                 for checksum, uri, _ in map(documents.pointer_in, documents.holders_in(document)):
                     pointed[checksum or ""] += paths_of(uri)
-            self._said[digest] = _Said(tuple(identities), dict(pointed))
-        return self._said[digest]
+            self._declared[digest] = _Declared(tuple(identities), dict(pointed))
+        return self._declared[digest]
 
     def ids(self, checksum: str) -> tuple[Identity, ...]:
-        """The kind and ID of each RAES document in a file that has one, in order."""
+        """The kind and ID of each RAES document in the file, in order."""
         file = self.file(checksum)
         return self._read(file.digest).identities if isinstance(file, Member) and file.contracts else ()
 
     def of(self, file: Member | LimitationRow, *, pointed: bool = True) -> list[str]:
-        """A file's paths in the run: those that the seal lists, and then those in pointers to it."""
+        """A file's paths in the run: those in the seal, then those in documents that point to it.
+
+        With `pointed=False`, documents are read only if the seal gives no path.
+        """
         checksums = (file.digest or "", *file.checksums)
         found = sorted(name for checksum in checksums for name in self.listed.get(checksum, ()))
         if pointed or not found:
-            said = [self._read(referrer).pointed for referrer in file.referrers]
-            found += sorted(name for each in said for checksum in checksums for name in each.get(checksum, ()))
+            declared = [self._read(referrer).pointed for referrer in file.referrers]
+            found += sorted(name for each in declared for checksum in checksums for name in each.get(checksum, ()))
         return list(dict.fromkeys(found))
 
     def title(self, checksum: str) -> str:
-        """The one name to call a file by: a path in the run, or else its path in the bundle, or else its digest."""
+        """One name to display for a file: a path in the run, else its path in the bundle, else the checksum."""
         file = self.file(checksum)
         if file and (found := self.of(file, pointed=False)):
             return found[0]
@@ -156,14 +152,14 @@ class Names:
 
 
 _DIGEST = re.compile("(sha256:)?([0-9a-f]{4,64})")
-_UNMISTAKABLE = 12
+_LONG_PREFIX = 12
 
 
 class Found(NamedTuple):
-    """With no `file` and nothing `inline`, something is named that the bundle lacks."""
+    """A match for a name. If `file` and `inline` are both None, a document names a file that the bundle lacks."""
 
     what: str
-    """For a message: `The content of the record 'a'`."""
+    """The subject of an error message, such as `The content of the record 'a'`."""
     file: Member | LimitationRow | None
     inline: bytes | None = None
     holder: Member | None = None
@@ -171,15 +167,18 @@ class Found(NamedTuple):
 
     @property
     def is_here(self) -> bool:
+        """True if the bytes can be read."""
         return isinstance(self.file, Member) or self.inline is not None
 
     @property
     def digest(self) -> str | None:
+        """The digest of the bytes, or None if they are missing."""
         if self.inline is not None:
             return digest_of(self.inline)
         return self.file.digest if self.file else None
 
     def stream(self, bundle: Contents) -> Iterator[bytes]:
+        """Return the bytes in chunks, or raise an error that says why they are not in the bundle."""
         if self.inline is not None:
             return iter((self.inline,))
         if isinstance(self.file, Member):
@@ -193,6 +192,7 @@ class Found(NamedTuple):
 
 
 def content_of(bundle: Contents, record: Json, holder: Member) -> Found:
+    """Find an evidence record's content, preferring a shipped file or inline text to an omitted file."""
     name = record.get("evidence_record_id")
     what = f"The content of the record {shown(name) if type(name) is str else f'in {holder.path}'}"
     omitted = None
@@ -207,7 +207,8 @@ def content_of(bundle: Contents, record: Json, holder: Member) -> Found:
 
 
 def _by_digest(bundle: Contents, name: str, prefix: str) -> Iterator[Found]:
-    rows = (member for member, _ in bundle.bag.inventory.near(f'"digest":"{prefix}'))
+    """The members and omitted files whose digest starts with `prefix`."""
+    rows = (member for member, _ in bundle.bag.inventory.scan(f'"digest":"{prefix}'))
     files: list[Member | LimitationRow] = [member for member in rows if member.digest.startswith(prefix)]
     if not (files and len(prefix) == len("sha256:") + 64):
         files += (row for row in bundle.omitted() if (row.digest or "").startswith(prefix))
@@ -215,15 +216,17 @@ def _by_digest(bundle: Contents, name: str, prefix: str) -> Iterator[Found]:
 
 
 def _listed(names: Names, path: str) -> Iterator[Found]:
+    """The files that the seal lists under `path`."""
     for checksum, listed in names.listed.items():
         if path in listed and (file := names.file(checksum)):
             yield Found(f"The file {shown(path)}", file)
 
 
 def _in_documents(bundle: Contents, name: str, path: str) -> Iterator[Found]:
+    """The documents with the ID `name`, and the files that documents point to by `path`."""
     # JSON or a URI may spell the name with escapes.
-    signs = (path.encode(errors="surrogatepass"), b"\\", b"%")
-    for member, _, contract, value in bundle.documents(holding=signs):
+    texts = (path.encode(errors="surrogatepass"), b"\\", b"%")
+    for member, _, contract, value in bundle.documents(holding=texts):
         identity = identity_of(value)
         if identity and identity.id == name and identity.kind != "record":
             yield Found(f"The {identity.kind} {shown(name)}", member)
@@ -242,7 +245,8 @@ def _content_paths(record: Json) -> Iterator[str]:
         yield from paths_of(documents.pointer_in(holder).uri)
 
 
-def _the_one(names: Names, name: str, candidates: Iterable[Found]) -> Found | None:
+def _only_match(names: Names, name: str, candidates: Iterable[Found]) -> Found | None:
+    """The one distinct candidate, or None if there is none. Raises an error that lists them if there are several."""
     distinct: dict[str | None, Found] = {}
     inline_holders = set()
     for found in candidates:
@@ -269,15 +273,19 @@ def _the_one(names: Names, name: str, candidates: Iterable[Found]) -> Found | No
 
 
 def find(names: Names, name: str) -> Found:
-    """`./` before a name says that it is a path in the run, and not in the bundle."""
+    """Find the file that a person means by `name`. A leading `./` marks a path in the run.
+
+    The first kind of match wins, cheapest first: a digest or long prefix, a path in the seal, and then an ID, a path
+    in a document or a short prefix. Raises `EvibagError` if no file matches, or several do.
+    """
     bundle = names.bundle
     path, digest = name.removeprefix("./"), _DIGEST.fullmatch(name.strip().lower())
     fitting = list(_by_digest(bundle, name, f"sha256:{digest[2]}")) if digest else []
-    if fitting and digest and (digest[1] or len(digest[2]) >= _UNMISTAKABLE):
+    if fitting and digest and (digest[1] or len(digest[2]) >= _LONG_PREFIX):
         candidates = fitting
     else:
         candidates = list(_listed(names, path)) or [*_in_documents(bundle, name, path), *fitting]
-    if found := _the_one(names, name, candidates):
+    if found := _only_match(names, name, candidates):
         return found
     if bundle.envelope.runs:
         hint = "For a file of one of the study's runs, give its label with --run. `evibag ls` lists them."

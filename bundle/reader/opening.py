@@ -1,7 +1,4 @@
-"""Opening a bundle by its name, verified whole or lazily. Either way, trust is settled before anything is read.
-
-`verify --deep`: the documents against the schemas that the bundle carries, offline.
-"""
+"""Opening a bundle, verified whole or lazily, and `verify --deep`. Trust is checked before any member is read."""
 
 from __future__ import annotations
 
@@ -22,19 +19,19 @@ from evibag.bundle.codes import Code
 from evibag.bundle.evidence.schema_check import compile_schema
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.profiles import limits
-from evibag.bundle.reader.bag import Bag, head_of
+from evibag.bundle.reader.bag import Bag, read_tar_head
 from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.storage import (
     STDIN,
     Slice,
     Storage,
+    StreamedTar,
     Unpacked,
-    Unrolling,
+    check_deposit,
     is_unpacked,
     open_tar,
     spool,
     tar_chunks,
-    with_copies,
 )
 from evibag.bundle.trust.keys import PublicKey
 from evibag.bundle.trust.rules import Trust, load_public_keys
@@ -56,27 +53,30 @@ def open_bundle(
     trust_source: StrPath | Iterable[StrPath] = (),
     progress: Progress = silent,
 ) -> Bundle:
-    """Verify a bundle or a study whole, and open it for reading without unpacking it.
+    """Verify a run's bundle or a study, and return it as a `Bundle` that is read without unpacking.
 
         with evibag.open("run.tar", Trust.of(keys="lab.pub")) as bundle:
             records = bundle.table("evidence_records")
 
-    With `lazy`, only the root, the inventory and what you then read are checked.
-    A compressed or piped bundle is expanded to a private temporary file: if `lazy`, as far as it is read.
+    `bundle`, `trust`, `trust_source` and `progress` are as for `evibag.verify`. With `lazy`, only the root, the
+    inventory and the files that you then read are checked, and `trust_source` cannot be used. A compressed or piped
+    bundle is expanded into a private temporary file: if `lazy`, only as far as it is read.
+
+    Raises `EvibagError` if the bundle cannot be read, fails verification, or does not satisfy `trust`.
     """
     path, source_keys = Path(bundle), load_public_keys(trust_source)
     if lazy and source_keys:
         raise CasCode.USAGE("Checking a run's own attestation takes the whole bundle.", "Leave out lazy=True.")
     with ExitStack() as held, attempting(f"read {shown(path)}"):
         if not is_unpacked(path):
-            return _lazily(path, trust, held) if lazy else _whole(path, trust, source_keys, progress, held)
+            return _open_lazily(path, trust, held) if lazy else _open_verified(path, trust, source_keys, progress, held)
         folder = Folder(held.enter_context(Tree(path, links=True)), path)
         if lazy:
             return Bundle(Bag(read_head(folder, trust), Unpacked(folder)), None, False, held)
-        return _opened(verify_container(folder, trust, source_keys), Unpacked(folder), False, held)
+        return _from_verified(verify_container(folder, trust, source_keys), Unpacked(folder), False, held)
 
 
-def _opened(verified: Verified, storage: Storage, compressed: bool, held: ExitStack) -> Bundle:
+def _from_verified(verified: Verified, storage: Storage, compressed: bool, held: ExitStack) -> Bundle:
     tags = verified.tag_files
     head = Head(
         tags.attestation, tags.envelope, verified.root, verified.envelope, verified.signatures, verified.signers
@@ -84,24 +84,28 @@ def _opened(verified: Verified, storage: Storage, compressed: bool, held: ExitSt
     return Bundle(Bag(head, storage), verified, compressed, held)
 
 
-def _whole(path: Path, trust: Trust, source_keys: tuple[PublicKey, ...], progress: Progress, held: ExitStack) -> Bundle:
+def _open_verified(
+    path: Path, trust: Trust, source_keys: tuple[PublicKey, ...], progress: Progress, held: ExitStack
+) -> Bundle:
+    """Verify a tar in one pass. A compressed or piped one is copied to a temporary file during that pass."""
     with tar_chunks(path, progress) as (chunks, file, extent, compressed):
         if extent:
             descriptor = held.enter_context(open(os.dup(file.fileno()), "rb")).fileno()  # noqa: SIM115
         else:
             descriptor = held.enter_context(tempfile.TemporaryFile()).fileno()  # noqa: SIM115
             chunks = passing_to(chunks, partial(spool, descriptor))
-        verified = with_copies(path, verify_container(Archive(chunks, extent, progress), trust, source_keys))
-        return _opened(verified, Slice(descriptor, 0), compressed, held)
+        verified = check_deposit(path, verify_container(Archive(chunks, extent, progress), trust, source_keys))
+        return _from_verified(verified, Slice(descriptor, 0), compressed, held)
 
 
-def _lazily(path: Path, trust: Trust, held: ExitStack) -> Bundle:
+def _open_lazily(path: Path, trust: Trust, held: ExitStack) -> Bundle:
+    """Check only a tar's root against `trust`. A compressed or piped one is expanded as it is read."""
     file = held.enter_context(open_tar(path))
     descriptor, piped = file.fileno(), path == STDIN or not file.seekable()
     size = os.fstat(descriptor).st_size
     if not piped and not zstd.is_compressed(os.pread(descriptor, len(zstd.MAGIC), 0)):
         tar = Slice(descriptor, 0)
-        return Bundle(Bag(head_of(tar, size, trust), tar), None, False, held)
+        return Bundle(Bag(read_tar_head(tar, size, trust), tar), None, False, held)
 
     def again() -> Iterator[bytes]:
         return zstd.decompress(read_range(descriptor, 0, size))
@@ -110,18 +114,19 @@ def _lazily(path: Path, trust: Trust, held: ExitStack) -> Bundle:
     first: list[bytes] = []
 
     def remember(chunk: bytes) -> None:
-        # A head is far shorter. Only the search for the cause of a failure reads on.
+        # Keep what `read_head` consumes, to replay it. Only the diagnosis of a failure reads past this bound.
         if sum(map(len, first)) < 4 * limits.ENVELOPE_BYTES:
             first.append(chunk)
 
     head = read_head(Archive(passing_to(chunks, remember)), trust)
     kept = held.enter_context(tempfile.TemporaryFile()).fileno()  # noqa: SIM115
-    return Bundle(Bag(head, Unrolling(chain(first, chunks), None if piped else again, kept)), None, compressed, held)
+    return Bundle(Bag(head, StreamedTar(chain(first, chunks), None if piped else again, kept)), None, compressed, held)
 
 
 def verify_deeply(
     bundle: StrPath, trust: Trust, trust_source: StrPath | Iterable[StrPath], progress: Progress
 ) -> Verified:
+    """Verify a bundle, and then check its documents, or those of each run of a study, against its own schemas."""
     with open_bundle(bundle, trust, trust_source=trust_source, progress=progress) as opened:
         checked = 0 if opened.envelope.runs else check_documents(opened)
         for row in opened.runs():
@@ -131,7 +136,8 @@ def verify_deeply(
         return replace(opened.verified, deep=checked)
 
 
-def _schemas(bundle: Bundle) -> dict[str, list[Callable[[Json], bool]]]:
+def _compiled_schemas(bundle: Bundle) -> dict[str, list[Callable[[Json], bool]]]:
+    """Compile the schemas that the bundle carries, by contract."""
     schemas = defaultdict(list)
     try:
         for entry in bundle.dictionary()["contracts"]:
@@ -144,8 +150,11 @@ def _schemas(bundle: Bundle) -> dict[str, list[Callable[[Json], bool]]]:
 
 
 def check_documents(bundle: Bundle) -> int:
-    """Return how many documents were checked. Any that fails must be one that the bundle discloses."""
-    schemas, checked = _schemas(bundle), 0
+    """Check each document against the bundle's schemas, and return how many had a schema.
+
+    Raises `bundle.nonconforming` if one fails and no limitation discloses that.
+    """
+    schemas, checked = _compiled_schemas(bundle), 0
     codes = (Limitation.NONCONFORMING.code, Limitation.NOT_VALIDATED.code)
     disclosed = {(row.source, (row.at or "").split("/")[:2][-1]) for row in bundle.limitations() if row.code in codes}
     whole_files = {source for source, _ in disclosed}

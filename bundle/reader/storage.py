@@ -1,4 +1,4 @@
-"""Where an open bundle's bytes are. They can be read in any order, and nothing here checks them."""
+"""Access to a bundle's bytes in a tar file, a compressed file, a pipe or a folder. The callers check the bytes."""
 
 from __future__ import annotations
 
@@ -22,14 +22,16 @@ from evibag.cas.base.streams import CHUNK, Cursor, Progress, ahead, read_chunks,
 from evibag.cas.base.tree import Tree
 
 STDIN = Path("-")
-_FAR = 64 << 20
+_SKIPPED_BYTES = 64 << 20
 
 
 def is_unpacked(path: Path) -> bool:
+    """True if `path` is an unpacked bundle: a folder that is not a deposit."""
     return path != STDIN and os.path.isdir(path) and not is_deposit(path)
 
 
 def open_tar(path: Path) -> BinaryIO:
+    """Open the bundle's file: `path` itself, the study in a deposit folder, or standard input."""
     if path == STDIN:
         return open(0, "rb", closefd=False)
     return open_named(path / paths.DEPOSITED if is_deposit(path) else path)
@@ -39,7 +41,10 @@ def open_tar(path: Path) -> BinaryIO:
 def tar_chunks(
     path: Path, progress: Progress
 ) -> Iterator[tuple[Iterator[bytes], BinaryIO, tuple[int, int, int] | None, bool]]:
-    """Yield the tar's chunks, their file, the tar's extent if it can be read in any order, and whether it is zstd."""
+    """Open a bundle's file for one pass, and provide (chunks, file, extent, compressed).
+
+    `chunks` is the uncompressed tar. `extent` is (descriptor, offset, size) if the tar allows random access, else None.
+    """
     with open_tar(path) as file, attempting(f"read {shown(path)}"):
         size = os.fstat(file.fileno()).st_size
         chunks, compressed = uncompressed(reporting(read_chunks(file.fileno()), progress, "Verifying", size or None))
@@ -49,7 +54,8 @@ def tar_chunks(
             yield read, file, None if in_order else (file.fileno(), 0, size), compressed
 
 
-def with_copies(path: Path, verified: Verified) -> Verified:
+def check_deposit(path: Path, verified: Verified) -> Verified:
+    """If `path` is a deposit folder, check its loose copies of the study's files. Return `verified`."""
     if is_deposit(path):
         with Tree(path, links=True) as tree, attempting(f"read {shown(path)}"):
             check_copies(tree, verified.deposited)
@@ -57,15 +63,17 @@ def with_copies(path: Path, verified: Verified) -> Verified:
 
 
 class Storage(Protocol):
+    """Random access to the files of a bag. A folder uses their paths, and a tar their offsets."""
+
     def read(self, path: str, offset: int, size: int) -> Iterator[Chunk]:
-        """A file of the bag, which a tar has at `offset`. Fewer bytes come if the tar ends first."""
+        """Yield a file's bytes. Yields fewer than `size` if the tar ends first."""
 
     def inner(self, path: str, offset: int, size: int) -> Slice:
-        """A file that is itself a tar, with a new descriptor that the caller closes."""
+        """Open a member that is itself a tar. The caller closes the slice's descriptor."""
 
 
 class Slice(NamedTuple):
-    """Where a tar begins in an open file."""
+    """Storage for an uncompressed tar that begins at `start` in an open file."""
 
     descriptor: int
     start: int
@@ -78,6 +86,8 @@ class Slice(NamedTuple):
 
 
 class Unpacked(NamedTuple):
+    """Storage for an unpacked bundle."""
+
     folder: Folder
 
     def read(self, path: str, offset: int, size: int) -> Iterator[Chunk]:
@@ -88,15 +98,16 @@ class Unpacked(NamedTuple):
 
 
 def spool(descriptor: int, chunk: Chunk) -> None:
+    """Write a chunk to a temporary file, with an error that names TMPDIR if that fails."""
     with attempting("write a temporary file (TMPDIR chooses where)"):
         write_all(descriptor, chunk)
 
 
-class Unrolling:
-    """A tar that comes only in order. It is copied to a temporary file as far as it is read, and no further.
+class StreamedTar:
+    """Storage for a compressed or piped tar. It is copied to a temporary file, only as far as it is read.
 
-    If it can be read `again`, a long stretch that nobody asked for is not kept. Whoever goes back for it starts the
-    stream once more, and then all is kept, so no order of reading costs more than two passes.
+    If the stream can be restarted with `again`, a long range that is skipped is not copied. Reading that range later
+    restarts the stream and copies everything, so no order of reads costs more than two passes.
     """
 
     def __init__(self, chunks: Iterator[bytes], again: Callable[[], Iterator[bytes]] | None, descriptor: int) -> None:
@@ -105,11 +116,12 @@ class Unrolling:
         self._lock = threading.Lock()
 
     def _keep(self, offset: int, end: int) -> None:
+        """Make sure that the temporary file holds the bytes from `offset` to `end`."""
         with self._lock:
             if self._again and offset < self._kept_from:
                 self._cursor, self._again, self._kept_from = Cursor(self._again()), None, 0
             cursor = self._cursor
-            if self._again and offset - cursor.position > _FAR:
+            if self._again and offset - cursor.position > _SKIPPED_BYTES:
                 self._kept_from = cursor.position + sum(map(len, cursor.pieces(offset - cursor.position)))
             os.lseek(self._descriptor, cursor.position, os.SEEK_SET)
             for piece in cursor.pieces(max(end - cursor.position, 0)):

@@ -1,4 +1,4 @@
-"""Verifying a bundle by its name: a tar, a compressed tar, an unpacked folder, a deposit, or `-` for standard input."""
+"""`evibag.verify`: checking a bundle given its path."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from evibag.bundle.archive.containers import Archive, Folder
-from evibag.bundle.reader.storage import is_unpacked, tar_chunks, with_copies
+from evibag.bundle.reader.storage import check_deposit, is_unpacked, tar_chunks
 from evibag.bundle.trust.rules import Trust, load_public_keys
 from evibag.bundle.verifier.one_pass import Verified, verify_container
 from evibag.cas.base.arguments import StrPath
@@ -23,12 +23,15 @@ def verify(
     deep: bool = False,
     progress: Progress = silent,
 ) -> Verified:
-    """Check every byte of a bundle against `trust`, or raise `EvibagError` naming what fails.
+    """Check every byte of a run's bundle or a study, and return what was established as a `Verified`.
 
         root = evibag.verify("run.tar", Trust.of(keys="lab.pub")).root
 
-    `trust_source` checks the run's own attestation again with these public keys. `deep` also checks
-    each document against the schemas in the bundle.
+    `bundle` is a tar, a compressed tar, an unpacked folder, a deposit folder, or "-" for standard input. `trust` gives
+    the keys or roots to rely on. `trust_source` names public key files with which to check the run's own attestation
+    too. `deep` also checks each document against the schemas in the bundle. `progress` is called as bytes are read.
+
+    Raises `EvibagError` if the bundle cannot be read, is damaged or malformed, or does not satisfy `trust`.
     """
     if deep:
         # Only this needs the reader, which every other `verify` would pay to load.
@@ -40,4 +43,4 @@ def verify(
         with Tree(path, links=True) as tree, attempting(f"read {shown(path)}"):
             return verify_container(Folder(tree, path), trust, source_keys)
     with tar_chunks(path, progress) as (chunks, _, extent, _):
-        return with_copies(path, verify_container(Archive(chunks, extent, progress), trust, source_keys))
+        return check_deposit(path, verify_container(Archive(chunks, extent, progress), trust, source_keys))

@@ -1,1 +1,1 @@
-"""Saying what a verification established, for the command and the standalone verifier alike."""
+"""Messages about a bundle, shared by the commands, the standalone verifier and the page."""

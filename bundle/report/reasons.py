@@ -1,4 +1,4 @@
-"""Saying in words what a limitation row of validation means. None of this enters a bundle, so it may be reworded."""
+"""A readable clause for each `reason` of a limitation row. These words never enter a bundle, so they may change."""
 
 from __future__ import annotations
 
@@ -137,15 +137,18 @@ _FORMAT_1 = {
 
 
 def is_unknown_field(row: LimitationRow) -> bool:
+    """True if the row reports a field that the RAES release which checked the document does not define."""
     return row.code == "document.nonconforming" and _FORMAT_1.get(row.reason or "", row.reason) == "unknown-field"
 
 
 def unknown_field_in_words(field: str, release: str | None = None) -> str:
+    """A clause saying that `field` is unknown to that RAES release."""
     which = f" ({release})" if release else ""
     return f"{field} is unknown to the RAES that checked it{which}, and a later RAES may know it"
 
 
 def _of_a_document(row: LimitationRow, reason: str) -> str | None:
+    """The clause for a fault in one document, or None if the reason is unknown."""
     last = (row.at or "").rpartition("/")[2]
     field = last if re.fullmatch("[a-z_][a-z0-9_]*", last) else None
     if reason == "missing-field":
@@ -159,9 +162,9 @@ def _of_a_document(row: LimitationRow, reason: str) -> str | None:
 
 
 def reason_in_words(row: LimitationRow) -> str:
-    """A clause in lowercase, with no full stop. It is empty for a row that has nothing to add to its code's meaning."""
+    """The row's reason as a lowercase clause with no full stop. Empty if the row adds nothing to its code."""
     reason = row.reason or ""
-    # What is in no table is a later release's word, another stage's, or in format 1 the start of RAES's message.
+    # A reason that is in no table is shown as it is. It comes from a later release, a projection, or format 1.
     plain = reason.replace("-", " ")
     if row.code in BY_CODE and (fate := BY_CODE[row.code].fate):
         return f"the {'thing' if reason in ('', 'other') else plain} that it names {fate}"

@@ -1,4 +1,4 @@
-"""Saying what was established, in words and as JSON. An unsigned bundle is never called sealed or authentic."""
+"""Formatting a bundle's facts and limitations as text and JSON. An unsigned bundle is never called authentic."""
 
 from __future__ import annotations
 
@@ -15,10 +15,11 @@ from evibag.cas.base.errors import printable, shown
 from evibag.cas.base.strict_json import Json
 
 if TYPE_CHECKING:
-    # A warm export says these words, and does not load the verifier.
+    # A warm export uses this module, and must not pay for importing the verifier.
     from evibag.bundle.verifier.one_pass import Verified
 
 Facts = list[tuple[str, str]]
+"""Pairs of a label and a text, printed in two columns."""
 
 UNAUTHENTICATED_FACT = ("trust", "integrity only: nothing shows who made it")
 
@@ -28,19 +29,23 @@ _EXPECTED_BY = {"study": "the RAES study names it", "pin": "it is pinned"}
 
 
 def counted(number: int, noun: str) -> str:
+    """A number with its noun: "1 file", "2,000 files"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def size_in_words(size: int) -> str:
+    """A size in binary units: "12 bytes", "1.5 MiB"."""
     power = min(max(size.bit_length() - 1, 0) // 10, 4)
     return f"{size / 1024**power:.1f} {'KMGT'[power - 1]}iB" if power else counted(size, "byte")
 
 
 def aligned(facts: Facts) -> list[str]:
+    """Format facts as indented lines in two columns."""
     return [f"  {label:<12}{text}" for label, text in facts]
 
 
 def account_in_words(account: Account) -> str:
+    """How the exporter says that it authenticated the run."""
     ways = []
     if account.signers:
         ways.append(f"attested by {', '.join(account.signers)}")
@@ -50,7 +55,7 @@ def account_in_words(account: Account) -> str:
 
 
 def class_facts(envelope: Envelope) -> Facts:
-    """What ships of each class, and what does not."""
+    """For each class, how many files were shipped and how many were left out."""
     if not envelope.profile.classes:
         withheld = [(WITHHELD, _WITHHELD[envelope.withheld])] if envelope.withheld in _WITHHELD else []
         return [*withheld, ("classes", "format 1 has none; `evibag export BUNDLE` classes its files")]
@@ -66,7 +71,7 @@ def class_facts(envelope: Envelope) -> Facts:
 
 
 def run_facts(envelope: Envelope, status: RunStatus | None) -> Facts:
-    """For a run's envelope or a study's."""
+    """A run's status or a study's number of runs, followed by the classes and projections."""
     if envelope.runs:
         facts = [("runs", f"{envelope.runs.included:,} included of {envelope.runs.expected:,} expected")]
     elif status:
@@ -79,6 +84,7 @@ def run_facts(envelope: Envelope, status: RunStatus | None) -> Facts:
 
 
 def releases_in_words(releases: Mapping[str, str]) -> str:
+    """A comma-separated list of libraries, each with its release."""
     return ", ".join(f"{library} {release}" for library, release in releases.items())
 
 
@@ -88,11 +94,12 @@ def _count_line(count: int, noun: str, meaning: str, code: str) -> str:
 
 
 def limitation_line(limitation: LimitationCount) -> str:
+    """One line with a limitation's count, unit, meaning and code."""
     return _count_line(limitation.count, limitation.unit, printable(limitation.meaning), limitation.code)
 
 
 def limitations_heading(any_at_all: bool, of_study: bool) -> str:
-    """A study's runs have limitations of their own, which its envelope does not count."""
+    """The heading above the limitations. A study's excludes those of its runs, and says so."""
     scope = " of the study itself" if of_study else ""
     return f"Limitations{scope}" if any_at_all else f"No limitations{scope}."
 
@@ -100,7 +107,7 @@ def limitations_heading(any_at_all: bool, of_study: bool) -> str:
 def limitation_lines(
     limitations: Iterable[LimitationCount], *, remedies: bool = False, of_study: bool = False
 ) -> list[str]:
-    """`remedies` are for whoever exports."""
+    """A heading and a line for each limitation. `remedies` adds the exporter's remedy to some."""
     lines = []
     for limitation in limitations:
         lines.append(limitation_line(limitation))
@@ -110,7 +117,7 @@ def limitation_lines(
 
 
 def omission_in_words(row: LimitationRow) -> str:
-    """Why a file is not here, as a clause."""
+    """A clause saying why a sealed file was left out."""
     size = size_in_words(row.size or 0)
     if row.code == Limitation.SECRET_OMITTED.code:
         return f"left out ({size}), as it is a private key or a .env file"
@@ -120,11 +127,12 @@ def omission_in_words(row: LimitationRow) -> str:
 
 
 def status_in_words(run: RunRow) -> str:
+    """A run's status and outcome, as its own record gives them."""
     return f"status {run.status}, outcome {run.outcome}" if run.status else "no status"
 
 
 def why_not_included(run: RunRow) -> str:
-    """A clause about a run that a study lacks."""
+    """A clause saying why a study has no bundle for this run."""
     if run.state == "absent":
         return f"{_EXPECTED_BY.get(run.reason or '', 'it was expected')}, but it was not found"
     if run.state == "refused":
@@ -132,35 +140,36 @@ def why_not_included(run: RunRow) -> str:
     return "it has no seal" if run.state == "unsealed" else "it repeats a run that is here under another label"
 
 
-def _some(labels: Sequence[str], most: int = 5) -> str:
+def _first_labels(labels: Sequence[str], most: int = 5) -> str:
     return ", ".join(map(shown, labels[:most])) + (f" and {len(labels) - most:,} more" if len(labels) > most else "")
 
 
 def study_lines(
     envelope: Envelope, runs: Sequence[RunRow], run_limitations: Mapping[str, Sequence[LimitationCount]]
 ) -> list[str]:
-    """`run_facts`, with the runs by status and state, and which have each grave limitation. Not the study's own."""
+    """A study's summary: its runs by status and state, its classes, and the runs with each grave limitation."""
     total, *others = run_facts(envelope, None)
     statuses = Counter(status_in_words(run) for run in runs if run.state == INCLUDED)
     facts = [("", f"{number:,} with {status}") for status, number in statuses.most_common()]
     for state in LIMITATION_OF_STATE:
         if labels := [run.label for run in runs if run.state == state]:
-            facts.append(("", f"{len(labels):,} {state}: {_some(labels)}"))
-    having = defaultdict(list)
+            facts.append(("", f"{len(labels):,} {state}: {_first_labels(labels)}"))
+    labels_by_code = defaultdict(list)
     for label, limitations in run_limitations.items():
         for limitation in limitations:
             if limitation.code in GRAVE:
-                having[limitation.code].append(label)
+                labels_by_code[limitation.code].append(label)
     lines = aligned([total, *facts, *others])
-    if having:
+    if labels_by_code:
         lines.append("Grave limitations within runs")
     for code, known in BY_CODE.items():
-        if labels := sorted(having[code]):
-            lines += [_count_line(len(labels), "run", known.meaning, code), f"{'':19}{_some(labels)}"]
+        if labels := sorted(labels_by_code[code]):
+            lines += [_count_line(len(labels), "run", known.meaning, code), f"{'':19}{_first_labels(labels)}"]
     return lines
 
 
 def trust_facts(verified: Verified) -> Facts:
+    """The root, who signed the bundle, and who vouches for the run."""
     if verified.signers:
         signed = f"by {', '.join(verified.signers)}"
     elif verified.signatures:
@@ -184,6 +193,7 @@ def trust_facts(verified: Verified) -> Facts:
 
 
 def fact_lines(verified: Verified, *further: tuple[str, str]) -> list[str]:
+    """The lines about trust, then the `further` facts, then those about the run or study."""
     facts = [*trust_facts(verified), *further]
     if verified.is_study:
         return aligned(facts) + study_lines(verified.envelope, verified.runs, verified.run_limitations)
@@ -192,13 +202,15 @@ def fact_lines(verified: Verified, *further: tuple[str, str]) -> list[str]:
     return aligned(facts + run_facts(verified.envelope, verified.status))
 
 
-def _holds(verified: Verified) -> str:
+def _size_of(verified: Verified) -> str:
+    """The number of runs in a study, or of members in a run's bundle, in words."""
     runs = verified.envelope.runs
     return f"a study of {counted(runs.included, 'run')}" if runs else counted(verified.envelope.members, "member")
 
 
 def verified_lines(name: str, verified: Verified) -> list[str]:
-    members = _holds(verified)
+    """The full report of `verify` on one bundle."""
+    members = _size_of(verified)
     headline = (
         f"Verified {name}: {members}"
         if verified.authenticated
@@ -209,10 +221,10 @@ def verified_lines(name: str, verified: Verified) -> list[str]:
 
 
 def verified_line(name: str, verified: Verified) -> str:
-    """For one bundle of many."""
+    """The one-line report of `verify` on one of several bundles."""
     envelope = verified.envelope
     if envelope.runs:
-        said = f"{_holds(verified)}, of {envelope.runs.expected:,} expected"
+        said = f"{_size_of(verified)}, of {envelope.runs.expected:,} expected"
     else:
         run = "no run ID" if verified.run_id is None else f"run {shown(verified.run_id)}"
         said = f"{run}, {status_in_words(verified.as_row(name))}"
@@ -226,6 +238,7 @@ def verified_line(name: str, verified: Verified) -> str:
 
 
 def verified_json(path: str, verified: Verified) -> dict[str, Json]:
+    """The object that `verify --json` prints for one bundle."""
     envelope = verified.envelope
     return {
         "path": path,

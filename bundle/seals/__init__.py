@@ -1,1 +1,1 @@
-"""Markers: the lists of checksums that producers leave."""
+"""Parsing the lists of checksums that the producer of a run leaves in it."""

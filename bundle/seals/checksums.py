@@ -1,4 +1,4 @@
-"""`checksums.sha256`: the list that `sha256sum` writes, as people save it. It is checked, but is never a marker."""
+"""Parsing `checksums.sha256`, the list that `sha256sum` writes. A run must agree with it, but it is no marker."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _BSD = re.compile(r"sha2?-?256 ?\((?P<path>.+)\) ?= ?(?P<hex>[0-9a-f]{64})", re.
 
 
 def parse_checksums(data: bytes, path: str = NAME) -> list[Listing]:
-    """Read GNU or BSD lines. A path has `/` for `\\` and no `./`, but may still be absolute or climb."""
+    """Parse GNU or BSD lines. Separators become `/` and `./` is dropped; a path may still be absolute or have `..`."""
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError:

@@ -40,7 +40,7 @@ class _Malformed(ValueError):
 
 
 class Listing(NamedTuple):
-    """A file that a seal names. Only `evibag seal` lists one without a checksum."""
+    """A file that a seal lists. The checksum is None only while `evibag seal` has yet to compute it."""
 
     path: str
     checksum: str | None
@@ -49,6 +49,8 @@ class Listing(NamedTuple):
 
 
 class Marker(NamedTuple):
+    """A parsed marker, of any form."""
+
     name: str
     """Its file name in the run."""
     run_id: str | None
@@ -56,7 +58,7 @@ class Marker(NamedTuple):
     """The checksum of the listed file that tells how the run went."""
     inventory: list[Listing]
     limitations: list[str]
-    """Where it lists a limitation or says that it is incomplete."""
+    """JSON Pointers to where it lists a limitation or says that it is incomplete."""
 
 
 class Form(NamedTuple):
@@ -70,7 +72,7 @@ class Form(NamedTuple):
 
 
 def _listings(name: str, entries: Json, checksum_of: Callable[[Json], Json]) -> list[Listing]:
-    """Read the entries of the marker `name`. `checksum_of` gives an entry's as `{algorithm, value}`."""
+    """Validate the entries of the marker `name`. `checksum_of` returns an entry's `{algorithm, value}` object."""
     found = []
     for entry in entries:
         path, size, checksum = entry["path"], entry["size_bytes"], checksum_in(checksum_of(entry))
@@ -98,7 +100,7 @@ def _require_sealed(state: Json) -> None:
 
 
 def _limitations(seal: Json) -> list[str]:
-    """Pointers to what a seal's `completeness` admits. Anything but a list there is one limitation."""
+    """JSON Pointers to the limitations in a seal's `completeness`. A value that is no list counts as one."""
     completeness = seal.get("completeness")
     if type(completeness) is not dict:
         return [] if completeness is None else ["/completeness"]
@@ -173,7 +175,7 @@ def folder_of_marker(path: str) -> str | None:
 
 
 def is_marker(name: str, data: bytes) -> bool:
-    """Whether a file with one of the `NAMES` is meant as a marker, sound or not."""
+    """True if a file with one of the `NAMES` is meant as a marker, even a damaged one."""
     if name == NAME:
         return True
     try:
@@ -185,6 +187,7 @@ def is_marker(name: str, data: bytes) -> bool:
 
 
 def _unknown(value: Json, where: str) -> EvibagError:
+    """The error for a marker of an unknown form."""
     version = value.get("schema_version") if type(value) is dict else None
     if type(version) is not str:
         said = "a form without a schema_version"
@@ -199,7 +202,10 @@ def _malformed(where: str, cause: object) -> EvibagError:
 
 
 def parse_marker(data: bytes, path: str | None = None) -> Marker:
-    """Read a marker of any form. If its `path` is given, the form must be one that is kept under that name."""
+    """Parse a marker of any known form. If `path` is given, its file name must be the form's.
+
+    Raises `seal.unknown-form` or `seal.malformed`.
+    """
     where = shown(path) if path else "The run's marker"
 
     def read(value: Json) -> Marker:

@@ -38,6 +38,7 @@ def _malformed(cause: str) -> EvibagError:
 
 
 def _subjects(statement: Json, predicate_type: str) -> dict[str, Digest]:
+    """Validate an in-toto statement, and return its subjects' digests by name."""
     if statement["_type"] != STATEMENT_TYPE:
         raise _malformed("does not hold an in-toto Statement v1")
     if statement["predicateType"] != predicate_type:
@@ -59,16 +60,19 @@ def _subjects(statement: Json, predicate_type: str) -> dict[str, Digest]:
 
 @dataclass(frozen=True)
 class Attestation:
+    """A DSSE envelope: the bytes of an in-toto statement, and the signatures over them."""
+
     payload: bytes
     signatures: tuple[tuple[str, bytes], ...] = ()
     """Each signature's keyid and bytes."""
 
     @property
     def _signed_bytes(self) -> bytes:
+        """DSSE's pre-authentication encoding of the payload."""
         return b"DSSEv1 %d %b %d %b" % (len(PAYLOAD_TYPE), PAYLOAD_TYPE.encode(), len(self.payload), self.payload)
 
     def signers(self, keys: Iterable[PublicKey]) -> tuple[str, ...]:
-        """The fingerprints of those `keys` that signed it."""
+        """The sorted fingerprints of those `keys` whose signature verifies."""
         message = self._signed_bytes
         found = {key.fingerprint for key in keys if any(key.verifies(sig, message) for _, sig in self.signatures)}
         return tuple(sorted(found))
@@ -79,24 +83,26 @@ class Attestation:
         return {keyid for keyid, _ in self.signatures if keyid}
 
     def signed_with(self, key: SigningKey) -> Attestation:
+        """A copy with this key's signature added."""
         signatures = tuple(sorted({*self.signatures, (key.public.fingerprint, key.sign(self._signed_bytes))}))
         limits.require(len(signatures), limits.SIGNATURES, "The number of signatures")
         return replace(self, signatures=signatures)
 
     def encode(self) -> bytes:
+        """The envelope as canonical JSON."""
         signatures = [{"keyid": keyid, "sig": base64.b64encode(sig).decode()} for keyid, sig in self.signatures]
         payload = base64.b64encode(self.payload).decode()
         return canonical_json({"payload": payload, "payloadType": PAYLOAD_TYPE, "signatures": signatures})
 
     def subjects(self, predicate_type: str) -> dict[str, Digest]:
-        """The statement's subjects by name. They mean something only once `signers` has found one."""
+        """The statement's digests by name. They are unauthenticated until `signers` has found a trusted key."""
         try:
             return read_long(self.payload, ("subject",), lambda statement: _subjects(statement, predicate_type))
         except (strict_json.JsonError, KeyError, TypeError):
             raise _malformed("holds a malformed statement") from None
 
     def passed_over(self) -> dict[str, int]:
-        """How many files the sealer says that it left out, by reason."""
+        """The number of files that `evibag seal` skipped, by reason."""
         if b'"passed_over"' not in self.payload:
             return {}
         try:
@@ -110,7 +116,7 @@ class Attestation:
 
 
 def statement(predicate_type: str, subjects: Mapping[str, Digest], passed_over: Iterable[str] = ()) -> Attestation:
-    """An attestation that nobody has signed yet. `passed_over` has a reason for each file that it leaves out."""
+    """An unsigned attestation of `subjects`. `passed_over` has one reason for each file that was skipped."""
     counts = [{"files": files, "reason": reason} for reason, files in sorted(Counter(passed_over).items())]
     predicate = {"passed_over": counts} if counts else {}
     listed = [{"digest": {"sha256": hex_of(subjects[name])}, "name": name} for name in sorted(subjects)]
@@ -122,15 +128,17 @@ def statement(predicate_type: str, subjects: Mapping[str, Digest], passed_over: 
 
 
 def root_statement(root: Digest) -> Attestation:
+    """An unsigned attestation of a bundle's root."""
     return statement(BUNDLE_PREDICATE, {paths.ENVELOPE: root})
 
 
 def _base64(text: str) -> bytes:
-    """DSSE allows the standard and the URL-safe alphabet."""
+    """Decode base64 in the standard or the URL-safe alphabet, as DSSE allows both."""
     return base64.b64decode(text.replace("-", "+").replace("_", "/") + "=" * (-len(text) % 4), validate=True)
 
 
 def parse_attestation(data: bytes) -> Attestation:
+    """Parse a DSSE envelope without verifying its signatures. Raises `attestation.malformed`."""
     try:
         envelope = strict_json.parse(data)
         if envelope["payloadType"] != PAYLOAD_TYPE:

@@ -1,9 +1,8 @@
-"""Ed25519 keys, in the OpenSSH and PEM forms that people have. Key bytes never reach a message.
+"""Reading Ed25519 keys in OpenSSH and PEM form. No message quotes a key.
 
-The Ed25519 keys in a file of public keys: PEM blocks, and lines as in `authorized_keys` or `allowed_signers`.
-
-A key that its own line revokes, dates out or makes a certificate authority is never returned. Other types are passed
-over, but a damaged Ed25519 key is an error: passing over it would make its owner's bundles look forged.
+A file of public keys may hold PEM blocks, and lines as in `authorized_keys` or `allowed_signers`. Keys that are
+revoked, expired, certificate authorities or of another type are skipped. A damaged Ed25519 key is an error, because
+skipping it would make its owner's bundles look forged.
 """
 
 from __future__ import annotations
@@ -27,7 +26,7 @@ if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 KEY_BYTES = 1 << 16
-SSH_WIRE_PREFIX = b"\0\0\0\x0bssh-ed25519\0\0\0\x20"
+_SSH_WIRE_PREFIX = b"\0\0\0\x0bssh-ed25519\0\0\0\x20"
 
 Passphrase = bytes | Callable[[], bytes] | None
 """A passphrase, or a function that is asked for one only if the key needs it."""
@@ -35,14 +34,17 @@ Passphrase = bytes | Callable[[], bytes] | None
 
 @dataclass(frozen=True)
 class PublicKey:
+    """An Ed25519 public key, as its 32 raw bytes."""
+
     raw: bytes
 
     @property
     def fingerprint(self) -> str:
-        """What `ssh-keygen -l` shows."""
-        return "SHA256:" + base64.b64encode(hashlib.sha256(SSH_WIRE_PREFIX + self.raw).digest()).decode().rstrip("=")
+        """The SHA-256 fingerprint, as `ssh-keygen -l` prints it."""
+        return "SHA256:" + base64.b64encode(hashlib.sha256(_SSH_WIRE_PREFIX + self.raw).digest()).decode().rstrip("=")
 
     def verifies(self, signature: bytes, message: bytes) -> bool:
+        """True if `signature` is this key's signature of `message`."""
         from cryptography.exceptions import InvalidSignature
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
@@ -61,8 +63,8 @@ class SigningKey:
         self.public = PublicKey(key.public_key().public_bytes_raw())
 
 
-def key_lines(path: Path, limit: int) -> list[bytes]:
-    """The file's lines without what editors and mail add: a byte-order mark, CRLF, indentation, comments."""
+def _key_lines(path: Path, limit: int) -> list[bytes]:
+    """A key file's lines, without byte-order marks, line ends or indentation. A comment becomes an empty line."""
     refuse_key_text(path)
     large = os.path.isfile(path) and path.stat().st_size > limit
     data = b"" if large else read_bounded(path, limit)
@@ -78,11 +80,12 @@ def key_lines(path: Path, limit: int) -> list[bytes]:
     return [b"" if line.startswith(b"#") else line for line in lines]
 
 
-def type_name(key: object) -> str:
+def _type_name(key: object) -> str:
     return re.sub("(Public|Private)Key$", "", type(key).__name__)
 
 
-def unreadable(path: Path, text: bytes, kind: str) -> EvibagError:
+def _unreadable(path: Path, text: bytes, kind: str) -> EvibagError:
+    """The error for a file that holds no key. `kind` is "public" or "private"."""
     if not text.strip():
         return Code.KEY_UNUSABLE(f"{shown(path)} is empty.", "Check the command or the download that wrote it.")
     if b"-----\\n" in text:
@@ -92,18 +95,19 @@ def unreadable(path: Path, text: bytes, kind: str) -> EvibagError:
 
 
 def load_signing_key(path: Path, passphrase: Passphrase = None) -> SigningKey:
+    """Load a private key file. Raises `key.unusable` or `key.passphrase`."""
     from cryptography.exceptions import UnsupportedAlgorithm
     from cryptography.hazmat.primitives import serialization
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-    text = b"".join(line + b"\n" for line in key_lines(path, KEY_BYTES) if line)
+    text = b"".join(line + b"\n" for line in _key_lines(path, KEY_BYTES) if line)
     if b"PUBLIC KEY-----" in text or text.startswith(b"ssh-"):
         raise Code.KEY_UNUSABLE(f"{shown(path)} is a public key.", "Signing needs the private half.")
     load = serialization.load_ssh_private_key if b"BEGIN OPENSSH" in text else serialization.load_pem_private_key
     try:
         key = load(text, None)
     except (ValueError, UnsupportedAlgorithm):
-        raise unreadable(path, text, "private") from None
+        raise _unreadable(path, text, "private") from None
     except TypeError:
         secret = passphrase() if callable(passphrase) else passphrase
         if not secret:
@@ -114,7 +118,7 @@ def load_signing_key(path: Path, passphrase: Passphrase = None) -> SigningKey:
             spaced = "" if secret == secret.strip() else " It begins or ends with a space, which counts."
             raise Code.KEY_PASSPHRASE(f"That passphrase does not open {shown(path)}.{spaced}") from None
     if not isinstance(key, Ed25519PrivateKey):
-        raise Code.KEY_UNUSABLE(f"{shown(path)} is a key of type {type_name(key)}, and only Ed25519 is used.")
+        raise Code.KEY_UNUSABLE(f"{shown(path)} is a key of type {_type_name(key)}, and only Ed25519 is used.")
     return SigningKey(key)
 
 
@@ -130,6 +134,8 @@ _REVOKED = "a revoked key"
 
 @dataclass(frozen=True)
 class _Entry:
+    """One key in a file of public keys. `objection` describes it if it must not be trusted."""
+
     key: PublicKey | None
     objection: str | None = None
 
@@ -142,6 +148,7 @@ def _damaged(path: Path, line: int) -> EvibagError:
 
 
 def _pem_entries(path: Path, text: bytes) -> Iterator[_Entry]:
+    """Yield an entry for each PEM block."""
     from cryptography.exceptions import UnsupportedAlgorithm
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
     from cryptography.hazmat.primitives.serialization import load_der_public_key
@@ -160,31 +167,32 @@ def _pem_entries(path: Path, text: bytes) -> Iterator[_Entry]:
         if isinstance(key, Ed25519PublicKey):
             yield _Entry(PublicKey(key.public_bytes_raw()))
         else:
-            yield _Entry(None, f"a key of type {type_name(key)}")
+            yield _Entry(None, f"a key of type {_type_name(key)}")
 
 
-def _moment(stamp: str) -> datetime:
-    """OpenSSH's YYYYMMDD[HHMM[SS]], in local time unless it ends in Z."""
+def _ssh_time(stamp: str) -> datetime:
+    """Parse OpenSSH's YYYYMMDD[HHMM[SS]], which is local time unless it ends in Z."""
     digits = stamp.upper().removesuffix("Z")
     moment = datetime.strptime(digits.ljust(14, "0"), "%Y%m%d%H%M%S")
     return moment.astimezone() if digits == stamp else moment.replace(tzinfo=UTC)
 
 
 def _objection(options: bytes) -> str | None:
-    """`options` is all that comes before the key's type."""
+    """Why the options before an OpenSSH key rule it out, or None if they do not."""
     words = re.split(rb"[ ,]", _QUOTED.sub(b"", options).lower())
     if b"@revoked" in words:
         return _REVOKED
     if b"cert-authority" in words or b"@cert-authority" in words:
         return "a certificate authority's key"
     for option, stamp in _DATED.findall(options):
-        reached = _moment(stamp.decode()) <= datetime.now(UTC)
+        reached = _ssh_time(stamp.decode()) <= datetime.now(UTC)
         if reached != (option.lower() == b"valid-after"):
             return "a key that has expired" if reached else "a key that is not valid yet"
     return None
 
 
 def _ssh_entry(line: bytes) -> _Entry | None:
+    """Parse one OpenSSH line. Returns None if it has no key, and raises `ValueError` if its key is damaged."""
     fields = [*_FIELD.findall(line), b""]
     types = [index for index, field in enumerate(fields) if _SSH_TYPE.fullmatch(field)]
     # A principal may be named like a type, but only a type is followed by a key.
@@ -198,14 +206,14 @@ def _ssh_entry(line: bytes) -> _Entry | None:
     if fields[at] != b"ssh-ed25519":
         return _Entry(None, f"a key of type {shown(fields[at].decode())}")
     wire = base64.b64decode(fields[at + 1], validate=True)
-    if wire[:-32] != SSH_WIRE_PREFIX:
+    if wire[:-32] != _SSH_WIRE_PREFIX:
         raise ValueError
     return _Entry(PublicKey(wire[-32:]), _objection(b" ".join(fields[:at])))
 
 
 def read_public_keys(path: Path) -> list[PublicKey]:
-    """At least one key, or an error that says what the file holds instead."""
-    lines = key_lines(path, LIST_BYTES)
+    """The usable Ed25519 keys in a file. If there is none, raises `key.unusable`, saying what the file holds."""
+    lines = _key_lines(path, LIST_BYTES)
     text = b"\n".join(lines)
     if b"PRIVATE KEY-----" in text:
         raise Code.KEY_UNUSABLE(
@@ -222,7 +230,7 @@ def read_public_keys(path: Path) -> list[PublicKey]:
         except ValueError:
             raise _damaged(path, number) from None
     if not entries:
-        raise unreadable(path, text, "public")
+        raise _unreadable(path, text, "public")
     revoked = {entry.key for entry in entries if entry.objection == _REVOKED}
     if keys := [entry.key for entry in entries if entry.key and not entry.objection and entry.key not in revoked]:
         return keys

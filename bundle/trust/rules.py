@@ -36,7 +36,7 @@ def parse_digest(text: str) -> Digest:
 
 
 def load_public_keys(keys: StrPath | Iterable[StrPath]) -> tuple[PublicKey, ...]:
-    """Each file may hold several."""
+    """The distinct public keys in one file or several."""
     return tuple(dict.fromkeys(key for file in one_or_many(keys) for key in read_public_keys(Path(file))))
 
 
@@ -59,11 +59,13 @@ def _read_pins(path: Path) -> list[Digest]:
 
 @dataclass(frozen=True)
 class Trust:
-    """What you rely on for a run or a bundle.
+    """The keys and digests that you rely on to authenticate a run or a bundle. Make one with `Trust.of`.
 
-    Trust.of(keys="lab.pub")           # signed by this key, or by any one of a list
-    Trust.of(pin="sha256:...")         # a run's seal.json, or a bundle's root
-    Trust.of(unauthenticated=True)     # integrity only
+        Trust.of(keys="lab.pub")           # signed by this key, or by any one of a list
+        Trust.of(pin="sha256:...")         # a run's seal.json, or a bundle's root
+        Trust.of(unauthenticated=True)     # integrity only
+
+    If both keys and pins are given, both must hold.
     """
 
     keys: tuple[PublicKey, ...] = ()
@@ -79,12 +81,21 @@ class Trust:
         pin_file: StrPath | None = None,
         unauthenticated: bool = False,
     ) -> Trust:
+        """Read the trust inputs, and return them as a `Trust`.
+
+        `keys` names one or more files of Ed25519 public keys. `pin` is one or more SHA-256 digests, and `pin_file` a
+        file with a digest on each line, as `sha256sum` writes. `unauthenticated` checks integrity only.
+
+        Raises `EvibagError` if nothing is given (`trust.missing`), a key is unusable (`key.unusable`), a file cannot
+        be read, a pin is malformed, or `unauthenticated` is combined with another input.
+        """
         pins = {*map(parse_digest, [pin] if isinstance(pin, str) else pin)}
         listed = () if pin_file is None else _read_pins(Path(pin_file))
         return cls(load_public_keys(keys), frozenset(pins.union(listed)), unauthenticated)
 
     @classmethod
     def pinned(cls, digest: Digest) -> Trust:
+        """Return a `Trust` in one digest, given as `sha256:` and lowercase hex. `of` accepts other spellings."""
         return cls(pins=frozenset({digest}))
 
     def __post_init__(self) -> None:
@@ -94,16 +105,22 @@ class Trust:
             raise Code.TRUST_MISSING("No trust input was given, and a list of checksums is no authority by itself.")
 
     def require_authentication(self, action: str) -> None:
+        """Raise `EvibagError` (`trust.required`) if this checks integrity only. `action` starts the message."""
         if self.unauthenticated:
             raise Code.TRUST_REQUIRED(f"{action} does not take --unauthenticated.")
 
     def check_pin(self, actual: Digest, what: str) -> None:
+        """Raise `EvibagError` (`trust.pin`) if there are pins and `actual` is none of them. `what` names the digest."""
         if self.pins and actual not in self.pins:
             pinned = f"the pinned {min(self.pins)}" if len(self.pins) == 1 else f"any of the {len(self.pins):,} pins"
             raise Code.TRUST_PIN(f"{what} is {actual}, not {pinned}.")
 
     def check_signature(self, attestation: Attestation | None, what: str) -> tuple[str, ...]:
-        """Return the fingerprints of the trusted keys that signed. With keys, there must be one."""
+        """Return the fingerprints of the trusted keys that signed `attestation`; none if no keys are trusted.
+
+        If keys are trusted, raises `EvibagError` when there is no attestation (`trust.unsigned`) or none of them
+        signed it (`trust.signature`). `what` names the signed thing in the message.
+        """
         if not self.keys:
             return ()
         if attestation is None:

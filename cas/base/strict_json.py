@@ -61,7 +61,9 @@ _LENIENT = json.JSONDecoder(parse_int=_bounded)
 
 def brackets_in(data: bytes) -> tuple[bytes, bool]:
     """Return the brackets and braces outside strings, all as `[` and `]`, and whether `data` ends inside a string."""
-    marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_AS_SQUARE, _NOT_STRUCTURE)
+    if b"\\" in data:
+        data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = data.translate(_AS_SQUARE, _NOT_STRUCTURE)
     return re.sub(rb'"[^"]*+"?', b"", marks.replace(b'""', b"")), marks.count(b'"') % 2 == 1
 
 
@@ -95,7 +97,7 @@ def parse_flawed(data: bytes) -> tuple[Json, str | None]:
     """Return what `parse_lenient` does, and the name of its first flaw if it has one."""
     try:
         value = _decode(_STRICT, data)
-        if b"\\ud" in data or b"\\uD" in data:
+        if b"\\" in data and (b"\\ud" in data or b"\\uD" in data):
             json.dumps(value, ensure_ascii=False).encode()
     except _Flawed as flaw:
         return parse_lenient(data), str(flaw)

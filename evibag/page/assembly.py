@@ -1,8 +1,7 @@
-"""Putting the page together. The same bundle gives the same bytes, wherever it is and whatever its name.
+"""Building the page's HTML. The same bundle gives the same bytes, whatever its path.
 
-Whatever comes from the bundle enters only as the escaped title, or as JSON without a `<`, which the script shows
-as text. No captured content enters at all.
-The policy admits this one script and this one style sheet, by their hashes, and nothing else.
+Text from the bundle appears only in the escaped title, and in JSON with `<` escaped, which the script displays as text.
+Captured content never appears. The Content Security Policy allows only the page's own script and style sheet.
 """
 
 from __future__ import annotations
@@ -21,37 +20,38 @@ from evibag.page.files import Inventory, Records
 from evibag.page.limitations import limitations_of, validation_of
 from evibag.page.picture import Picture
 from evibag.page.study import study_of, study_title
-from evibag.page.summary import own_words_of, run_title, summary_of
+from evibag.page.summary import describe_run, run_title, summary_of
 
 _SCRIPTS = (
-    *("elements.js", "travel.js", "listing.js", "inventory.js", "records.js", "limitations.js", "checks.js"),
+    *("elements.js", "navigation.js", "listing.js", "inventory.js", "records.js", "limitations.js", "checks.js"),
     *("dictionary.js", "picture.js", "runs.js", "conditions.js", "summary.js", "page.js"),
 )
 
 
-def _text(name: str) -> str:
+def _asset(name: str) -> str:
     return (pkgutil.get_data("evibag.page", f"browser/{name}") or b"").decode()
 
 
-def _admitted(text: str) -> str:
+def _csp_hash(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
 def _policy(script: str, style: str) -> str:
     return (
-        f"default-src 'none'; script-src {_admitted(script)}; style-src {_admitted(style)}; base-uri 'none'; "
+        f"default-src 'none'; script-src {_csp_hash(script)}; style-src {_csp_hash(style)}; base-uri 'none'; "
         "form-action 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
     )
 
 
-def _of_a_run(bundle: Bundle) -> tuple[str, dict[str, object]]:
+def _run_data(bundle: Bundle) -> tuple[str, dict[str, object]]:
+    """The title and the data of a run's page. Each document is parsed once."""
     inventory, picture = Inventory(bundle), Picture(bundle)
     records = Records(inventory.numbers)
     for document in bundle.documents():
         inventory.add(document)
         records.add(document)
         picture.add(document)
-    words, files, limitations = own_words_of(bundle), inventory.table(), limitations_of(bundle, inventory)
+    words, files, limitations = describe_run(bundle), inventory.table(), limitations_of(bundle, inventory)
     return run_title(words), {
         "run": words,
         "inventory": files,
@@ -61,21 +61,23 @@ def _of_a_run(bundle: Bundle) -> tuple[str, dict[str, object]]:
     }
 
 
-def _of_a_study(bundle: Bundle) -> tuple[str, dict[str, object]]:
+def _study_data(bundle: Bundle) -> tuple[str, dict[str, object]]:
+    """The title and the data of a study's page."""
     study, inventory = study_of(bundle), Inventory(bundle)
     limitations = limitations_of(bundle, inventory)
     return study_title(study), {"study": study, "inventory": inventory.table(), "limitations": limitations}
 
 
 def render(bundle: Bundle, found: Inspection, label: str | None) -> bytes:
-    title, data = _of_a_study(bundle) if bundle.verified.is_study else _of_a_run(bundle)
+    """The page of a verified bundle, as UTF-8. `label` is the run's label if it was opened inside a study."""
+    title, data = _study_data(bundle) if bundle.verified.is_study else _run_data(bundle)
     data |= {
         "summary": summary_of(bundle, label),
         "checks": validation_of(bundle, found),
         "dictionary": bundle.dictionary(),
     }
-    script, style = '"use strict";\n' + "".join(map(_text, _SCRIPTS)), _text("page.css")
-    page = Template(_text("page.html")).substitute(
+    script, style = '"use strict";\n' + "".join(map(_asset, _SCRIPTS)), _asset("page.css")
+    page = Template(_asset("page.html")).substitute(
         policy=_policy(script, style),
         title=html.escape(f"{printable(label)} · {title}" if label else title),
         style=style,

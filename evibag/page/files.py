@@ -1,7 +1,4 @@
-"""The page's files: a short row for each member and each omitted file, with what rows share written once.
-
-The page's evidence records: what each says was lost, and where its content is. No content is copied.
-"""
+"""The page's tables of files and of evidence records. Values that many rows share are stored once, as traits."""
 
 from __future__ import annotations
 
@@ -23,7 +20,7 @@ from evibag.page.summary import name_at, prose_at
 
 OMITTED = "omitted"
 """The role that the page gives a file that was left out."""
-# It stands for the file's own digits, which most paths and names hold. No printable text has it.
+# A placeholder for the file's hex digest, which most paths repeat. Printable text never contains it.
 _DIGITS = "\n"
 
 
@@ -44,6 +41,8 @@ class Traits(NamedTuple):
 
 
 class Row(NamedTuple):
+    """One file. `digits` is its digest in hex; `traits` and `referrers` are indexes into the table's lists."""
+
     digits: str
     size: int
     traits: int
@@ -55,14 +54,16 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
+    """The table of files, as the page's script reads it."""
+
     traits: list[Traits]
     rows: list[Row]
 
 
 def _traits(file: Member | LimitationRow) -> Traits:
-    classed = file.file_class, GROUND_WORDS.get(file.ground or "", file.ground), tuple(file.bound_by)
+    shared = file.file_class, GROUND_WORDS.get(file.ground or "", file.ground), tuple(file.bound_by)
     if isinstance(file, LimitationRow):
-        return Traits("", OMITTED, *classed)
+        return Traits("", OMITTED, *shared)
     labels = (
         None if file.file_class else file.sensitivity,
         file.visibility,
@@ -72,7 +73,7 @@ def _traits(file: Member | LimitationRow) -> Traits:
     return Traits(
         file.path.replace(hex_of(file.digest), _DIGITS),
         file.role,
-        *classed,
+        *shared,
         file.media_type,
         file.canonical,
         tuple(dict.fromkeys(filter(None, labels))),
@@ -82,25 +83,30 @@ def _traits(file: Member | LimitationRow) -> Traits:
 
 
 class Inventory:
+    """Builds the table of files: every member, and then every omitted file."""
+
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
         self._ids: dict[str, list[str]] = defaultdict(list)
         self._files: list[Member | LimitationRow] = [*bundle.members(), *bundle.omitted()]
         self.numbers: dict[str, int] = {}
-        """Each checksum's row. Where a generated file has the same bytes as an original, the original's."""
+        """Each checksum's row number. A sealed file wins over a generated file with the same bytes."""
         for number, file in enumerate(self._files):
             for checksum in filter(None, (file.digest, *file.checksums)):
                 if checksum not in self.numbers or isinstance(file, LimitationRow) or file.canonical:
                     self.numbers[checksum] = number
 
     def add(self, document: Document) -> None:
+        """Note a document's ID for the row of its file."""
         if identity := identity_of(document.value):
             self._ids[document.member.digest].append(printable(identity.id))
 
     def numbers_of(self, digests: Iterable[str]) -> list[int]:
+        """The row numbers of those digests that have a row."""
         return [self.numbers[digest] for digest in digests if digest in self.numbers]
 
     def table(self) -> Table:
+        """The finished table. Call it after the last `add`."""
         shared, rows = dict[Traits, int](), []
         for file in self._files:
             digest = file.digest or ""
@@ -131,11 +137,15 @@ class RecordTraits(NamedTuple):
 
 
 class Inline(NamedTuple):
+    """Content that a record holds in its own `payload_summary`."""
+
     size: int
     file_class: str | None
 
 
 class RecordRow(NamedTuple):
+    """One evidence record. `file` is a row of the table of files, and `traits` an index into the record traits."""
+
     id: str
     file: int
     traits: int
@@ -145,11 +155,14 @@ class RecordRow(NamedTuple):
 
 @dataclass(frozen=True)
 class RecordTable:
+    """The table of evidence records, as the page's script reads it."""
+
     traits: list[RecordTraits] = field(default_factory=list)
     rows: list[RecordRow] = field(default_factory=list)
 
 
 def traits_of(record: Json) -> RecordTraits:
+    """An evidence record's kind, and what it discloses about lost or hidden content."""
     loss = prose_at(record, "raw_content", "loss_disclosure")
     if documents.withholds(record):
         state = "withheld"
@@ -161,6 +174,8 @@ def traits_of(record: Json) -> RecordTraits:
 
 
 class Records:
+    """Builds the table of evidence records. `numbers` gives each checksum's row in the table of files."""
+
     def __init__(self, numbers: Mapping[str, int]) -> None:
         self._numbers = numbers
         self._shared: dict[RecordTraits, int] = {}
@@ -175,6 +190,7 @@ class Records:
         return Inline(size, " or ".join(each["class"] for each in document.member.inline) or None)
 
     def add(self, document: Document) -> None:
+        """Add a row for each evidence record in the document."""
         for record in documents.records_in(document.contract, document.value):
             checksums = dict.fromkeys(documents.content_checksums(record))
             self._rows.append(
@@ -187,6 +203,6 @@ class Records:
             )
 
     def table(self) -> RecordTable:
-        """Those that disclose a loss come first."""
+        """The finished table, sorted by ID, with the records that disclose a loss first."""
         traits = list(self._shared)
         return RecordTable(traits, sorted(self._rows, key=lambda row: (traits[row.traits].state == "whole", row.id)))

@@ -1,7 +1,4 @@
-"""The page's limitations, most serious first. Each has a place for every row, so its count is that of the envelope.
-
-The page's checks. A bundle describes each by what holds if it passes, so only those that passed keep that.
-"""
+"""The page's lists of limitations, most serious first, and of validation checks."""
 
 from __future__ import annotations
 
@@ -19,6 +16,8 @@ from evibag.page.files import Inventory
 
 
 class Place(NamedTuple):
+    """One limitation row. `detail` is an index into `Limitations.details`."""
+
     file: int | None
     """A row of the inventory."""
     run: int | None
@@ -31,6 +30,8 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Kind:
+    """The texts for one limitation code. `tone` chooses its colour."""
+
     code: str
     meaning: str
     advice: str
@@ -41,6 +42,8 @@ class Kind:
 
 @dataclass(frozen=True)
 class Limitations:
+    """Every limitation of a bundle, with the places grouped by code."""
+
     kinds: list[Kind]
     places: dict[str, list[Place]]
     details: list[str]
@@ -56,7 +59,7 @@ def _tone(code: str) -> str:
 
 
 def kinds_of(counts: dict[str, LimitationCount]) -> list[Kind]:
-    """A code that only a later release knows comes last, in the bundle's own words."""
+    """The texts for these codes, most serious first. Codes of a later release come last, with the bundle's text."""
     codes = [*(code for code in BY_CODE if code in counts), *sorted(counts.keys() - BY_CODE.keys())]
     return [
         Kind(code, printable(counts[code].meaning), counts[code].advice, counts[code].unit, _tone(code))
@@ -65,6 +68,7 @@ def kinds_of(counts: dict[str, LimitationCount]) -> list[Kind]:
 
 
 def limitations_of(bundle: Bundle, inventory: Inventory) -> Limitations:
+    """Explain every limitation row, and link it to the page's rows of files and runs."""
     runs = {run.label: number for number, run in enumerate(bundle.runs())}
     places, details = defaultdict[str, list[Place]](list), dict[str, int]()
     for each in Explainer(bundle):
@@ -81,13 +85,15 @@ def limitations_of(bundle: Bundle, inventory: Inventory) -> Limitations:
     return Limitations(kinds_of(counts), places, list(details))
 
 
-# These share their rows: a fault that both the schema and the model find is disclosed once.
+# These checks are shown as one failure, since a fault that several of them find has one limitation row.
 _OF_ONE_DOCUMENT = ("conformance", "json", "schema", "model", "datetimes", "observability")
 _UNFOLLOWED = (Limitation.REFERENCE_MISMATCH, Limitation.REFERENCE_AMBIGUOUS, Limitation.REFERENCE_UNRESOLVED)
 
 
 @dataclass(frozen=True)
 class Failure:
+    """A heading for failed checks, with the limitations that explain them."""
+
     title: str
     checks: list[Check]
     codes: tuple[str, ...]
@@ -98,6 +104,8 @@ class Failure:
 
 @dataclass(frozen=True)
 class Validation:
+    """The checks of `data/validation.json`: the failures, and the others, which passed or were not run."""
+
     raes: str
     scope: str
     failures: list[Failure]
@@ -115,6 +123,7 @@ def _failure(name: str, checks: list[Check]) -> Failure:
 
 
 def validation_of(bundle: Bundle, found: Inspection) -> Validation:
+    """Group the checks. A check's description states what holds if it passes, so only passed checks keep theirs."""
     failed, others = defaultdict[str, list[Check]](list), []
     for check in found.checks:
         shown = check if check.status == "passed" else replace(check, description="")

@@ -1,7 +1,7 @@
-"""What the picture shows: a node for each role, so its size does not depend on the number of records.
+"""The page's diagram: a node for each role of file, with arrows for references and marks for limitations.
 
-References are resolved by the code that `validate` uses, from the documents alone, so no
-projection is needed. Gaps are the page's own limitations, so the counts agree. Every word is code-owned.
+Its size does not depend on the number of records, and it has no text from the run. References are resolved from the
+documents by the code that `validate` uses, so no projection is needed.
 """
 
 from __future__ import annotations
@@ -48,6 +48,8 @@ _MARKED = sorted((each for each in Limitation if each.mark), key=lambda each: ea
 
 @dataclass(frozen=True)
 class Gap:
+    """A limitation, marked on a node."""
+
     code: str
     mark: str
     count: int
@@ -56,6 +58,8 @@ class Gap:
 
 @dataclass
 class Node:
+    """One role of file, with its totals."""
+
     role: str
     title: str
     files: int = 0
@@ -67,7 +71,7 @@ class Node:
 
 
 def _by_role(places: Iterable[Place], roles: Sequence[str]) -> Counter[str]:
-    """What is absent is a gap of every role that names it."""
+    """Count limitation rows by role. A missing file counts for the role of every file that refers to it."""
     counts = Counter[str]()
     for place in places:
         if place.file is not None:
@@ -86,6 +90,8 @@ class _File(NamedTuple):
 
 
 class Picture:
+    """Builds the diagram of one run."""
+
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
         self._roles = {member.digest: member.role for member in bundle.members() if member.role in paths.SOURCE_ROLES}
@@ -98,6 +104,7 @@ class Picture:
         self._arrows: dict[str, Counter[str]] = defaultdict(Counter)
 
     def add(self, document: Document) -> None:
+        """Count a document, and note its ID and references."""
         member = document.member
         target = Target(_File(member.digest, member.checksums, member.path), document.position, document.contract)
         named = self._naming(document.contract, document.value, flawed=(member.digest, target.at) in self._flawed)
@@ -105,11 +112,13 @@ class Picture:
         self._documents[member.role] += 1
 
     def _point(self, referrers: Iterable[Digest], role: str) -> None:
+        """Count an arrow to `role` from the role of each referrer."""
         for referrer in referrers:
             if referrer in self._roles:
                 self._arrows[self._roles[referrer]][role] += 1
 
     def _follow(self) -> None:
+        """Count the arrows for every resolved reference, and every pointer to a file."""
         self._named.sort(key=lambda pair: (pair[0].file.digest, pair[0].position or 0))
         targets = Targets(Closure(lambda file: strict_json.parse_lenient(self._bundle.read(file.path))), self._named)
         for document, named in self._named:
@@ -130,7 +139,7 @@ class Picture:
         return node
 
     def nodes(self, files: Table, limitations: Limitations) -> list[Node]:
-        """Call it once, after the last `add`. A role is drawn if it has a file or a gap."""
+        """The nodes that have a file or a gap. Call it once, after the last `add`."""
         self._follow()
         nodes = {role: self._node(role) for role in _ORDER}
         roles = [files.traits[row.traits].role for row in files.rows]

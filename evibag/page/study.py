@@ -1,7 +1,4 @@
-"""The page's account of a study: its citation, and a row for each expected run. One run is open at a time.
-
-No measure or result is read.
-"""
+"""The data of a study's page: its citation, and a row for each expected run. No measure or result is read."""
 
 from __future__ import annotations
 
@@ -22,14 +19,16 @@ from evibag.cas.base.errors import printable
 from evibag.cas.base.strict_json import Json
 from evibag.page.files import traits_of
 from evibag.page.limitations import Kind, kinds_of
-from evibag.page.summary import OwnWords, name_at, own_words_of, prose_at
+from evibag.page.summary import RunDescription, describe_run, name_at, prose_at
 
 _CRATE = paths.projection_path("catalogue", "ro-crate-metadata.json")
-_TOLD = (*OMISSIONS, Limitation.SEAL_LIMITATION.code)
+_LISTED_CODES = (*OMISSIONS, Limitation.SEAL_LIMITATION.code)
 
 
 @dataclass(frozen=True)
 class Heading:
+    """A study's title and, if it has a CITATION.cff, the rest of its citation."""
+
     title: str
     authors: tuple[str, ...] = ()
     released: str = ""
@@ -37,10 +36,10 @@ class Heading:
     doi: str = ""
 
 
-class Within(NamedTuple):
-    """What only a run's own bundle says."""
+class RunDetails(NamedTuple):
+    """What a study's page shows of an included run, read from that run's own bundle."""
 
-    words: OwnWords
+    words: RunDescription
     states: dict[str, int]
     """How many of its records are withheld, redacted, lossy and whole."""
     seal: list[str]
@@ -49,6 +48,8 @@ class Within(NamedTuple):
 
 
 class Run(NamedTuple):
+    """One expected run. An included run has `within`, and any other has `why_not`."""
+
     label: str
     state: str
     run_id: str
@@ -56,18 +57,20 @@ class Run(NamedTuple):
     role: str
     root: str | None
     why_not: str = ""
-    within: Within | None = None
+    within: RunDetails | None = None
 
 
 @dataclass(frozen=True)
 class Study:
+    """A study's heading and runs."""
+
     heading: Heading
     runs: list[Run]
     kinds: list[Kind]
-    """Of the limitations within its runs."""
+    """The texts for the limitation codes that its runs have."""
 
 
-def _cited(bundle: Bundle) -> Heading | None:
+def _citation_heading(bundle: Bundle) -> Heading | None:
     """The study's citation, from the RO-Crate that the catalogue made of its CITATION.cff. None if there is none."""
     crate = next((member for member in bundle.members("projection") if member.path == _CRATE), None)
     if crate is None:
@@ -83,19 +86,20 @@ def _cited(bundle: Bundle) -> Heading | None:
     return Heading(title, names("author"), released, " or ".join(names("license")), printable(doi)) if title else None
 
 
-def _uncited(bundle: Bundle) -> Heading:
+def _study_record_heading(bundle: Bundle) -> Heading:
+    """A heading with the title of the added RAES study, if there is exactly one such title."""
     values = (bundle.names.value(member.digest) for member in bundle.members(paths.ABOUT))
     titles = {prose_at(study, "title") for value in values for _, _, study in raes_documents(value, (paths.STUDY,))}
     return Heading((titles.pop() if len(titles) == 1 else "") or "A study without a title")
 
 
-def _within(run: Bundle) -> Within:
+def _details_of(run: Bundle) -> RunDetails:
     counts = {each.code: each.count for each in run.verified.envelope.limitations}
-    rows = [row for row in run.limitations() if row.code in _TOLD] if counts.keys() & _TOLD else []
+    rows = [row for row in run.limitations() if row.code in _LISTED_CODES] if counts.keys() & _LISTED_CODES else []
     explainer = Explainer(run)
     records = (record for document in run.documents() for record in records_in(document.contract, document.value))
-    return Within(
-        own_words_of(run),
+    return RunDetails(
+        describe_run(run),
         Counter(traits_of(record).state for record in records),
         [explainer.explain(row).detail for row in rows if row.code not in OMISSIONS],
         [row.digest for row in rows if row.code in OMISSIONS and row.digest],
@@ -111,14 +115,20 @@ def _run(bundle: Bundle, row: RunRow) -> Run:
     if not row.root:
         return listed._replace(why_not=why_not_included(row))
     with bundle.run(row.label) as run:
-        return listed._replace(within=_within(run))
+        return listed._replace(within=_details_of(run))
 
 
 def study_of(bundle: Bundle) -> Study:
+    """Describe a verified study, opening one run at a time."""
     counts = {each.code: each for limitations in bundle.verified.run_limitations.values() for each in limitations}
-    return Study(_cited(bundle) or _uncited(bundle), [_run(bundle, row) for row in bundle.runs()], kinds_of(counts))
+    return Study(
+        _citation_heading(bundle) or _study_record_heading(bundle),
+        [_run(bundle, row) for row in bundle.runs()],
+        kinds_of(counts),
+    )
 
 
 def study_title(study: Study) -> str:
+    """The title of a study's page."""
     included = sum(bool(run.root) for run in study.runs)
     return f"{study.heading.title}: a study, with {included:,} of {len(study.runs):,} runs"

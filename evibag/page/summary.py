@@ -1,8 +1,6 @@
-"""Source text as the page shows it: of bounded length, with whatever hides or reorders text spelled out.
+"""The top of the page: what the run record, the envelope and the attestation state.
 
-What a run says of itself: its task, its time, how it ended and why. No result is read, and nothing need conform.
-
-What the envelope and the attestation say. The page authenticates nothing, so each key in it is only a claim.
+The page authenticates nothing, so each key in it is only a claim. No result of the experiment is read.
 """
 
 from __future__ import annotations
@@ -23,18 +21,18 @@ from evibag.cas.base.strict_json import Json
 
 
 def name_at(value: Json, *steps: str) -> str:
-    """Empty if there is no text at `steps`."""
+    """The string at a path of keys, shortened and with control characters escaped. Empty if there is none."""
     return printable(text_at(value, *steps) or "")
 
 
 def prose_at(value: Json, *steps: str) -> str:
-    """As `name_at`, but on one line."""
+    """Like `name_at`, with all white space reduced to single spaces."""
     return printable(" ".join((text_at(value, *steps) or "").split()))
 
 
 @dataclass(frozen=True)
-class OwnWords:
-    """A text is empty if the run does not give it."""
+class RunDescription:
+    """A run's task, times and ending, from its run record. A field that the record lacks is empty."""
 
     run_id: str
     task: str
@@ -51,25 +49,27 @@ class OwnWords:
 
 
 def tone_of(status: str | None, outcome: str | None) -> str:
-    """How a run's ending is set off. Success gets no colour, since the page praises nothing."""
+    """The colour for a run's status and outcome. Success gets none, since the page passes no judgement."""
     if status in ("failed", "aborted", "invalidated", "superseded") or outcome == "failed":
         return "bad"
     return "plain" if status in ("completed", "sealed") and outcome == "succeeded" else "warn"
 
 
 def _run_document(bundle: Bundle) -> Json:
+    """The run's own run record, or None if there is no single one."""
     value = bundle.names.value(bundle.verified.envelope.run)
     runs = [run for _, _, run in raes_documents(value, (paths.RUN,))]
     named = (run for run in runs if run.get("run_id") == bundle.verified.run_id)
     return runs[0] if len(runs) == 1 else next(named, None)
 
 
-def own_words_of(bundle: Bundle) -> OwnWords:
+def describe_run(bundle: Bundle) -> RunDescription:
+    """Read the description of a run from its run record, which may be nonconforming."""
     run = _run_document(bundle)
     status, outcome = bundle.verified.status or ("", "")
     started = name_at(run, "started_at")
     day = re.match("[0-9]{4}-[0-9]{2}-[0-9]{2}", started)
-    return OwnWords(
+    return RunDescription(
         run_id=printable(bundle.verified.run_id or ""),
         task=name_at(run, "task_ref", "ref_id"),
         date=day[0] if day else "",
@@ -84,7 +84,8 @@ def own_words_of(bundle: Bundle) -> OwnWords:
     )
 
 
-def run_title(words: OwnWords) -> str:
+def run_title(words: RunDescription) -> str:
+    """The title of a run's page."""
     ending = f"{words.status}, outcome {words.outcome}" if words.status else "no status"
     name = f"Run {words.run_id}" if words.run_id else "A run without an ID"
     return " · ".join(filter(None, (f"{name}: {ending}", words.task, words.date)))
@@ -92,6 +93,8 @@ def run_title(words: OwnWords) -> str:
 
 @dataclass(frozen=True)
 class Summary:
+    """The root, signatures, classes and other facts that the page of any bundle shows."""
+
     root: str
     keys: list[str]
     """The key that each signature names, which is empty if it names none."""
@@ -104,6 +107,7 @@ class Summary:
 
 
 def _source(account: Account) -> str:
+    """A sentence on how the exporter says that it authenticated the run."""
     ways = []
     if account.signers:
         ways.append(f"a signature by {', '.join(account.signers)}")
@@ -128,6 +132,7 @@ def _facts(bundle: Bundle) -> words.Facts:
 
 
 def summary_of(bundle: Bundle, label: str | None) -> Summary:
+    """Summarize a verified bundle. `label` is the run's label if it was opened inside a study."""
     envelope = bundle.verified.envelope
     signatures = dsse.parse_attestation(bundle.attestation).signatures if bundle.attestation else ()
     return Summary(

@@ -35,7 +35,7 @@ def tar(tmp_path_factory):
         for data, version in ((b"older", "1.0.0"), (b"newer", "2.0.0"))
     ]
     builder.write("evidence/twins.json", twins)
-    cited = [ref("evidence-record", name) for name in ("held", "answer", "nowhere")]
+    cited = [ref("evidence-record", name) for name in ("held", "answer")]
     measure = {"schema_version": paths.MEASURE, "derived_measure_id": "score"}
     builder.write("measure.json", measure | {"source_evidence_refs": [*cited, ref("evidence-record", "twin", "2.0.0")]})
     builder.write("notes.txt", b"notes")
@@ -133,11 +133,13 @@ def test_a_measure_leads_to_its_records_and_their_content(tar):
     with evibag.open(tar, ANYONE, lazy=True) as bundle:
         [measure] = bundle.documents(paths.MEASURE)
         records = bundle.evidence_of(measure)
-        assert list(records) == ["held", "answer", "nowhere", "twin"] and records["nowhere"] is None
+        assert list(records) == ["held", "answer", "twin"]
         assert [b"".join(bundle.content(records[name])) for name in ("held", "twin")] == [b"held", b"newer"]
         assert bundle.has_content(records["held"]) and not bundle.has_content(records["answer"])
         unversioned = measure._replace(value={"source_evidence_refs": [ref("evidence-record", "twin", None)]})
         assert bundle.evidence_of(unversioned) == {"twin": None}
+        absent = measure._replace(value={"source_evidence_refs": [ref("evidence-record", "nowhere")]})
+        assert bundle.evidence_of(absent) == {"nowhere": None}
 
 
 def test_many_bundles_give_a_line_each(tar, cli):

@@ -72,7 +72,7 @@ FORMS = pytest.mark.parametrize("form", ["tar", "folder", "zstd"])
 @FORMS
 def test_every_file_is_what_tar_gives_in_any_order(trust, form, monkeypatch):
     monkeypatch.setattr(bag, "_BLOCK_BYTES", 700)
-    monkeypatch.setattr(storage, "_FAR", 1000)
+    monkeypatch.setattr(storage, "_SKIPPED_BYTES", 1000)
     files = Contents().files
     with evibag.open(in_form(form), trust, lazy=True) as lazy:
         for path in random.Random(2).sample(sorted(files), len(files)):
