@@ -1,12 +1,9 @@
-"""Authenticating a run's seal. This happens on every export, whatever the store holds.
+"""Authenticating a run's seal against the user's keys or pins. This happens on every export, whatever the store holds.
 
-Only what the trust input vouches for widens the closure: an attestation counts only if a trusted
-key signed it, and then a marker counts only if it is one of its subjects.
+An attestation counts only if a trusted key signed it, and then a marker counts only if it is one of its subjects.
 
-Remembering which marker an archive holds, since reading it again may mean inflating gigabytes.
-
-The record is keyed by the file's signature, as a witness is. It names a marker that an export has already stored,
-and confers no trust: those bytes are authenticated every time.
+Finding an archive's marker can mean inflating gigabytes, so the store remembers which marker an unchanged archive
+holds. That confers no trust: the remembered bytes are authenticated like any others.
 """
 
 from __future__ import annotations
@@ -39,7 +36,7 @@ _MARKERS = " or ".join(marker.NAMES)
 
 @dataclass(frozen=True)
 class Seal:
-    """An authenticated seal: the bytes that count, and the account of why they do."""
+    """An authenticated seal: the bytes of the marker and the attestation, and how they were authenticated."""
 
     account: Account
     marker: bytes | None
@@ -47,6 +44,7 @@ class Seal:
 
 
 def _attested_marker(files: RunFiles, subjects: Mapping[str, Digest]) -> tuple[str, bytes] | None:
+    """Return the name and bytes of the marker among an attestation's subjects, after checking its digest."""
     for name in marker.NAMES:
         if name not in subjects:
             continue
@@ -61,20 +59,18 @@ def _attested_marker(files: RunFiles, subjects: Mapping[str, Digest]) -> tuple[s
     return None
 
 
-def _attested(files: RunFiles, trust: Trust, path: Path) -> tuple[bytes, tuple[str, ...], tuple[str, bytes] | None]:
+def _read_attestation(path: Path) -> bytes:
     if not path.exists():
         raise Code.TRUST_UNSIGNED(
             f"The run has no attestation: there is no {shown(path)}.",
             "Check the path. Sign a run, or a folder of runs, with `evibag seal RUN --key KEY`, "
             f"give --attestation FILE, or use --pin with the SHA-256 of its {_MARKERS}.",
         )
-    data = read_bounded(path, limits.SEAL_BYTES)
-    attestation = dsse.parse_attestation(data)
-    signers = trust.check_signature(attestation, "The run's attestation")
-    return data, signers, _attested_marker(files, attestation.subjects(dsse.RUN_PREDICATE))
+    return read_bounded(path, limits.SEAL_BYTES)
 
 
-def _unsealed(files: RunFiles, attestation_path: Path) -> EvibagError:
+def _not_sealed_error(files: RunFiles, attestation_path: Path) -> EvibagError:
+    """Return the error for a run in which no marker was found."""
     if attestation_path.exists():
         return Code.SEAL_ABSENT(f"The run has no sealed {_MARKERS}.", "It has an attestation: use --trust alone.")
     unknown = "".join(
@@ -84,11 +80,16 @@ def _unsealed(files: RunFiles, attestation_path: Path) -> EvibagError:
 
 
 def authenticate(files: RunFiles, trust: Trust, attestation_path: Path) -> Seal:
-    attestation, signers, found = (
-        _attested(files, trust, attestation_path) if trust.keys else (None, (), find_marker(files))
-    )
+    """Check a run's attestation against the trusted keys and its marker against the pins, whichever are given."""
+    if trust.keys:
+        attestation = _read_attestation(attestation_path)
+        parsed = dsse.parse_attestation(attestation)
+        signers = trust.check_signature(parsed, "The run's attestation")
+        found = _attested_marker(files, parsed.subjects(dsse.RUN_PREDICATE))
+    else:
+        attestation, signers, found = None, (), find_marker(files)
     if found is None and (trust.pins or not trust.keys):
-        raise _unsealed(files, attestation_path)
+        raise _not_sealed_error(files, attestation_path)
     data = digest = None
     if found:
         name, data = found
@@ -97,22 +98,26 @@ def authenticate(files: RunFiles, trust: Trust, attestation_path: Path) -> Seal:
     return Seal(Account(ways, signers, digest, digest_of(attestation) if attestation else None), data, attestation)
 
 
-def _parts(archive: RunArchive) -> KeyParts:
+def _marker_key(archive: RunArchive) -> KeyParts:
+    """Return the store key for an archive's marker. It covers the archive's size, times and inode."""
     return KeyParts("archive-marker", __name__, False, {"signature": archive.signature, "names": NAMES}, {}, {}, {})
 
 
 def recall_marker(archive: RunArchive, root: Path) -> None:
-    """Tell the archive its marker, if the store at `root` knows it. Any trouble there is only a miss."""
+    """Set `archive.known_marker` from the store at `root`. Any trouble with the store is only a miss."""
     if archive.signature and root.is_dir():
         with suppress(EvibagError), open_store(root) as store:
-            if known := results.recall(store, _parts(archive).key):
+            if known := results.recall(store, _marker_key(archive).key):
                 ((name, digest),) = known.outputs.items()
                 archive.known_marker = name, store.read(digest)
 
 
 def remember_marker(archive: RunArchive, seal: Seal, root: Path) -> None:
+    """Record the archive's marker in the store at `root`, if an export has already stored those bytes."""
     digest = seal.account.marker
     if archive.signature and digest and not archive.known_marker:
         with suppress(EvibagError), open_store(root) as store:
             if store.touch(digest) and (found := find_marker(archive)) and found[1] == seal.marker:
-                results.record(store, Result(_parts(archive), {found[0]: digest}, [digest], seal.account.origin, 0.0))
+                results.record(
+                    store, Result(_marker_key(archive), {found[0]: digest}, [digest], seal.account.origin, 0.0)
+                )

@@ -1,7 +1,7 @@
-"""Which files `--all` and `--add` choose, and which stay unsealed. This is the only place where a run is ever scanned.
+"""Which files `seal --all` and `seal --add` choose, and which stay unsealed. An export never lists a run's folders.
 
-Every file that is met is either chosen or passed over for a stated reason. A stand-in for content that is kept
-elsewhere is refused, since passing it over would drop evidence and signing it would vouch for none.
+Every file that is met is either chosen or passed over for a stated reason. A Git LFS or git-annex pointer is refused,
+since passing it over would drop evidence and signing it would vouch for none.
 """
 
 from __future__ import annotations
@@ -32,12 +32,15 @@ _LOG_FOLDER = re.compile(f"(?:^|/){OCSF_PATH.partition('/')[0]}/", re.IGNORECASE
 
 @dataclass
 class Chosen:
+    """The paths in a run that are to be signed, and those that were passed over."""
+
     paths: set[str] = field(default_factory=set)
     passed_over: dict[str, str] = field(default_factory=dict)
-    """Each with a word for its reason: one of those above, or the kind of tool that it belongs to."""
+    """The reason for each: `LINK`, `SECRET`, `OUTSIDE`, or the kind of tool that the file belongs to."""
 
 
 def _exists(files: RunFiles, path: str) -> bool:
+    """True if the run has a file or a folder at `path`."""
     if not is_relative_path(path):
         return False
     return bool(files.status(path)) if isinstance(files, Tree) else is_file(files, path) or any(files.walk(path))
@@ -56,6 +59,7 @@ def path_in(run: Path, files: RunFiles, given: str) -> str | None:
 
 
 def _scan(files: RunFiles, start: str, chosen: Chosen) -> None:
+    """Add each file under the folder `start` to `chosen`. Links and other tools' files are passed over."""
     for path, regular in files.walk(start):
         if tool := tool_of(path):
             chosen.passed_over[path] = tool
@@ -70,7 +74,10 @@ def _scan(files: RunFiles, start: str, chosen: Chosen) -> None:
 
 
 def choose(run: Path, files: RunFiles, add: Iterable[str], everything: bool, *, if_present: bool) -> Chosen:
-    """A file that `add` names is chosen whatever it is. A folder is scanned. With `if_present` it may be absent."""
+    """Choose the files that `add` names, those in the folders that it names, and with `everything` all files.
+
+    A file that is named directly is never passed over here. With `if_present`, a path in `add` may be absent.
+    """
     chosen = Chosen()
     for given in add:
         start = path_in(run, files, given)
@@ -92,7 +99,7 @@ def choose(run: Path, files: RunFiles, add: Iterable[str], everything: bool, *, 
 
 
 def _names_under(top: Path) -> Iterator[str]:
-    """Unlike `Tree.walk` this refuses nothing: a folder that cannot be listed is one name, which ends in `/`."""
+    """Yield the path of every file under `top`. A folder that cannot be listed is yielded too, ending in `/`."""
     pending = [b""]
     while pending:
         folder, names = pending.pop(), []
@@ -109,7 +116,7 @@ def _names_under(top: Path) -> Iterator[str]:
 
 
 def unsealed_files(run: Path, files: RunFiles, subjects: Iterable[str]) -> list[str]:
-    """Every file of the run but `subjects`, whose names a copy between systems may have put in another Unicode form."""
+    """List the run's files that are not among `subjects`. Names that differ only in Unicode form count as the same."""
     names = set(files.members if isinstance(files, RunArchive) else _names_under(run))
     signed = set(subjects)
     respelled = {unicodedata.normalize("NFC", path) for path in signed - names}
@@ -117,12 +124,13 @@ def unsealed_files(run: Path, files: RunFiles, subjects: Iterable[str]) -> list[
 
 
 def backend_logs(paths: Iterable[str]) -> list[str]:
-    """Those of `paths` that lie in the folder of the backend's OCSF log. That log comes first."""
+    """Return those of `paths` that lie in the folder of the backend's OCSF log, with that log first."""
     logs = (path for path in paths if _LOG_FOLDER.search(path) and not tool_of(path))
     return sorted(logs, key=lambda path: (path != OCSF_PATH, path))
 
 
 def refuse_stand_in(files: RunFiles, path: str, size: int) -> None:
+    """Refuse a file that is only a Git LFS or git-annex pointer to its content."""
     data = (read_list(files, path) if size in _POINTER_BYTES else None) or b""
     if _LFS.match(data):
         raise SourceCode.STAND_IN(f"{shown(path)} is a Git LFS pointer, and not the file that it stands for.")

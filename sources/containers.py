@@ -1,7 +1,7 @@
-"""A container: a marker that lists other runs and none of its own, as the adapters' studies have.
+"""Containers: folders whose marker lists several runs and has no run record of its own, as the adapters' studies do.
 
-It may list each run's marker, each run's files, or both. Its other files are hashed here. A run's files are only
-compared with the run's own marker, since the export of that run hashes them.
+A container's marker may list each run's marker, each run's files, or both. The container's other files are hashed
+here. A run's files are only compared with the run's own marker, since the export of that run hashes them.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ RECORDS = ("manifest.json", "run.json")
 
 
 def _ids_in_run_record(path: Path) -> list[Json]:
-    """One for each run that the file is a record of."""
+    """Return the run ID of each run record in a JSON file. Any other file gives an empty list."""
     with suppress(OSError, strict_json.JsonError):
         if path.is_file() and path.stat().st_size <= _RECORD_BYTES:
             data = path.read_bytes()
@@ -45,11 +45,12 @@ def _ids_in_run_record(path: Path) -> list[Json]:
 
 
 def holds_a_run_record(path: Path) -> bool:
+    """True if the file holds a RAES run record or the backend's own."""
     return bool(_ids_in_run_record(path))
 
 
 def claimed_run_id(folder: Path) -> str | None:
-    """What a run that cannot be used calls itself. Nothing vouches for it."""
+    """Return the run ID in a folder's marker or run record, unauthenticated, to name a run that cannot be used."""
     names = [name for record in RECORDS for name in _ids_in_run_record(folder / record)]
     with suppress(EvibagError, OSError):
         if found := marker_in(folder):
@@ -58,7 +59,7 @@ def claimed_run_id(folder: Path) -> str | None:
 
 
 def marker_in(folder: Path) -> tuple[str, bytes] | None:
-    """A folder's marker, even behind a link. Its export judges that; here it only shows what the folder is."""
+    """Return the name and bytes of a folder's marker. A link to one counts here, though an export refuses it."""
     if not any(os.path.lexists(folder / name) for name in NAMES):
         return None
     with Tree(folder, links=True) as tree:
@@ -67,18 +68,21 @@ def marker_in(folder: Path) -> tuple[str, bytes] | None:
 
 @dataclass(frozen=True)
 class Container:
+    """A container's marker, with its entries split into the container's `own` files and those of each run."""
+
     folder: Path
     name: str
     digest: Digest
     own: list[Listing]
     runs: dict[str, list[Listing]]
-    """What it lists in each run's folder, by paths from there."""
+    """The entries under each run's folder, with paths relative to that folder."""
 
     @property
     def _title(self) -> str:
         return str(self.folder / self.name)
 
     def check_own_files(self) -> None:
+        """Hash the listed files that belong to no run, and refuse one that is missing or differs."""
         with Tree(self.folder) as tree:
             check_listed(tree, self.own, self._title)
 
@@ -108,11 +112,12 @@ class Container:
 
 
 def _folders_above(path: str) -> Iterator[str]:
-    """From the outermost inwards."""
+    """Yield `a` and then `a/b` for the path `a/b/c`."""
     return (path[: match.start()] for match in re.finditer("/", path))
 
 
 def container_of(folder: Path, data: bytes, marker: Marker) -> Container | None:
+    """Return the container that `marker`, parsed from `data`, describes. Return None if it is one run's marker."""
     if marker.run_record:
         return None
     steps = [listing.path.rpartition("/") for listing in marker.inventory]
@@ -121,6 +126,7 @@ def container_of(folder: Path, data: bytes, marker: Marker) -> Container | None:
 
     @cache
     def is_marked(above: str) -> bool:
+        """True if the subfolder has a marker, or should have one by the container's list."""
         if above in named or (above in listed and not any(os.path.lexists(folder / above / name) for name in NAMES)):
             return True
         try:
@@ -128,7 +134,7 @@ def container_of(folder: Path, data: bytes, marker: Marker) -> Container | None:
         except EvibagError:
             return True
 
-    # A run's record shows where its marker was, even if that is lost.
+    # The path of an adapter's run record shows which folder is a run, even if the run's marker is lost.
     lost = {above for listing in marker.inventory if (above := folder_of_marker(listing.path))}
     own, runs = [], defaultdict(list)
     for listing in marker.inventory:
@@ -145,7 +151,7 @@ def container_of(folder: Path, data: bytes, marker: Marker) -> Container | None:
 
 
 def refuse_container(folder: Path, data: bytes) -> None:
-    """Taken as one run, it would give a bundle of the runs' markers and none of their evidence."""
+    """Refuse a container given as one run: its bundle would hold the runs' markers and none of their evidence."""
     # A marker that names its run is no container, and a warm export need not parse it.
     if b'"run_record_digest"' not in data and container_of(folder, data, parse_marker(data)):
         raise SourceCode.SEVERAL_RUNS(

@@ -1,15 +1,14 @@
-"""Finding the runs and bundles in what the user named, and giving each its label.
+"""Finding the runs and bundles under the paths that the user named, and giving each its label and its pin.
 
 Runs are found at any depth, by their markers or attestations, stopping at the outermost. Nothing that may be a run
 is dropped in silence: it is found, or reported as unsealed or as expected. Nothing here is authenticated.
-
-Which of many pins belongs to which source, and which belong to none.
 """
 
 from __future__ import annotations
 
 import os
 import re
+import stat
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -34,21 +33,23 @@ from evibag.sources.run_archive import foreign_may_hold_a_run, may_hold_a_run
 from evibag.sources.run_files import ATTESTATION_SUFFIX, attestation_beside, is_bundle, is_run_archive, seal_digests
 
 _ARCHIVE = re.compile(r"(?<=[^/])\.(?:tar(?:\.gz|\.zst)?|tgz)\Z", re.IGNORECASE)
-_FOREIGN = re.compile(r"\.(?:zip|7z|rar|t[xb]z2?|tar\.\w+)\Z", re.IGNORECASE)
-_SIGNS = {*RECORDS, "outcome.json", "attempt-intent.json", "provenance.json", "checksums.sha256"}
-_DEPTH = 64
+_UNREAD_ARCHIVE = re.compile(r"\.(?:zip|7z|rar|t[xb]z2?|tar\.\w+)\Z", re.IGNORECASE)
+_FILES_OF_A_RUN = {*RECORDS, "outcome.json", "attempt-intent.json", "provenance.json", "checksums.sha256"}
+_MAX_DEPTH = 64
 
 
 @dataclass(frozen=True)
 class Found:
+    """A run or a bundle, and the label that it gets in a study."""
+
     path: Path
     label: str
     marker: Digest | None = None
-    """The digest of a folder's marker. That of an archive costs a pass over it: see `seal_digests`."""
+    """The digest of a folder's marker. None for an archive, since finding its marker means reading all of it."""
     vouched_by: tuple[Digest, ...] = ()
-    """The containers whose digest, if pinned, pins `marker` too."""
+    """The digests of the containers that list this marker. A pin on one of them pins the run too."""
     error: EvibagError | None = None
-    """Why an expected run cannot be used."""
+    """Why the run cannot be used, if that is already known."""
 
 
 @dataclass(frozen=True)
@@ -61,32 +62,39 @@ class Failed:
 
 @dataclass(frozen=True)
 class Discovered:
-    """No path is in two of the lists."""
+    """Everything that `discover` met, sorted by kind. No path is in two of the lists."""
 
     found: list[Found] = field(default_factory=list)
     """Runs' folders, runs' archives and bundles, in the order given and then by path."""
     unsealed: list[Found] = field(default_factory=list)
     """Folders with no marker or attestation that look like a run, or lie beside one."""
     expected: list[Found] = field(default_factory=list)
-    """Runs that a container lists and that are absent or contradict it, and a container whose own files do."""
+    """Each with an `error`: runs that are absent or contradict their container, and containers with changed files."""
     passed_over: list[Path] = field(default_factory=list)
-    """Folders and archives with no sign of a run, links that lead back or nowhere, and stray attestations."""
+    """Folders and archives with no sign of a run, looping or broken links, and attestations whose run is gone."""
     orphaned: list[Found] = field(default_factory=list)
-    """The runs of those stray attestations, each with the marker that it attests."""
+    """The runs that those attestations were for, each with the marker that it attests."""
     containers: list[Digest] = field(default_factory=list)
     """The digest of each container's marker, so that a pin on one is not taken for a run that is absent."""
 
     def add(self, more: Discovered) -> None:
-        for name, items in vars(more).items():
-            getattr(self, name).extend(items)
+        """Append all that another search found."""
+        self.found.extend(more.found)
+        self.unsealed.extend(more.unsealed)
+        self.expected.extend(more.expected)
+        self.passed_over.extend(more.passed_over)
+        self.orphaned.extend(more.orphaned)
+        self.containers.extend(more.containers)
 
 
 def _own_name(path: Path) -> str:
+    """Return the label of a run that the user named directly: its name, without an archive's suffix."""
     name = os.path.basename(os.path.abspath(path))
     return name if os.path.isdir(path) else _ARCHIVE.sub("", name)
 
 
 def _is_certainly_a_run(folder: Path, names: Iterable[str]) -> bool:
+    """True if a folder with these entries has a run record, `evidence/records` or `evidence/blobs`."""
     return any(
         (name in RECORDS and holds_a_run_record(folder / name))
         or (name == "evidence" and any((folder / name / part).is_dir() for part in ("records", "blobs")))
@@ -95,12 +103,22 @@ def _is_certainly_a_run(folder: Path, names: Iterable[str]) -> bool:
 
 
 def _marker_attested_in(path: Path) -> list[Digest | None]:
-    """Nothing if the file is no run's attestation, and None if that run had no marker."""
+    """Return `[marker digest]` for a run's attestation, `[None]` if it has no marker, and `[]` for other files."""
     try:
         subjects = dsse.parse_attestation(read_bounded(path, limits.SEAL_BYTES)).subjects(dsse.RUN_PREDICATE)
     except EvibagError:
         return []
     return [next((subjects[name] for name in NAMES if name in subjects), None)]
+
+
+def _digest_of_seal_json(folder: Path) -> Digest | None:
+    """Hash the folder's `seal.json`, if it has one. That makes it a run, so the search need not list the folder."""
+    path = f"{folder}/{NAME}"
+    with suppress(OSError):
+        if stat.S_ISREG((status := os.stat(path)).st_mode) and status.st_size <= limits.SEAL_BYTES:
+            with open(path, "rb", buffering=0) as file:
+                return digest_of(file.read())
+    return None
 
 
 class _Search:
@@ -110,25 +128,32 @@ class _Search:
         self._top = top
         self._outside = outside
         self._entered: set[str] = set()
+        """The real path of each folder that has been searched."""
         self._vouched: dict[Path, tuple[Digest, tuple[Digest, ...]]] = {}
+        """For each run that a container lists: its marker's digest there, and the containers above it."""
         self._refused: set[Path] = set()
+        """The runs that are absent, or contradict their container."""
         self._above_refused: set[Path] = set()
 
     def _found(self, path: Path, marker: Digest | None = None) -> Found:
-        if path == self._top:
+        """Describe a run at `path`, labelled by its path from the folder that the user named."""
+        label = "/".join(path.parts[len(self._top.parts) :])
+        if not label:
             label = _own_name(path)
-        else:
-            relative = path.relative_to(self._top).as_posix()
-            label = relative if os.path.isdir(path) else _ARCHIVE.sub("", relative)
-        checked, containers = self._vouched.get(path, (None, ()))
-        return Found(path, label, marker, containers if marker == checked else ())
+        elif _ARCHIVE.search(label) and not os.path.isdir(path):
+            label = _ARCHIVE.sub("", label)
+        listed_marker, containers = self._vouched.get(path, (None, ()))
+        return Found(path, label, marker, containers if marker == listed_marker else ())
 
     def folder(self, path: Path, real: str, depth: int = 0) -> Discovered:
+        """Decide whether a folder is a run or a bundle. If it is neither, search inside it."""
+        if digest := _digest_of_seal_json(path):
+            return Discovered([self._found(path, digest)])
         try:
             entries = {entry.name: entry for entry in os.scandir(path)}
             marked = marker_in(path) if not entries.keys().isdisjoint(NAMES) else None
         except (OSError, EvibagError):
-            return Discovered([self._found(path)])  # It is tried, so that it fails with its cause.
+            return Discovered([self._found(path)])  # Its export then fails, and gives the cause.
         here = self._found(path, marked and digest_of(marked[1]))
         is_bag = not entries.keys().isdisjoint((paths.BAGIT, *paths.BAGS)) and is_bundle(path)
         if is_bag or NAME in entries or os.path.lexists(attestation_beside(path)):
@@ -140,7 +165,7 @@ class _Search:
                 container = container_of(path, marked[1], parse_marker(marked[1]))
             if container is None:
                 return Discovered([here])
-            result = self._check(container, here)
+            result = self._check_container(container, here)
             listed = {listing.path.partition("/")[0] for listing in container.own}
         elif _is_certainly_a_run(path, entries):
             return Discovered(unsealed=[here])
@@ -148,11 +173,12 @@ class _Search:
             listed = set()
         self._entered.add(real)
         result.add(self._children(path, real, depth, entries, listed))
-        if not (marked or result.found or result.expected or _SIGNS.isdisjoint(entries)):
+        if not (marked or result.found or result.expected or _FILES_OF_A_RUN.isdisjoint(entries)):
             return Discovered(unsealed=[here])
         return result
 
-    def _check(self, container: Container, here: Found) -> Discovered:
+    def _check_container(self, container: Container, here: Found) -> Discovered:
+        """Compare a container's files and runs with its marker, and return those that differ as `expected`."""
         result = Discovered(containers=[container.digest])
         try:
             container.check_own_files()
@@ -172,10 +198,18 @@ class _Search:
     def _children(
         self, folder: Path, real: str, depth: int, entries: dict[str, os.DirEntry[str]], listed: set[str]
     ) -> Discovered:
+        """Search each entry of a folder whose real path is `real`.
+
+        A subfolder with no sign of a run counts as an unsealed run if it lies beside a sealed one, unless it is
+        among the names `listed` by the folder's own marker.
+        """
         result, empty, beside_a_run = Discovered(), [], False
         for name, entry in sorted(entries.items()):
-            path, is_folder = folder / name, os.path.isdir(entry)
-            target = os.path.realpath(path) if entry.is_symlink() else os.path.join(real, name)
+            path = folder / name
+            if entry.is_symlink():
+                is_folder, target = os.path.isdir(path), os.path.realpath(path)
+            else:
+                is_folder, target = entry.is_dir(), os.path.join(real, name)
             if path in self._refused or target in self._outside:
                 continue
             if tool_of(name):
@@ -183,10 +217,10 @@ class _Search:
                     result.passed_over.append(path)
             elif not is_folder:
                 result.add(self._file(path, entries))
-            elif depth >= _DEPTH or (entry.is_symlink() and self._leads_back(target, real)):
+            elif depth >= _MAX_DEPTH or (entry.is_symlink() and self._leads_back(target, real)):
                 result.passed_over.append(path)
             elif (inner := self.folder(path, target, depth + 1)).found or inner.unsealed or inner.expected:
-                beside_a_run |= any(item.path == path for item in inner.found[:1])
+                beside_a_run = beside_a_run or any(item.path == path for item in inner.found[:1])
                 result.add(inner)
             elif path not in self._above_refused:
                 empty.append(path)
@@ -199,30 +233,29 @@ class _Search:
         return result
 
     def _leads_back(self, target: str, real: str) -> bool:
-        """Whether a link leads above itself, or to a place that this search reaches anyway."""
+        """True if a link's `target` is above the link, or is a place that this search reaches anyway."""
         top = os.path.realpath(self._top)
         is_above = Path(real).is_relative_to(target) or Path(top).is_relative_to(target)
         return is_above or target in self._entered or Path(target).is_relative_to(top)
 
-    def _file(self, path: Path, beside: dict[str, os.DirEntry[str]]) -> Discovered:
+    def _file(self, path: Path, siblings: dict[str, os.DirEntry[str]]) -> Discovered:
+        """Find a run's archive or a bundle, pass over a file that only resembles one, and ignore any other."""
         if path.name.endswith(ATTESTATION_SUFFIX) and not os.path.exists(run := str(path)[: -len(ATTESTATION_SUFFIX)]):
             orphaned = [self._found(Path(run), marker) for marker in _marker_attested_in(path)]
             return Discovered(passed_over=[path], orphaned=orphaned)
-        if not _ARCHIVE.search(path.name):
-            if _FOREIGN.search(path.name):
-                if foreign_may_hold_a_run(path):
-                    return Discovered([self._found(path)])  # It is tried, so that it fails and says how to unpack it.
-                return Discovered(passed_over=[path])
+        if _ARCHIVE.search(path.name):
+            is_tried = path.name + ATTESTATION_SUFFIX in siblings or not is_run_archive(path) or may_hold_a_run(path)
+        elif _UNREAD_ARCHIVE.search(path.name):
+            is_tried = foreign_may_hold_a_run(path)  # Its export then fails, and says how to unpack it.
+        else:
             return Discovered(passed_over=[] if os.path.exists(path) else [path])
-        if path.name + ATTESTATION_SUFFIX not in beside and is_run_archive(path) and not may_hold_a_run(path):
-            return Discovered(passed_over=[path])
-        return Discovered([self._found(path)])
+        return Discovered([self._found(path)]) if is_tried else Discovered(passed_over=[path])
 
 
 def discover(sources: Sequence[Path], outside: Iterable[Path] = (), *, to_seal: bool = False) -> Discovered:
-    """Find what `sources` hold, but not in the places `outside`, such as the command's own output.
+    """Find the runs and bundles in `sources`, skipping the paths in `outside`, such as the command's own output.
 
-    A file, or a folder with no sealed run in it, is found as itself, so that using it says what is wrong with it.
+    A file, or a folder with no sealed run in it, counts as found, so that its export can say what is wrong.
     With `to_seal`, a folder that holds several unsealed runs, each with its run record, is a folder of runs too.
     """
     result, avoided = Discovered(), {os.path.realpath(path) for path in outside}
@@ -241,6 +274,7 @@ def discover(sources: Sequence[Path], outside: Iterable[Path] = (), *, to_seal: 
 
 
 def require_distinct_labels(runs: Iterable[Found]) -> None:
+    """Refuse two runs with the same label."""
     first: dict[str, Found] = {}
     for run in runs:
         if (earlier := first.setdefault(run.label, run)) is not run:
@@ -250,7 +284,7 @@ def require_distinct_labels(runs: Iterable[Found]) -> None:
 
 
 def peek(path: Path) -> Head | None:
-    """What the start of a bundle claims. None for anything else, whose own use will say what is wrong with it."""
+    """Read the envelope at the start of a bundle, without verifying the rest. Return None if `path` is no bundle."""
     with suppress(EvibagError, OSError):
         if path.is_dir() and is_bundle(path):
             with Tree(path, links=True) as tree:
@@ -262,6 +296,7 @@ def peek(path: Path) -> Head | None:
 
 
 def _claimed_digest(found: Found) -> Digest | None:
+    """Return the digest that a pin for this source would have: a run's marker, or a bundle's root."""
     if found.marker:
         return found.marker
     if head := peek(found.path):
@@ -272,7 +307,10 @@ def _claimed_digest(found: Found) -> Digest | None:
 
 
 class Pins:
-    """Each source is still checked by whoever reads it. This only chooses the pin that it is checked against."""
+    """Matches many pins to their sources, and keeps track of the pins that match none.
+
+    This only chooses the pin. Whoever reads a source still checks it against that pin.
+    """
 
     def __init__(self, trust: Trust, discovered: Discovered) -> None:
         self._trust = trust
@@ -281,7 +319,7 @@ class Pins:
         )
 
     def trust_for(self, found: Found) -> Trust:
-        """A worker gets its source's own pin, not a study's worth."""
+        """Narrow the trust input to this source's own pin, so that a worker is not sent thousands."""
         pins = self._trust.pins
         digest = _claimed_digest(found) if pins else None
         if digest is None or (digest not in pins and pins.isdisjoint(found.vouched_by)):
@@ -290,8 +328,10 @@ class Pins:
         return replace(self._trust, pins=frozenset({digest}))
 
     def match(self, digests: Iterable[Digest | None]) -> None:
+        """Count the pins with these digests as matched."""
         self._unmatched.difference_update(digests)
 
     @property
     def unmatched(self) -> list[Digest]:
+        """The pins that belong to no source so far."""
         return sorted(self._unmatched)

@@ -1,4 +1,4 @@
-"""Checking a run's files against the lists that its producer left anywhere in it."""
+"""Checking a run's files against the markers and `checksums.sha256` files that its producer left anywhere in it."""
 
 from __future__ import annotations
 
@@ -17,11 +17,12 @@ from evibag.sources.run_files import RunFiles, is_file, read_list, source_of
 
 
 def contradicted(title: str, path: str, how: str, hint: str | None = None) -> EvibagError:
+    """Return the error for a file at `path` that is not as the list at `title` describes it."""
     return SealCode.CONTRADICTED(f"{shown(path)} contradicts {shown(title)}: it {how}.", hint)
 
 
 def check_listed(files: RunFiles, listings: Iterable[Listing], title: str) -> None:
-    """Hash each file that the list at `title` names."""
+    """Hash each listed file, and refuse one that is missing or differs. `title` names the list in errors."""
     source = source_of(files)
     for path, checksum, size, _ in listings:
         assert checksum
@@ -38,7 +39,8 @@ def check_listed(files: RunFiles, listings: Iterable[Listing], title: str) -> No
             raise contradicted(title, path, "has other content" + (f", since {cause}" if cause else ""), hint)
 
 
-def _folders_of(paths: Iterable[str]) -> list[str]:
+def _folders_above(paths: Iterable[str]) -> list[str]:
+    """Return every folder that holds one of `paths`, at any depth. The run's own folder is the empty string."""
     folders = {""}
     for path in paths:
         while (path := posixpath.dirname(path)) not in folders:
@@ -46,8 +48,11 @@ def _folders_of(paths: Iterable[str]) -> list[str]:
     return sorted(folders)
 
 
-def _from_its_folder(files: RunFiles, folder: str, listings: list[Listing]) -> list[Listing]:
-    """`sha256sum` may have been run from a folder above the list, and then every path begins with the way down."""
+def _relative_to_list(files: RunFiles, folder: str, listings: list[Listing]) -> list[Listing]:
+    """Strip leading folders from the listed paths until one names a file in the list's own folder.
+
+    `sha256sum` may have been run from a folder above the list, and then every path begins with the way down.
+    """
     shared = posixpath.commonprefix([listing.path for listing in listings]).split("/")[:-1]
     for steps in range(len(shared[:64]) + 1):
         shortened = [item._replace(path=item.path.split("/", steps)[steps]) for item in listings]
@@ -57,9 +62,10 @@ def _from_its_folder(files: RunFiles, folder: str, listings: list[Listing]) -> l
 
 
 def _entries(files: RunFiles, path: str, data: bytes) -> Iterator[Listing]:
+    """Parse the list at `path`, and yield its entries with paths from the top of the run."""
     folder, name = posixpath.split(path)
     if name == checksums.NAME:
-        listings = _from_its_folder(files, folder, checksums.parse_checksums(data, path))
+        listings = _relative_to_list(files, folder, checksums.parse_checksums(data, path))
     else:
         listings = parse_marker(data, path).inventory if is_marker(name, data) else []
     for listing in listings:
@@ -70,12 +76,15 @@ def _entries(files: RunFiles, path: str, data: bytes) -> Iterator[Listing]:
 
 
 def check_lists(files: RunFiles, signed: Mapping[str, tuple[Digest, int]], exempt: Collection[str]) -> list[str]:
-    """Check every list, but those `exempt`, that lies above a file to be signed. Return any that is empty or unknown.
+    """Check each list in a folder above a file to be signed, except those `exempt`.
 
-    `signed` has the digest and size of those files, so only the others that a list names are read.
+    `signed` has the digest and size of the files to be signed, so only a list's other files are read.
+    Returns the paths of the lists that checked nothing, because they are empty or in an unknown form.
     """
     unknown = []
-    candidates = (posixpath.join(folder, name) for folder in _folders_of(signed) for name in (*NAMES, checksums.NAME))
+    candidates = (
+        posixpath.join(folder, name) for folder in _folders_above(signed) for name in (*NAMES, checksums.NAME)
+    )
     for path in candidates:
         if path in exempt or (data := read_list(files, path)) is None:
             continue
@@ -95,4 +104,5 @@ def check_lists(files: RunFiles, signed: Mapping[str, tuple[Digest, int]], exemp
 
 
 def _agrees(listing: Listing, known: tuple[Digest, int] | None) -> bool:
+    """True if a list's entry matches the digest and size that are already known for its file."""
     return known is not None and listing.checksum == known[0] and listing.size in (None, known[1])

@@ -1,4 +1,4 @@
-"""A run that is kept as a tar or tar.gz. It has the files that its folder had, and so gives the same root.
+"""Reading a run from a tar or tar.gz. It has the files that its folder had, and so gives the same root.
 
 Nothing is extracted, and a member's name is only ever looked up. The whole archive is checked before its first
 file is read, and no sooner, so that a warm export need not read it at all.
@@ -29,22 +29,28 @@ from evibag.sources.tar_reading import TarMember, tar_members, tar_stream
 
 _BUNDLE_FILES = (paths.BAGIT, "backend/run-manifest.json")
 _RUN_FILES = (*NAMES, "manifest.json")
-_CLASSING_FOLDER = re.compile(r"(?:^|/)(?:evidence|evaluator)(?:/.*)?$", re.IGNORECASE)
-_TELLING_FILES = "|".join(map(re.escape, (*NAMES, paths.BAGIT, "trial/record.json")))
-_SIGN_OF_A_RUN = re.compile(f"(?:^|/)(?:evidence/(?:records|blobs)/|(?:{_TELLING_FILES})$)")
+_FOLDER_WITH_A_CLASS = re.compile(r"(?:^|/)(?:evidence|evaluator)(?:/.*)?$", re.IGNORECASE)
+_SIGN_FILES = "|".join(map(re.escape, (*NAMES, paths.BAGIT, "trial/record.json")))
+_SIGN_OF_A_RUN = re.compile(f"(?:^|/)(?:evidence/(?:records|blobs)/|(?:{_SIGN_FILES})$)")
 
 
 def _shared_folder(names: Collection[str]) -> str:
-    """The folder that holds all the files, as a prefix. It stops short of any whose name gives its files a class."""
+    """Return the deepest folder that holds all the members, as a prefix.
+
+    It stays above `evidence/` and `evaluator/`, since those names decide the class of the files in them.
+    """
     own = [name for name in names if not tool_of(name)] or list(names)
     folder = posixpath.commonprefix(own).rpartition("/")[0]
     if any(f"{folder}/{name}" in names for name in _RUN_FILES):
         return f"{folder}/"
-    return posixpath.join(_CLASSING_FOLDER.sub("", folder), "")
+    return posixpath.join(_FOLDER_WITH_A_CLASS.sub("", folder), "")
 
 
 def _marked_folders(names: Collection[str]) -> Iterator[str]:
-    """Other programs write an `inventory.json` too, so that is a sign only above an adapter's run record."""
+    """Yield, as a prefix, each folder that has a marker.
+
+    Other programs write an `inventory.json` too, so that file counts only above an adapter's run record.
+    """
     for name in names:
         folder, slash, last = name.rpartition("/")
         if last == NAMES[0]:
@@ -56,7 +62,7 @@ def _marked_folders(names: Collection[str]) -> Iterator[str]:
 
 
 def _run_folder(names: Collection[str], shared: str) -> str:
-    """The shared folder, unless that is no run and has one marked run somewhere inside it."""
+    """Return the run's folder: `shared`, unless that is no run and has one marked run somewhere inside it."""
     if f"{shared}manifest.json" in names or any(name.startswith(f"{shared}evidence/") for name in names):
         return shared
     marked = sorted(folder for folder in _marked_folders(names) if not tool_of(folder.removeprefix(shared)))
@@ -68,7 +74,7 @@ def _run_folder(names: Collection[str], shared: str) -> str:
 
 
 def may_hold_a_run(path: Path) -> bool:
-    """False only for a sound archive with no sign of a run or a bundle. It reads up to the first sign."""
+    """False only for a sound archive in which no member's name suggests a run or a bundle."""
     try:
         with open_named(path) as file:
             return any(_SIGN_OF_A_RUN.search(member.name) for member in tar_members(tar_stream(file.fileno())))
@@ -77,7 +83,7 @@ def may_hold_a_run(path: Path) -> bool:
 
 
 def foreign_may_hold_a_run(path: Path) -> bool:
-    """Whether a zip file, or a tar in a compression that no run is read from, shows a sign of one."""
+    """True if a member's name suggests a run, in an archive that runs are not read from, such as a zip or tar.xz."""
     try:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
@@ -89,6 +95,8 @@ def foreign_may_hold_a_run(path: Path) -> bool:
 
 
 class RunArchive:
+    """An open archive of one run. Use it in a `with` block."""
+
     def __init__(self, path: Path) -> None:
         now = time.time_ns()
         self._path = path
@@ -98,9 +106,9 @@ class RunArchive:
         self._outside: list[str] = []
         self._lock = threading.Lock()
         self.signature = settled_signature(os.fstat(self._file.fileno()), now)
-        """What shows that the file is unchanged, unless it is too new to tell."""
+        """The archive's size, times and inode, or None if it was modified too recently for those to show a change."""
         self.known_marker: tuple[str, bytes] | None = None
-        """Its marker's name and bytes, if they are known from an earlier reading of the file with this signature."""
+        """The marker's name and bytes, if the store remembers them for this signature."""
 
     def __enter__(self) -> Self:
         return self
@@ -111,7 +119,7 @@ class RunArchive:
 
     @property
     def members(self) -> Mapping[str, TarMember]:
-        """The run's files, by their paths in it."""
+        """The run's files, by their paths in the run. The first use reads and checks the whole archive."""
         with self._lock:
             if self._members is None:
                 with attempting(f"read {shown(self._path)}"):
@@ -120,10 +128,11 @@ class RunArchive:
 
     @property
     def outside(self) -> list[str]:
-        """The members that lie beside the run's folder, and not in it."""
+        """The names of the members that are outside the run's folder."""
         return self._outside if self.members else []
 
     def _index(self) -> dict[str, TarMember]:
+        """List the members, and keep those in the run's folder. Refuse a bundle that was archived again."""
         self._stream = tar_stream(self._file.fileno())  # An earlier pass may have ended in a refusal.
         found = {member.name: member for member in tar_members(self._stream)}
         shared = _shared_folder(found)
@@ -134,10 +143,11 @@ class RunArchive:
         return {name.removeprefix(folder): member for name, member in found.items() if name.startswith(folder)}
 
     def contents(self, member: TarMember) -> Iterator[bytes]:
+        """Yield a member's bytes in chunks."""
         with attempting(f"read {shown(self._path)}"):
             yield from self._stream.read(member.offset, member.size)
 
     def walk(self, start: str = "") -> Iterator[tuple[str, bool]]:
-        """As `Tree.walk` does. Every member is a regular file."""
+        """Yield `(path, True)` for each file under the folder `start`, as `Tree.walk` does for a regular file."""
         prefix = posixpath.join(start, "")
         return ((name, True) for name in self.members if name.startswith(prefix))

@@ -1,6 +1,6 @@
-"""Opening a run wherever it is kept, as a folder or as an archive, and reading its marker.
+"""Telling a run from a bundle, opening a run's folder or archive, and finding its marker and its attestation.
 
-Telling a run from a bundle, and which seals a run claims. Nothing here is authenticated.
+Nothing here is authenticated.
 """
 
 from __future__ import annotations
@@ -10,11 +10,11 @@ import re
 import stat
 import zlib
 from pathlib import Path
+from tarfile import BLOCKSIZE
 
 from evibag.bundle import paths
 from evibag.bundle.profiles import limits
-from evibag.bundle.seals import marker
-from evibag.bundle.seals.marker import NAMES, is_marker
+from evibag.bundle.seals.marker import NAME, NAMES, is_marker
 from evibag.cas.base.arguments import read_bounded
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import shown
@@ -25,12 +25,11 @@ from evibag.sources.run_source import ArchiveSource, RunSource, WitnessedSource
 RunFiles = Tree | RunArchive
 
 ATTESTATION_SUFFIX = ".dsse.json"
-_BLOCK = 512
 _BUNDLE_HEADER = re.compile(rb"(?:\./|.{345})?evidence-(?:bundle|study)[/\0]", re.DOTALL)
 
 
 def is_run_archive(path: Path) -> bool:
-    """Whether a file is a tar or tar.gz that does not begin as a bundle does. A broken gzip file counts as one."""
+    """True for a tar or tar.gz that does not begin as a bundle does, and for a broken gzip file."""
     try:
         if not path.is_file():
             return False
@@ -38,8 +37,8 @@ def is_run_archive(path: Path) -> bool:
             head = file.read(1 << 17)
         if head.startswith(b"\x1f\x8b"):
             inflater = zlib.decompressobj(16 + zlib.MAX_WBITS)
-            head = inflater.decompress(head, _BLOCK)
-            if len(head) < _BLOCK:
+            head = inflater.decompress(head, BLOCKSIZE)
+            if len(head) < BLOCKSIZE:
                 return not inflater.eof or bool(inflater.unused_data)
     except zlib.error:
         return True
@@ -49,16 +48,17 @@ def is_run_archive(path: Path) -> bool:
 
 
 def open_run(path: Path) -> RunFiles:
-    """A run's folder or archive, for a `with` block."""
+    """Open a run's folder or archive, for use in a `with` block."""
     return RunArchive(path) if is_run_archive(path) else Tree(path)
 
 
 def source_of(files: RunFiles) -> WitnessedSource:
+    """Wrap an open run as a `Source`, from which sealed files are read by name."""
     return RunSource(files) if isinstance(files, Tree) else ArchiveSource(files)
 
 
 def is_file(files: RunFiles, path: str) -> bool:
-    """Whether anything but a folder is at `path`."""
+    """True if anything but a folder is at `path` in the run."""
     if isinstance(files, RunArchive):
         return path in files.members
     status = files.status(path)
@@ -66,7 +66,7 @@ def is_file(files: RunFiles, path: str) -> bool:
 
 
 def read_list(files: RunFiles, path: str) -> bytes | None:
-    """The whole of a marker or another list of files, if it is there."""
+    """Read a whole marker, checksum list or other small file of the run. Return None if it is absent."""
     opened = source_of(files).open((path,), None)
     if opened is None:
         return None
@@ -78,7 +78,7 @@ def read_list(files: RunFiles, path: str) -> bytes | None:
 
 
 def find_marker(files: RunFiles) -> tuple[str, bytes] | None:
-    """The name and bytes of the run's marker. They have been neither authenticated nor parsed."""
+    """Return the name and bytes of the run's marker, unparsed, or None if it has none."""
     if not isinstance(files, Tree) and files.known_marker:
         return files.known_marker
     for name in NAMES:
@@ -88,7 +88,7 @@ def find_marker(files: RunFiles) -> tuple[str, bytes] | None:
 
 
 def attestation_beside(run: Path) -> Path:
-    """`RUN.dsse.json`: beside an archive as it is named, and beside a folder even if named by `.` or a link."""
+    """Return the path `RUN.dsse.json`. A folder that is named by `.` or by a link goes by its real name."""
     if run.name in ("", "..") or (os.path.islink(run) and os.path.isdir(run)):
         real = os.path.realpath(run)
         run = Path(
@@ -98,16 +98,18 @@ def attestation_beside(run: Path) -> Path:
 
 
 def read_marker(files: RunFiles) -> bytes | None:
+    """Return the bytes of the run's marker, or None if it has none."""
     found = find_marker(files)
     return found and found[1]
 
 
 def is_sealed_run(path: Path) -> bool:
-    return path.is_dir() and (os.path.lexists(path / marker.NAME) or attestation_beside(path).exists())
+    """True for a folder with a `seal.json` in it or an attestation beside it."""
+    return path.is_dir() and (os.path.lexists(path / NAME) or attestation_beside(path).exists())
 
 
 def is_bundle(path: Path) -> bool:
-    """Whether `path` is to be read as a bundle. Any file is, unless it is a run's archive."""
+    """True if `path` is to be read as a bundle: an unpacked bundle, or any file that is not a run's archive."""
     if not path.is_dir():
         return not is_run_archive(path)
     bags = (path, *(path / name for name in paths.BAGS))
@@ -117,7 +119,7 @@ def is_bundle(path: Path) -> bool:
 
 
 def seal_digests(path: Path, attestation: Path | None = None) -> list[Digest]:
-    """The digests of the marker and the attestation of a run's folder or archive. Neither is authenticated."""
+    """Return the digests of a run's marker, of the attestation beside it, and of `attestation` if given."""
     with open_run(path) as files:
         seals = [read_marker(files)]
     for candidate in dict.fromkeys(filter(None, (attestation, attestation_beside(path)))):

@@ -1,14 +1,8 @@
-"""The bytes of a tar that lies in a file, plain or in gzip: once in order, and then by range, from any thread.
-
-Memory is flat. The first pass over a gzip file writes nothing, and keeps a bounded number of points from which
-inflation can resume. A long range is inflated afresh from the point before it. A short one comes from a nameless
-file, into which each span between two points is inflated at most once, and only if something in it is asked for.
-
-Listing the files of a tar that nobody has vouched for yet.
+"""Listing and reading the members of an untrusted tar or tar.gz, in constant memory for their contents.
 
 What ordinary tars have is accepted: a leading `./`, folders, GNU and PAX headers, and zero padding. Whatever two
 tools could read differently is refused: links, special and sparse files, unsafe or repeated names, and trailing data.
-`tarfile` decodes each header, but does not walk the archive: it takes a damaged header for the end.
+`tarfile` decodes each header, but does not walk the archive, because it takes a damaged header for the end.
 """
 
 from __future__ import annotations
@@ -33,14 +27,16 @@ from evibag.sources.codes import SourceCode
 
 GZIP_MAGIC = b"\x1f\x8b"
 EXPANDED_BYTES = 64 << 30
-"""The most that a gzip file may hold, whoever vouches for it. It is BigRAE's own limit."""
+"""The limit on a tar.gz once expanded. BigRAE has the same limit."""
 
 _GZIP = 16 + zlib.MAX_WBITS
 _INPUT = 1 << 16
-_POINTS = 512  # Each holds a 32 KiB window.
+_CHECKPOINTS = 512  # Each holds a 32 KiB window.
 
 
 class TarStream(ABC):
+    """A tar's uncompressed bytes. One pass in order finds the members; `read` then serves any range, on any thread."""
+
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self.position = 0
@@ -48,22 +44,24 @@ class TarStream(ABC):
 
     @abstractmethod
     def take(self, size: int) -> bytes:
-        """The next bytes of the first pass: fewer only at the end."""
+        """Return the next `size` bytes of the first pass, or fewer at the end."""
 
     @abstractmethod
     def skip(self, size: int) -> None:
-        """Pass over `size` bytes, or to the end."""
+        """Move the first pass on by `size` bytes, or to the end."""
 
     @abstractmethod
     def read(self, offset: int, size: int) -> Iterator[bytes]:
-        """Bytes that the first pass has passed."""
+        """Yield a range of bytes that the first pass has already covered."""
 
     @abstractmethod
     def close(self) -> None:
-        """Free what reading took. The descriptor stays the caller's."""
+        """Free any temporary file. The caller closes the descriptor."""
 
 
-class Plain(TarStream):
+class _PlainTar(TarStream):
+    """An uncompressed tar, read in place."""
+
     def take(self, size: int) -> bytes:
         data = b"".join(read_range(self._descriptor, self.position, size))
         self.position += len(data)
@@ -79,24 +77,39 @@ class Plain(TarStream):
         pass
 
 
-class _Point(NamedTuple):
+class _Checkpoint(NamedTuple):
+    """A place where inflation can resume: the offsets in the tar and in the gzip file, and zlib's state there."""
+
     expanded: int
     compressed: int
     inflater: zlib._Decompress
 
 
-class Gzipped(TarStream):
+class _GzippedTar(TarStream):
+    """A tar.gz, with random access by checkpoints.
+
+    The first pass writes nothing, and keeps a bounded number of checkpoints. A long range is inflated again from the
+    checkpoint before it. A short range is read from a nameless temporary file, into which the span between two
+    checkpoints is inflated when it is first needed.
+
+    Inflating everything into the temporary file would be simpler. But it would write up to 64 GiB before the run is
+    authenticated, and where the temporary folder is a tmpfs, all of that is memory.
+    """
+
     def __init__(self, descriptor: int) -> None:
         super().__init__(descriptor)
-        self._points = [_Point(0, 0, zlib.decompressobj(_GZIP))]
+        self._checkpoints = [_Checkpoint(0, 0, zlib.decompressobj(_GZIP))]
         self._spacing = CHUNK
         self._cursor = Cursor(self._first_pass())
         self._spool: IO[bytes] | None = None
         self._spooled: set[int] = set()
         self._lock = threading.Lock()
 
-    def _inflate(self, start: _Point) -> Iterator[tuple[bytes, _Point]]:
-        """Yield each chunk with the point after it, whose inflater is live. A file may be several gzip members."""
+    def _inflate(self, start: _Checkpoint) -> Iterator[tuple[bytes, _Checkpoint]]:
+        """Yield each chunk from `start` on, with the checkpoint after it. The file may have several gzip members.
+
+        To keep a checkpoint, copy its inflater, which is still in use.
+        """
         expanded, at, inflater = start.expanded, start.compressed, start.inflater.copy()
         while True:
             data = os.pread(self._descriptor, 2 if inflater.eof else _INPUT, at)
@@ -112,24 +125,26 @@ class Gzipped(TarStream):
                 raise SourceCode.ARCHIVE_CUT(f"The archive is cut off in its gzip data, after {at:,} bytes.")
             at += len(data) - len(inflater.unused_data if inflater.eof else inflater.unconsumed_tail)
             expanded += len(chunk)
-            yield chunk, _Point(expanded, at, inflater)
+            yield chunk, _Checkpoint(expanded, at, inflater)
 
     def _require_padding(self, start: int) -> None:
+        """Refuse anything but zeros after the gzip data."""
         rest = read_range(self._descriptor, start, os.fstat(self._descriptor).st_size - start)
         if any(chunk.strip(b"\0") for chunk in rest):
             raise SourceCode.ARCHIVE_DAMAGED("Bytes follow the end of the archive's gzip data.")
 
     def _first_pass(self) -> Iterator[bytes]:
-        for chunk, point in self._inflate(self._points[0]):
-            self._require_room(point.expanded)
-            if point.expanded - self._points[-1].expanded >= self._spacing and not point.inflater.eof:
-                self._points.append(point._replace(inflater=point.inflater.copy()))
-                if len(self._points) > _POINTS:
-                    self._points, self._spacing = self._points[::2], 2 * self._spacing
+        """Yield the whole tar and set checkpoints. When there are too many, drop every second one."""
+        for chunk, point in self._inflate(self._checkpoints[0]):
+            self._check_size(point.expanded)
+            if point.expanded - self._checkpoints[-1].expanded >= self._spacing and not point.inflater.eof:
+                self._checkpoints.append(point._replace(inflater=point.inflater.copy()))
+                if len(self._checkpoints) > _CHECKPOINTS:
+                    self._checkpoints, self._spacing = self._checkpoints[::2], 2 * self._spacing
             yield chunk
 
     @staticmethod
-    def _require_room(size: int) -> None:
+    def _check_size(size: int) -> None:
         limits.require(size, EXPANDED_BYTES, "The size of the archive once expanded")
 
     def take(self, size: int) -> bytes:
@@ -138,14 +153,16 @@ class Gzipped(TarStream):
         return data
 
     def skip(self, size: int) -> None:
-        self._require_room(self.position + size)
+        self._check_size(self.position + size)
         self.position += sum(map(len, self._cursor.pieces(size)))
 
     def _span(self, offset: int) -> int:
-        return bisect_right(self._points, offset, key=lambda point: point.expanded) - 1
+        """Return the index of the last checkpoint at or before `offset`."""
+        return bisect_right(self._checkpoints, offset, key=lambda point: point.expanded) - 1
 
-    def _afresh(self, offset: int, end: int) -> Iterator[bytes]:
-        for chunk, after in self._inflate(self._points[self._span(offset)]):
+    def _inflate_range(self, offset: int, end: int) -> Iterator[bytes]:
+        """Yield the tar's bytes from `offset` to `end`, inflating from the nearest checkpoint."""
+        for chunk, after in self._inflate(self._checkpoints[self._span(offset)]):
             start = after.expanded - len(chunk)
             if piece := chunk[max(offset - start, 0) : end - start]:
                 yield piece
@@ -153,19 +170,20 @@ class Gzipped(TarStream):
                 return
 
     def _spool_with(self, spans: range) -> int:
+        """Make sure that the temporary file holds these spans, each at its offset, and return its descriptor."""
         with self._lock, attempting("expand the archive in the temporary folder (TMPDIR)"):
             self._spool = self._spool or tempfile.TemporaryFile()  # noqa: SIM115
             for span in spans:
                 if span not in self._spooled:
-                    end = self._points[span + 1].expanded if span + 1 < len(self._points) else self.position
-                    self._spool.writelines(self._afresh(self._spool.seek(self._points[span].expanded), end))
+                    end = self._checkpoints[span + 1].expanded if span + 1 < len(self._checkpoints) else self.position
+                    self._spool.writelines(self._inflate_range(self._spool.seek(self._checkpoints[span].expanded), end))
                     self._spool.flush()
                     self._spooled.add(span)
             return self._spool.fileno()
 
     def read(self, offset: int, size: int) -> Iterator[bytes]:
         if size >= self._spacing // 2:
-            yield from self._afresh(offset, offset + size)
+            yield from self._inflate_range(offset, offset + size)
         elif size:
             spans = range(self._span(offset), self._span(offset + size - 1) + 1)
             yield from read_range(self._spool_with(spans), offset, size)
@@ -176,12 +194,13 @@ class Gzipped(TarStream):
 
 
 def tar_stream(descriptor: int) -> TarStream:
-    return Gzipped(descriptor) if os.pread(descriptor, 2, 0) == GZIP_MAGIC else Plain(descriptor)
+    """Return the stream of an open tar or tar.gz, which its first bytes tell apart."""
+    return _GzippedTar(descriptor) if os.pread(descriptor, 2, 0) == GZIP_MAGIC else _PlainTar(descriptor)
 
 
 HEADER_BYTES = 1 << 20
 NAME_BYTES = 256 << 20
-"""All the names together, since they are held in memory."""
+"""The limit on all the members' names together, since they are held in memory."""
 
 _BLOCK = tarfile.BLOCKSIZE
 _EXTENSIONS = (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK, tarfile.XHDTYPE, tarfile.XGLTYPE)
@@ -192,12 +211,14 @@ _PAX_RECORD = re.compile(rb"(\d{1,7}) ([^=\n]+)=")
 
 
 class TarMember(NamedTuple):
+    """A file in a tar, and where its bytes lie in the uncompressed stream."""
+
     name: str
     offset: int
     size: int
 
 
-def _cut(stream: TarStream, where: str) -> EvibagError:
+def _truncated(stream: TarStream, where: str) -> EvibagError:
     return SourceCode.ARCHIVE_CUT(f"The archive is cut off {where}, after {stream.position:,} bytes of tar.")
 
 
@@ -206,8 +227,9 @@ def _damaged(stream: TarStream) -> EvibagError:
 
 
 def _take(stream: TarStream, size: int, where: str) -> bytes:
+    """Read exactly `size` bytes. `where` describes the place, for the error if the archive ends there."""
     if len(data := stream.take(size)) != size:
-        raise _cut(stream, where)
+        raise _truncated(stream, where)
     return data
 
 
@@ -216,7 +238,7 @@ def _text(name: bytes) -> str:
 
 
 def _pax(stream: TarStream, data: bytes) -> dict[str, str]:
-    """The records that bear on a member's name or bytes."""
+    """Parse a PAX header, and return its records about a member's path, size or sparseness."""
     records, at = {}, 0
     while at < len(data):
         record = _PAX_RECORD.match(data, at)
@@ -231,6 +253,7 @@ def _pax(stream: TarStream, data: bytes) -> dict[str, str]:
 
 
 def _extension(stream: TarStream, header: tarfile.TarInfo) -> dict[str, str]:
+    """Read a GNU or PAX extension header, and return what it changes about the next member."""
     limits.require(header.size, HEADER_BYTES, "The size of a tar header")
     data = _take(stream, header.size + -header.size % _BLOCK, "in a header")[: header.size]
     if header.type == tarfile.GNUTYPE_LONGNAME:
@@ -238,7 +261,7 @@ def _extension(stream: TarStream, header: tarfile.TarInfo) -> dict[str, str]:
     return {} if header.type == tarfile.GNUTYPE_LONGLINK else _pax(stream, data)
 
 
-def _header(stream: TarStream) -> tarfile.TarInfo | None:
+def _next_header(stream: TarStream) -> tarfile.TarInfo | None:
     """The next member's header with its extensions applied, or None at the end marker."""
     extended: dict[str, str] = {}
     for _ in range(_EXTENSIONS_IN_A_ROW):
@@ -263,8 +286,8 @@ def _header(stream: TarStream) -> tarfile.TarInfo | None:
     raise _damaged(stream)
 
 
-def _name(header: tarfile.TarInfo) -> str:
-    """The member's name, which is empty for the archive's own top folder."""
+def _checked_name(header: tarfile.TarInfo) -> str:
+    """Return a member's name without `./`, and refuse an unsafe one. The archive's top folder has the empty name."""
     name = header.name.removeprefix("./")
     if header.isdir():
         name = "" if name == "." else name.removesuffix("/")
@@ -276,7 +299,7 @@ def _name(header: tarfile.TarInfo) -> str:
     return name
 
 
-def _require_plain(header: tarfile.TarInfo) -> None:
+def _require_file_or_folder(header: tarfile.TarInfo) -> None:
     if header.type in _LINKS:
         raise SourceCode.ARCHIVE_UNSAFE(
             f"{shown(header.name)} is a {_LINKS[header.type]} in the archive, and links are never read.",
@@ -288,7 +311,7 @@ def _require_plain(header: tarfile.TarInfo) -> None:
 
 
 class _Names:
-    """Refuses a name that is, or looks like, that of an earlier file, and a file that is also a folder."""
+    """The names seen so far. Refuses a name that repeats another, even under NFKC, and a file that is also a folder."""
 
     def __init__(self) -> None:
         self._is_folder: dict[str, bool] = {"": True}
@@ -308,18 +331,18 @@ class _Names:
 
 
 def tar_members(stream: TarStream) -> Iterator[TarMember]:
-    """Yield each file before its bytes are passed over. The archive is whole only if this ends without an error."""
+    """Yield each file of the archive. The archive is known to be whole only when this ends without an error."""
     names = _Names()
-    while header := _header(stream):
-        _require_plain(header)
-        names.add(name := _name(header), header.isdir())
+    while header := _next_header(stream):
+        _require_file_or_folder(header)
+        names.add(name := _checked_name(header), header.isdir())
         if header.isdir():
             continue
         yield TarMember(name, stream.position, header.size)
         end = stream.position + header.size + -header.size % _BLOCK
         stream.skip(end - stream.position)
         if stream.position != end:
-            raise _cut(stream, f"in {shown(name)}")
+            raise _truncated(stream, f"in {shown(name)}")
     rest = _take(stream, _BLOCK, "in its end marker")
     while rest:
         if rest.strip(b"\0"):

@@ -153,7 +153,7 @@ def test_a_bundle_that_was_wrapped_or_archived_again_is_not_taken_for_a_run(run)
 
 
 def test_any_range_is_read_in_any_order_on_any_thread_in_flat_memory(monkeypatch):
-    monkeypatch.setattr(tar_reading, "_POINTS", 4)
+    monkeypatch.setattr(tar_reading, "_CHECKPOINTS", 4)
     choose = random.Random(2)
     sizes = [choose.choice((0, 1, 700, 70_000, 900_000)) for _ in range(40)] + [9 << 20]
     files = {f"f{n}": (choose.randbytes(999) * (size // 999 + 1))[:size] for n, size in enumerate(sizes)}
