@@ -54,6 +54,13 @@ class Store(Objects):
         name = hex_of(digest)
         return f"{self.root}/objects/{name[:2]}/{name[2:]}"
 
+    def size_of(self, digest: Digest) -> int:
+        """Return an object's size in bytes, or 0 if it is gone."""
+        try:
+            return os.stat(self.path_of(digest)).st_size
+        except FileNotFoundError:
+            return 0
+
     def touch(self, digest: Digest) -> bool:
         """Mark an object as in use. False if it is gone."""
         try:

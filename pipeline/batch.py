@@ -22,7 +22,7 @@ from evibag.cas.base.streams import Progress
 from evibag.pipeline.export import Exported, Job, root_of, run_job
 from evibag.pipeline.options import Options
 from evibag.pipeline.output_paths import Output
-from evibag.pipeline.pools.driving import Call, Workers
+from evibag.pipeline.workers import Call, Workers
 from evibag.sources.discovery import Discovered, Failed, Pins
 from evibag.stages.attest.stage import Signer
 

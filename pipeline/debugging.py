@@ -19,7 +19,7 @@ from evibag.cas.base.errors import CasCode, EvibagError, shown
 from evibag.cas.base.streams import file_chunks
 from evibag.cas.results import Result
 from evibag.cas.store import Store
-from evibag.pipeline.computing import can, compute, reading
+from evibag.pipeline.executor import can, compute, reading
 from evibag.pipeline.stage_keys import as_of_today, differences
 from evibag.stages.values import ports
 from evibag.stages.values.sealed import Sealed, archive_chunks

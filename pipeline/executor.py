@@ -1,36 +1,86 @@
-"""The executor: it reuses each node whose record is fresh, and runs the others, side by side where it can.
+"""The executor: it reuses each node whose record is fresh, and runs the others.
 
-It knows no stage. Nodes chain by output digest, so one that reruns to the same output reruns nothing
-below it. A warm run gives the verdict and the bytes of a cold one, and a damaged object is dropped and rebuilt.
+It knows no stage. Nodes chain by output digest, so one that reruns to the same output reruns nothing below it. A
+warm run gives the verdict and the bytes of a cold one, and a damaged object is dropped and rebuilt.
+
+A pure stage that declares libraries runs in a forked worker where that pays. Its imports then overlap other work, and
+the libraries' memory and native threads end with the worker, so later stages can still fork.
 """
 
 from __future__ import annotations
 
+import importlib
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 from evibag.bundle.codes import Code
 from evibag.cas import results
-from evibag.cas.base import parallel
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import CasCode, EvibagError, Exit
+from evibag.cas.base.parallel import Pool, may_fork, usable_cores, value_of
 from evibag.cas.base.streams import Progress, silent
-from evibag.cas.results import KeyParts, Result
+from evibag.cas.results import KeyParts, PartialResults, Result
 from evibag.cas.store import Store
-from evibag.pipeline.computing import Computed, compute, load, reading
 from evibag.pipeline.graph import Graph, Node
-from evibag.pipeline.pools.second_worker import Beside, SecondWorker
 from evibag.pipeline.stage_keys import key_parts
 from evibag.stages.values.settings import SAW
 from evibag.stages.values.task import Task
 
+
+class Computed(NamedTuple):
+    outputs: Mapping[str, Digest]
+    objects: list[Digest]
+    """Every object that the stage stored."""
+    seconds: float
+    notes: Mapping[str, str]
+
+
+def _preload(module: str) -> None:
+    """Import a stage's module, and call its `preload()`, if it has one, to import the libraries that it will use."""
+    if can(module, "preload"):
+        sys.modules[module].preload()
+
+
+def reading(store: Store, result: Result) -> Task:
+    """A task whose inputs are a record's outputs."""
+    return Task(store, result.outputs, notes=dict(result.notes))
+
+
+def compute(
+    store: Store,
+    parts: KeyParts,
+    *world: object,
+    entry: str = "run",
+    earlier: Result | None = None,
+    reuse: bool = False,
+) -> Computed:
+    started, objects = time.perf_counter(), store.fresh()
+    recorded = reading(store, earlier) if earlier else None
+    task = Task(
+        objects,
+        parts.inputs,
+        parts.parameters,
+        parts.libraries,
+        earlier=recorded,
+        partial_results=PartialResults(store, parts) if reuse else None,
+    )
+    getattr(importlib.import_module(parts.module), entry)(task, *world)
+    added = sorted({*objects.added, *task.outputs.values()})
+    return Computed(task.outputs, added, time.perf_counter() - started, task.notes)
+
+
+def can(module: str, entry: str) -> bool:
+    return hasattr(importlib.import_module(module), entry)
+
+
 Value = TypeVar("Value")
 _ATTEMPTS = 4
-_LONG_STAGE = 0.5  # Seconds. A shorter one leaves too little freed memory to be worth giving back.
+_LARGE_INPUT = 1 << 20  # Bytes. With less, a stage takes less time than importing its libraries again.
+_imported_by_workers: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -51,6 +101,10 @@ class Miss:
     """A whole record that is no longer fresh."""
 
 
+def _may_use_worker(node: Node) -> bool:
+    return node.world is None and bool(node.libraries) and may_fork() and usable_cores() > 1
+
+
 class Executor:
     """`origin` identifies the source. With `recheck` every node runs, and must give the outputs of its record."""
 
@@ -60,7 +114,6 @@ class Executor:
         origin: list[Digest],
         *,
         recheck: bool = False,
-        beside: Beside = None,
         progress: Progress = silent,
     ) -> None:
         self.store = store
@@ -71,14 +124,18 @@ class Executor:
         self.results: dict[str, Result] = {}
         self._runs: dict[str, StageRun] = {}
         self._progress = progress
-        self._second = SecondWorker(beside)
+        self._workers: dict[str, Pool] = {}
         self._suspect = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._second.dismiss()
+        self._close_workers()
+
+    def _close_workers(self) -> None:
+        while self._workers:
+            self._workers.popitem()[1].close()
 
     @property
     def made(self) -> Task:
@@ -115,6 +172,7 @@ class Executor:
                 if not (attempts_left and self._mended(error)):
                     raise
             self.results.clear()
+            self._close_workers()
         raise AssertionError
 
     def keep_inputs(self, node: Node) -> list[Digest]:
@@ -151,6 +209,8 @@ class Executor:
     def _finish(self, node: Node, result: Result, cached: bool, seconds: float) -> None:
         self.results[node.name] = result
         self._runs[node.name] = StageRun(node.name, result.parts.key, cached, seconds)
+        if node.name in self._workers:  # It was started for a node that did not have to run after all.
+            self._workers.pop(node.name).close()
         if node.check:
             node.check(reading(self.store, result))
 
@@ -166,8 +226,6 @@ class Executor:
             self.store, result := Result(parts, outputs, objects, self.origin, seconds, notes, self.made_from)
         )
         self._finish(miss.node, result, False, seconds)
-        if seconds > _LONG_STAGE:
-            parallel.give_back()
 
     def _compute(self, wave: list[Miss], later: list[Node]) -> None:
         if pure := [miss for miss in wave if miss.node.world is None]:
@@ -175,36 +233,59 @@ class Executor:
         for miss in wave:
             if world := miss.node.world:
                 if self.recheck or (world.is_novel and results.load(self.store, miss.parts.key) is None):
-                    self._load_beside(later)
+                    self._preload_in_workers(later)
                 self._suspect, kept = world.reads_unchecked, self.keep_inputs(miss.node)
                 computed = compute(self.store, miss.parts, world, earlier=miss.earlier, reuse=not self.recheck)
                 self._suspect = False
                 self._record(miss, computed._replace(objects=sorted({*computed.objects, *kept})))
 
-    def _load_beside(self, nodes: list[Node]) -> None:
-        """Start loading what is likely to run, so that its imports overlap other work."""
+    def _start_worker(self, node: Node) -> None:
+        self._workers[node.name] = Pool(1)
+        self._workers[node.name].submit(0, partial(_preload, node.module))
+        _imported_by_workers.add(node.module)
+
+    def _preload_in_workers(self, nodes: list[Node]) -> None:
+        """Start the workers of nodes that are likely to run (benchmark row: `medium`, cold).
+
+        This is done once for a module. A program that needs it a second time is better served by importing it itself.
+        """
         for node in nodes:
-            if node.slow_to_load and node.module not in sys.modules:
-                self._second.prepare(partial(load, node.module))
+            if node.module not in sys.modules and node.module not in _imported_by_workers and _may_use_worker(node):
+                self._start_worker(node)
 
     def _compute_pure(self, wave: list[Miss], later: list[Node]) -> None:
         self._progress(f"Running {', '.join(miss.node.name for miss in wave)}", 0, None)
-        # The worker takes the greater part, so that what those stages load and hold goes when it does.
-        away = wave if len(wave) == 1 and self._second.is_prepared else wave[1:]
-        pending = {}
-        for miss in away:
-            if started := self._second.start(partial(compute, self.store, miss.parts, reuse=not self.recheck)):
-                pending[miss.node.name] = miss, started
+        self._preload_in_workers([miss.node for miss in wave])
+        in_caller, in_workers = [], []
         for miss in wave:
-            if miss.node.name not in pending:
-                self._record(miss, compute(self.store, miss.parts, reuse=not self.recheck))
-        for miss, started in pending.values():
-            for node in later:
-                if not (started.done() or node.slow_to_load or node.name in pending):
-                    load(node.module)
-            self._record(miss, started.result())
-        # A worker's memory is given back before the next stage needs it.
-        self._second.dismiss()
+            node, call = miss.node, partial(compute, self.store, miss.parts, reuse=not self.recheck)
+            is_large = (self.store.size_of(digest) >= _LARGE_INPUT for digest in miss.parts.inputs.values())
+            if node.name not in self._workers and _may_use_worker(node) and any(is_large):
+                self._start_worker(node)
+            if node.name in self._workers:
+                self._workers[node.name].submit(1, call)
+                in_workers.append(miss)
+            else:
+                in_caller.append((miss, call))
+        for miss, call in in_caller:
+            self._record(miss, call())
+        if in_workers:
+            for node in later:  # This process would otherwise only wait.
+                if not (node.world is None and node.libraries):
+                    importlib.import_module(node.module)
+        for miss in in_workers:
+            self._record(miss, self._computed_by_worker(miss.node))
+
+    def _computed_by_worker(self, node: Node) -> Computed:
+        with self._workers.pop(node.name) as worker:
+            # A failure to preload is ignored: the stage meets it again, and reports it.
+            answer = dict(worker.next_answer() for _ in range(2))[1]
+        if answer is None:
+            raise Code.WORKER_LOST(
+                "A worker process died; it may have run out of memory.", "Try --jobs 1, which needs less."
+            )
+        computed: Computed = value_of(answer)
+        return computed
 
     def _mended(self, error: EvibagError) -> bool:
         """Whether the store was at fault. If so, what was damaged has been dropped."""

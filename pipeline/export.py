@@ -36,7 +36,6 @@ from evibag.pipeline.options import Options
 from evibag.pipeline.origins import open_origin
 from evibag.pipeline.output_paths import Output
 from evibag.pipeline.plan import PlannedStage, plan_graph
-from evibag.pipeline.pools.second_worker import Beside
 from evibag.stages.attest.stage import Signer
 from evibag.stages.publish.destination import Destination
 from evibag.stages.values import ports
@@ -99,7 +98,7 @@ def signer_for(key: StrPath | None, passphrase: Passphrase) -> Signer | None:
 
 
 @contextmanager
-def prepared(job: Job, beside: Beside, progress: Progress) -> Iterator[tuple[Executor, Node]]:
+def prepared(job: Job, progress: Progress) -> Iterator[tuple[Executor, Node]]:
     """Authenticate the source and open the store. Yield an executor, and the graph as far as the root."""
     options, root = job.options, store_path(job.options.store)
     with attempting("export"), open_origin(job.source, job.trust, options, progress) as origin:
@@ -108,7 +107,7 @@ def prepared(job: Job, beside: Beside, progress: Progress) -> Iterator[tuple[Exe
         identity = origin.seal.account.origin
         with (
             capped_store(root) as store,
-            Executor(store, identity, recheck=options.recheck, beside=beside, progress=progress) as executor,
+            Executor(store, identity, recheck=options.recheck, progress=progress) as executor,
         ):
             yield executor, export_graph.rooted(origin, options)
 
@@ -149,11 +148,11 @@ def key_ids_of(made: Task, sealers: Iterable[str]) -> tuple[str, ...]:
 def root_of(job: Job) -> Digest:
     """The first half of a signed export, for a worker that must not hold the key."""
     check_output(job)
-    with prepared(job, None, silent) as (executor, inventory):
+    with prepared(job, silent) as (executor, inventory):
         return executor.run(inventory).digest(ports.ENVELOPE)
 
 
-def run_job(job: Job, signer: Signer | None, beside: Beside = None, progress: Progress = silent) -> Exported:
+def run_job(job: Job, signer: Signer | None, progress: Progress = silent) -> Exported:
     def exported(made: Task) -> Exported:
         root, envelope = made.digest(ports.ENVELOPE), parse_envelope(made.read(ports.ENVELOPE))
         summary, blob = made.value(ports.SUMMARY), made.value(ports.PUBLISHED)
@@ -164,7 +163,7 @@ def run_job(job: Job, signer: Signer | None, beside: Beside = None, progress: Pr
         )
 
     check_output(job)
-    with prepared(job, beside, progress) as (executor, inventory):
+    with prepared(job, progress) as (executor, inventory):
         destination = Destination(job.destination, progress, job.tidy)
         last = export_graph.published(inventory, signer, job.options.compress, destination)
         return publish(executor, last, job.destination, exported)
@@ -202,7 +201,7 @@ def _output_refusal(job: Job) -> EvibagError | None:
 
 
 def _plan(job: Job, signed: bool, writes: bool, progress: Progress, by_origin: dict[Digest, list[Result]]) -> Plan:
-    with prepared(job, None, progress) as (executor, inventory):
+    with prepared(job, progress) as (executor, inventory):
         if not by_origin:
             for result in results.latest_first(executor.store):
                 for digest in result.origin:

@@ -16,14 +16,13 @@ from evibag.stages.values import ports
 from evibag.stages.values.settings import Encoding
 from evibag.stages.verify_seal.origin import Origin
 
-SLOW_TO_LOAD = "evibag.stages.validate.stage"
 VALIDATORS = ("raes", "pydantic", "jsonschema", "jsonschema-rs", "rfc8785")
 
 
 def rooted(origin: Origin, options: Options) -> Node:
     """As far as the root."""
     seal = Node("verify-seal", "evibag.stages.verify_seal.stage", settings=origin.choices, world=origin)
-    validate = Node("validate", SLOW_TO_LOAD, (seal,), VALIDATORS, options.recording("raes"), slow_to_load=True)
+    validate = Node("validate", "evibag.stages.validate.stage", (seal,), VALIDATORS, options.recording("raes"))
     projections = [
         Node(
             f"project:{each.format}", each.module, (seal, validate), each.libraries, options.recording(*each.libraries)

@@ -21,7 +21,7 @@ from evibag.cas.base.errors import CasCode, EvibagError, attempting, shown
 from evibag.cas.base.streams import file_chunks
 from evibag.cas.results import Result
 from evibag.cas.store import Store
-from evibag.pipeline.computing import reading
+from evibag.pipeline.executor import reading
 from evibag.sources.discovery import discover
 from evibag.sources.run_files import is_bundle, open_run, seal_digests, source_of
 from evibag.sources.source import Opened

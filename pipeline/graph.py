@@ -23,7 +23,6 @@ class Node:
     """None for a pure stage, whose record is always fresh."""
     check: Callable[[Task], None] | None = None
     """May refuse its outputs, whether they are new or recorded. Nothing after it then runs."""
-    slow_to_load: bool = False
 
 
 class Graph:

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from evibag.cas import results
 from evibag.cas.base.errors import CasCode, EvibagError
 from evibag.cas.results import Result
-from evibag.pipeline.computing import can, compute
-from evibag.pipeline.executor import Executor, Miss
+from evibag.pipeline.executor import Executor, Miss, can, compute
 from evibag.pipeline.graph import Graph, Node
 from evibag.pipeline.stage_keys import differences, key_parts
 

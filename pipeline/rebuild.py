@@ -29,9 +29,9 @@ from evibag.pipeline import export_graph, study_graph
 from evibag.pipeline.graph import Node
 from evibag.pipeline.options import Options
 from evibag.pipeline.origins import bundle_origin
-from evibag.pipeline.pools.driving import Workers
 from evibag.pipeline.studies.collecting import Collector, Expectation, Wanted
 from evibag.pipeline.studies.expected import about_files, replay_lacking
+from evibag.pipeline.workers import Workers
 from evibag.sources.discovery import discover, peek
 from evibag.sources.run_files import RunFiles, is_bundle, open_run, read_marker
 from evibag.stages.collect.about import Added

@@ -62,7 +62,6 @@ def rooted(runs: Runs, added: Added, options: Options, require_whole: Callable[[
         (collect, about),
         export_graph.VALIDATORS,
         options.recording("raes"),
-        slow_to_load=True,
     )
     roster = Node(
         "roster",

@@ -19,6 +19,7 @@ from evibag.cas.base.arguments import refuse_secret
 from evibag.cas.base.digest import Chunk, Digest, digest_of, digest_of_chunks
 from evibag.cas.base.errors import CasCode, EvibagError, attempting, shown
 from evibag.cas.base.files import flush, make_folders, scratch, sweep, sync, sync_all, write_all
+from evibag.cas.base.parallel import start_thread
 from evibag.cas.base.streams import ahead, read_chunks
 
 _NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK)
@@ -124,8 +125,7 @@ class Candidate:
         # Flushing as it grows keeps the disk busy, so the last fsync has little left to do.
         if self.size - self._flushed >= _FLUSH_EVERY and not (self._flusher and self._flusher.is_alive()):
             self._flushed = self.size
-            self._flusher = threading.Thread(target=self._flush)
-            self._flusher.start()
+            self._flusher = start_thread(self._flush)
 
     def _flush(self) -> None:
         try:

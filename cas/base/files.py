@@ -16,6 +16,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from evibag.cas.base.digest import Chunk
+from evibag.cas.base.parallel import in_threads
 
 # What a file system without it answers, as network shares do.
 _NO_FULL_FSYNC = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.ENOTTY)
@@ -52,15 +53,14 @@ def sync(path: Path | str) -> None:
 
 
 def sync_all(paths: Sequence[Path | str]) -> None:
-    from concurrent.futures import ThreadPoolExecutor
+    """Make many files and folders durable."""
 
     def sync_share(share: Sequence[Path | str]) -> None:
         for path in share:
             _on_opened(path, os.fsync)
 
     # Side by side, many small files share each commit of the file system's journal.
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(sync_share, [paths[start::8] for start in range(8)]))
+    list(in_threads(sync_share, [paths[start::8] for start in range(8)], 8))
     # Emptying the drive's cache once serves them all.
     if paths:
         sync(paths[-1])

@@ -1,26 +1,28 @@
-"""An ordered map over forked workers, which is a plain map wherever forking is not safe or not wanted.
+"""Working in parallel: how many cores there are, when a fork is safe, and ordered maps over processes and threads.
 
-A worker sees all that its parent held, and returns only its results. It ends when its parent stops reading.
-
-Giving freed memory back to the system. The C library keeps it otherwise, and workers need it meanwhile.
-
-Settings for a process that is evibag's own: the command, or a worker. Never for a program that calls the library.
+Where no process or thread can be started, the caller does the work, with the same results. No worker outlives the
+call that started it.
 """
 
 from __future__ import annotations
 
 import gc
+import math
 import os
 import pickle
+import select
 import signal
 import sys
 import threading
+import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
 from queue import SimpleQueue
-from typing import BinaryIO, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
 from evibag.cas.base.errors import CasCode, EvibagError, unforeseen
 
@@ -28,16 +30,49 @@ Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 _MOST_WORKERS = 16
+_MOST_WAITING_BYTES = 32 << 20
+_CGROUPS = Path("/sys/fs/cgroup")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_SPAWNED = f"import sys; sys.path[:] = sys.argv[4:]; import {__name__} as p; p.serve(p.call, *map(int, sys.argv[1:4]))"
 _one_core = ContextVar("one_core", default=False)
 
 
+def _quota_of(group: Path, files: list[str]) -> float:
+    """Return the cores that one cgroup allows. Its files hold a quota and a period, or `max` or -1 for no quota."""
+    with suppress(OSError, ValueError):
+        quota, period = map(int, " ".join((group / name).read_text() for name in files).split())
+        if quota > 0:
+            return quota / period
+    return math.inf
+
+
+@cache
+def _cpu_quota() -> float:
+    """Return the least quota of this process's cgroup and of those above it, in cgroup v1 or v2."""
+    quotas = [math.inf]
+    with suppress(OSError, ValueError):
+        for line in _OWN_CGROUPS.read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if not controllers:
+                mounts, files = [_CGROUPS], ["cpu.max"]
+            elif "cpu" in controllers.split(","):
+                mounts, files = [_CGROUPS / "cpu", _CGROUPS / controllers], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+            else:
+                continue
+            group = Path(name.lstrip("/"))
+            quotas += (_quota_of(mount / level, files) for mount in mounts for level in (group, *group.parents))
+    return min(quotas)
+
+
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    """Return how many cores this process can keep busy, given its CPU affinity and its cgroup's quota."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return math.ceil(min(cores, _cpu_quota()))
 
 
 @contextmanager
 def one_core() -> Iterator[None]:
-    """Fork nothing inside the block, as where other workers already fill the cores."""
+    """Start no worker process inside the block: for `--jobs 1`, or where other workers already fill the cores."""
     token = _one_core.set(True)
     try:
         yield
@@ -45,74 +80,273 @@ def one_core() -> Iterator[None]:
         _one_core.reset(token)
 
 
+def _may_have_children() -> bool:
+    multiprocessing = sys.modules.get("multiprocessing")
+    is_daemonic = multiprocessing is not None and multiprocessing.current_process().daemon
+    return not (_one_core.get() or is_daemonic or sys.platform in ("emscripten", "wasi"))
+
+
 def is_only_thread() -> bool:
     """True if no other thread can be running Python code in this process."""
-    this = threading.current_thread()
-    return all(thread is this or thread.name.startswith("evibag-idle") for thread in threading.enumerate())
+    return threading.active_count() == 1
 
 
 def may_fork() -> bool:
-    """A lock that another thread holds would stay locked in the child."""
-    return sys.platform == "linux" and is_only_thread() and not _one_core.get()
+    """True if a worker may be forked now.
+
+    A lock that another thread holds would stay locked in the child, so there must be no other thread, Python's or a
+    native library's. Only Linux shows the native ones.
+    """
+    if sys.platform == "linux" and _may_have_children() and is_only_thread():
+        with suppress(OSError):
+            return len(os.listdir("/proc/self/task")) == 1
+    return False
 
 
-def _work(function: Callable[[Item], object], items: list[Item], pipe: int, inherited: list[BinaryIO]) -> NoReturn:
+def tune() -> None:
+    """Set up a process that is evibag's own: the command, or a worker. Never call this in a host program."""
+    # An export makes millions of small objects and almost no cycles (benchmark row: `many`, cold).
+    gc.set_threshold(200_000, 20, 100)
+    # Arrow's own allocator takes huge pages, which add about 20 MB to the benchmark's OCSF row.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    # Importing pyarrow would otherwise start an allocator thread, after which nothing may be forked.
+    os.environ.setdefault("JE_ARROW_MALLOC_CONF", "background_thread:false")
+    # pyarrow imports these if they are installed, and evibag needs neither (benchmark row: `medium`, adding Parquet).
+    for name in ("numpy", "pandas"):
+        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
+
+
+def call(function: Callable[[], Value]) -> Value:
+    """Return `function()`. A pool whose items are themselves calls applies this to them."""
+    return function()
+
+
+def caught(function: Callable[[], Value]) -> Value | EvibagError:
+    """Return what `function()` returns, or what it raises, as an `EvibagError`."""
     try:
+        return function()
+    except Exception as error:
+        return error if isinstance(error, EvibagError) else unforeseen(error)
+
+
+def _send(pipe: int, message: bytes) -> None:
+    with open(pipe, "wb", closefd=False) as file:
+        file.writelines((len(message).to_bytes(8), message))
+
+
+def _read_exactly(pipe: int, size: int) -> bytes:
+    parts = []
+    while size:
+        parts.append(os.read(pipe, min(size, 1 << 16)))
+        if not parts[-1]:
+            raise EOFError
+        size -= len(parts[-1])
+    return b"".join(parts)
+
+
+def _receive(pipe: int) -> bytes:
+    return _read_exactly(pipe, int.from_bytes(_read_exactly(pipe, 8)))
+
+
+def _answer(function: Callable[[Any], object], item: object) -> bytes:
+    """Pickle `[function(item)]`, or the error that it raises."""
+    return pickle.dumps(caught(lambda: [function(item)]), pickle.HIGHEST_PROTOCOL)
+
+
+def value_of(answer: bytes | None) -> Any:
+    """Return the value in an answer from `Pool.next_answer`, or raise the error in it."""
+    if answer is None:
+        raise CasCode.MEMORY("A worker process died; it may have run out of memory.")
+    if isinstance(outcome := pickle.loads(answer), EvibagError):
+        raise outcome
+    return outcome[0]
+
+
+def serve(function: Callable[[Any], object], requests: int, answers: int, parent: int) -> NoReturn:
+    """Be a worker: answer each item from the pipe `requests` on the pipe `answers`, until killed or orphaned."""
+
+    def exit_if_orphaned(*_: object) -> None:
+        if os.getppid() != parent:
+            os._exit(1)
+
+    try:
+        # A terminal sends these two to every process, and it is for the parent to stop the work.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        _one_core.set(True)
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        # A timer, because a watching thread would keep this worker from forking workers of its own.
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGALRM, exit_if_orphaned)
+        signal.setitimer(signal.ITIMER_REAL, 0.1, 0.1)
         gc.freeze()  # A collection would touch, and so copy, every page that is shared with the parent.
-        for reader in inherited:
-            reader.close()
-        with open(pipe, "wb") as results:
-            for item in items:
-                try:
-                    outcome: tuple[object, EvibagError | None] = function(item), None
-                except Exception as error:
-                    outcome = None, error if isinstance(error, EvibagError) else unforeseen(error)
-                pickle.dump(outcome, results, pickle.HIGHEST_PROTOCOL)
-                results.flush()
+        tune()
+        while True:
+            _send(answers, _answer(function, pickle.loads(_receive(requests))))
     finally:
-        os._exit(0)
+        os._exit(1)
 
 
-def _end(worker: int) -> None:
-    # A host that reaps every child may have been first.
-    with suppress(ProcessLookupError, ChildProcessError):
-        os.kill(worker, signal.SIGKILL)
-        os.waitpid(worker, 0)
+class _Worker:
+    """One child process, and the numbers of the items that it has yet to answer. Raises OSError if it cannot start."""
+
+    def __init__(self, function: Callable[[Any], object], *, fork: bool) -> None:
+        self.unanswered: deque[int] = deque()
+        self._spawned = None
+        parent, pipes = os.getpid(), list[int]()
+        try:
+            pipes += os.pipe()
+            pipes += os.pipe()
+            their_requests, self.requests, self.answers, their_answers = pipes
+            if fork:
+                self._pid = os.fork() or serve(function, their_requests, their_answers, parent)
+            else:
+                import subprocess
+
+                arguments = map(str, (their_requests, their_answers, parent, *sys.path))
+                self._spawned = subprocess.Popen(
+                    [sys.executable, "-c", _SPAWNED, *arguments],
+                    pass_fds=(their_requests, their_answers),
+                    stdin=subprocess.DEVNULL,
+                )
+            pipes = [their_requests, their_answers]
+        finally:
+            for pipe in pipes:
+                os.close(pipe)
+
+    def kill(self) -> None:
+        if self._spawned:
+            self._spawned.kill()
+            self._spawned.wait()
+        else:
+            with suppress(ProcessLookupError, ChildProcessError):  # A host that reaps every child may have been first.
+                os.kill(self._pid, signal.SIGKILL)
+                os.waitpid(self._pid, 0)
+        os.close(self.requests)
+        os.close(self.answers)
+
+
+class Pool:
+    """Up to `size` worker processes that apply a function to numbered items. Items and results are pickled.
+
+    Workers are started as needed, and killed by `close`. With a `function`, which may be a closure, they are forked.
+    Without one, the items are calls, and a new interpreter is spawned where a fork is not safe. If no worker can be
+    started, `submit` does the work itself.
+    """
+
+    def __init__(self, size: int, function: Callable[[Any], object] = call) -> None:
+        self.size = size
+        self._function = function
+        self._workers: list[_Worker] = []
+        self._answered: deque[tuple[int, bytes | None]] = deque()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Kill the workers at once, which the store and create-once publication are built to survive."""
+        while self._workers:
+            self._workers.pop().kill()
+
+    def _start_worker(self) -> None:
+        fork = may_fork()
+        if fork or (self._function is call and sys.executable and _may_have_children()):
+            # RuntimeError is how Python itself refuses, in a subinterpreter or at shutdown.
+            with suppress(OSError, RuntimeError):
+                self._workers.append(_Worker(self._function, fork=fork))
+                return
+        self.size = max(len(self._workers), 1)
+
+    def submit(self, number: int, item: object) -> None:
+        """Give an item to the least busy worker. Only a small item may be given to one that is already busy."""
+        if len(self._workers) < self.size and all(worker.unanswered for worker in self._workers):
+            self._start_worker()
+        if not self._workers:
+            self._answered.append((number, _answer(self._function, item)))
+            return
+        worker = min(self._workers, key=lambda worker: len(worker.unanswered))
+        worker.unanswered.append(number)
+        with suppress(BrokenPipeError):  # That it has died shows when its answer is read.
+            _send(worker.requests, pickle.dumps(item, pickle.HIGHEST_PROTOCOL))
+
+    def next_answer(self) -> tuple[int, bytes | None]:
+        """Wait for any item to end. Return its number, and its answer for `value_of`, or None if its worker died."""
+        if not self._answered:
+            poll, busy = select.poll(), {worker.answers: worker for worker in self._workers if worker.unanswered}
+            for pipe in busy:
+                poll.register(pipe, select.POLLIN)
+            for pipe, _ in poll.poll():
+                self._take_answer(busy[pipe])
+        return self._answered.popleft()
+
+    def _take_answer(self, worker: _Worker) -> None:
+        try:
+            answer = _receive(worker.answers)
+        except EOFError:
+            self._answered += ((number, None) for number in worker.unanswered)
+            self._workers.remove(worker)
+            worker.kill()
+        else:
+            self._answered.append((worker.unanswered.popleft(), answer))
 
 
 def in_parallel(function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
-    """`map(function, items)`. The items are listed first, so they should be small: bounds, not data."""
+    """`map(function, items)` on forked workers, or in the caller where a fork is not safe.
+
+    A worker sees all that its parent held, so `function` may be a closure; only its result, or its error, comes back.
+    The items are listed first, so they should be small: bounds, not data.
+    """
     listed = list(items)
-    count = min(usable_cores(), len(listed), _MOST_WORKERS)
-    if count < 2 or not may_fork():
+    size = min(usable_cores(), len(listed), _MOST_WORKERS)
+    if size < 2 or not may_fork():
         yield from map(function, listed)
         return
-    with ExitStack() as held:
-        readers: list[BinaryIO] = []
-        for number in range(count):
-            reading, writing = os.pipe()
-            readers.append(held.enter_context(open(reading, "rb")))
-            try:
-                if not (worker := os.fork()):
-                    _work(function, listed[number::count], writing, readers)
-                held.callback(_end, worker)
-            finally:
-                os.close(writing)
-        for number in range(len(listed)):
-            try:
-                value, error = pickle.load(readers[number % count])
-            except (EOFError, pickle.UnpicklingError):
-                raise CasCode.MEMORY("A worker process died; it may have run out of memory.") from None
-            if error:
-                raise error
-            yield value
+
+    def work(index: int) -> Value:
+        with one_core():
+            return function(listed[index])
+
+    waiting: dict[int, bytes | None] = {}  # Answers that came before their turn.
+    submitted = running = waiting_bytes = 0
+    with Pool(size, work) as pool:
+        for index in range(len(listed)):
+            while index not in waiting:
+                # A second item for each worker keeps it busy while the caller is; the last go to whoever is free.
+                while submitted < len(listed) and waiting_bytes < _MOST_WAITING_BYTES:
+                    if running >= pool.size * (2 if len(listed) - submitted > size else 1):
+                        break
+                    pool.submit(submitted, submitted)
+                    submitted, running = submitted + 1, running + 1
+                number, answer = pool.next_answer()
+                waiting[number] = answer
+                running, waiting_bytes = running - 1, waiting_bytes + len(answer or b"")
+            waiting_bytes -= len(waiting[index] or b"")
+            yield value_of(waiting.pop(index))
+
+
+class _Thread(threading.Thread):
+    def join(self, timeout: float | None = None) -> None:
+        """Wait until the kernel has removed the thread too. Until then, `may_fork` would count it."""
+        super().join(timeout)
+        while not self.is_alive() and os.path.exists(f"/proc/self/task/{self.native_id}"):
+            time.sleep(0.0001)
+
+
+class _Raised(NamedTuple):
+    error: BaseException
+
+
+def _value_of(outcome: Value | _Raised) -> Value:
+    if isinstance(outcome, _Raised):
+        raise outcome.error
+    return outcome
 
 
 def start_thread(target: Callable[[], object], name: str = "evibag") -> threading.Thread | None:
     """Run `target` on a new daemon thread. Return None, without running it, where no thread can be started."""
-    thread = threading.Thread(target=target, name=name, daemon=True)
+    thread = _Thread(target=target, name=name, daemon=True)
     try:
         thread.start()
     except RuntimeError:
@@ -120,18 +354,24 @@ def start_thread(target: Callable[[], object], name: str = "evibag") -> threadin
     return thread
 
 
-def in_threads(function: Callable[[Item], Value], items: Iterable[Item], threads: int) -> Iterator[Value]:
-    """`map(function, items)` on up to `threads` threads, for hashing and I/O. With no thread, the caller does the work.
+def in_threads(
+    function: Callable[[Item], Value],
+    items: Iterable[Item],
+    threads: int,
+    stopping: threading.Event | None = None,
+) -> Generator[Value, None, None]:
+    """`map(function, items)` on up to `threads` threads. Items are taken a few ahead of the results.
 
-    Items are taken a few ahead of the results. Closing the iterator waits for calls in progress, and drops the rest.
+    An error, Ctrl-C or closing the generator drops the items not yet begun, and waits for the others. It first sets
+    `stopping`, which a long call can check so as to end early.
     """
     jobs: SimpleQueue[tuple[Item, SimpleQueue[Value | _Raised]] | None] = SimpleQueue()
     pending: deque[SimpleQueue[Value | _Raised]] = deque()
     started: list[threading.Thread] = []
-    closed = False
+    stopping = stopping or threading.Event()
 
     def serve() -> None:
-        while (job := jobs.get()) and not closed:
+        while (job := jobs.get()) and not stopping.is_set():
             item, answer = job
             try:
                 answer.put(function(item))
@@ -151,38 +391,11 @@ def in_threads(function: Callable[[Item], Value], items: Iterable[Item], threads
                 yield _value_of(pending.popleft().get())
         while pending:
             yield _value_of(pending.popleft().get())
+    except BaseException:
+        stopping.set()
+        raise
     finally:
-        closed = True
         for _ in range(threads):
             jobs.put(None)
         for thread in started:
             thread.join()
-
-
-class _Raised(NamedTuple):
-    error: BaseException
-
-
-def _value_of(outcome: Value | _Raised) -> Value:
-    if isinstance(outcome, _Raised):
-        raise outcome.error
-    return outcome
-
-
-def give_back() -> None:
-    """It changes no setting, and does nothing where the C library is not glibc."""
-    if sys.platform == "linux":
-        with suppress(ImportError, AttributeError):
-            import ctypes
-
-            ctypes.CDLL(None).malloc_trim(0)
-
-
-def tune() -> None:
-    # An export makes millions of small objects and almost no cycles.
-    gc.set_threshold(200_000, 20, 100)
-    # Arrow's own allocator takes huge pages, which add about 20 MB to the benchmark's OCSF row.
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    # pyarrow loads these two if they are installed, which takes half a second. Nothing here has a use for them.
-    for name in ("numpy", "pandas"):
-        sys.modules.setdefault(name, None)  # type: ignore[arg-type]

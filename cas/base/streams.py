@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-import queue
-import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
-from itertools import islice
+from contextlib import closing
+from itertools import islice, repeat, takewhile
 from typing import IO, TypeVar
+
+from evibag.cas.base.parallel import in_threads
 
 CHUNK = 1 << 20
 
@@ -53,49 +54,19 @@ def passing_to(chunks: Iterable[Item], sink: Callable[[Item], object]) -> Iterat
         yield chunk
 
 
-def ahead(items: Iterable[Item], depth: int = 4) -> Generator[Item, None, None]:
-    """Produce `items` on a thread while the caller consumes them. Short inputs start no thread.
+def ahead(items: Iterable[Item]) -> Generator[Item, None, None]:
+    """Produce `items` on a thread while the caller consumes them. A short input starts no thread.
 
-    Closing the generator waits for the item in hand, so the producer never outlives its files.
+    Closing the generator waits for the item being produced, so the thread never outlives the files that it reads.
     """
     source = iter(items)
-    yield from islice(source, depth)
-    ready: queue.Queue[list[Item] | BaseException] = queue.Queue(depth)
-    abandoned, stepping = threading.Event(), threading.Lock()
-
-    def produce() -> None:
-        try:
-            while True:
-                with stepping:
-                    if abandoned.is_set():
-                        return
-                    batch = list(islice(source, 1))
-                ready.put(batch)
-                if not batch:
-                    return
-        except BaseException as error:
-            ready.put(error)
-
-    first = list(islice(source, 1))
-    if not first:
-        return
-    thread = threading.Thread(target=produce, name="evibag-reader", daemon=True)
-    try:
-        thread.start()
-        batch: list[Item] | BaseException = first
-        while batch:
-            if isinstance(batch, BaseException):
-                raise batch
-            yield batch[0]
-            batch = ready.get()
-    finally:
-        abandoned.set()
-        # Ctrl-C may come while the thread is starting, when it cannot be joined but is about to run.
-        with stepping:
-            while not ready.empty():
-                ready.get()
-        if thread.is_alive():
-            thread.join()
+    for _ in range(5):
+        if not (taken := list(islice(source, 1))):
+            return
+        yield taken[0]
+    with closing(in_threads(lambda _: list(islice(source, 1)), repeat(None), 1)) as produced:
+        for taken in takewhile(bool, produced):
+            yield taken[0]
 
 
 class Cursor:

@@ -10,10 +10,8 @@ from evibag.bundle.trust.keys import Passphrase
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.arguments import StrPath, names_folder, one_or_many
 from evibag.cas.base.streams import Progress, silent
-from evibag.pipeline import export_graph
 from evibag.pipeline.export import Exported, Job, Plan, plan_many, run_job, signer_for
 from evibag.pipeline.options import Keywords, Options
-from evibag.pipeline.pools.second_worker import beside_a_host
 
 if TYPE_CHECKING:
     from evibag.pipeline.batch import Batch
@@ -37,7 +35,7 @@ def export(
     The keywords are the flags of `evibag export`. Raises `EvibagError`, having published nothing.
     """
     job = Job(Path(source), Path(output), names_folder(output), trust, Options.of(**options))
-    return run_job(job, signer_for(key, passphrase), beside_a_host(export_graph.SLOW_TO_LOAD), progress)
+    return run_job(job, signer_for(key, passphrase), progress)
 
 
 def export_many(
@@ -61,7 +59,7 @@ def export_many(
     """
     # Imported here, because an export of one run needs no discovery and no pool.
     from evibag.pipeline.batch import run_batch
-    from evibag.pipeline.pools.driving import Workers
+    from evibag.pipeline.workers import Workers
     from evibag.sources.discovery import discover
 
     asked, signer, workers = Options.of(**options), signer_for(key, passphrase), Workers(jobs, scheduler)

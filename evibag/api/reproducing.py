@@ -29,7 +29,6 @@ from evibag.cas.store import open_store
 from evibag.pipeline import export_graph
 from evibag.pipeline.executor import Executor, StageRun
 from evibag.pipeline.output_paths import Output
-from evibag.pipeline.pools.second_worker import Beside
 from evibag.pipeline.rebuild import rebuild_graph
 from evibag.pipeline.stage_keys import release_of
 from evibag.releases import fetching
@@ -102,7 +101,7 @@ def _written(path: Path, digest: Digest, original: Path) -> Written:
         return Written(path, digest, digest_of_chunks(ahead(read_chunks(file.fileno()))) == digest)
 
 
-def _rebuild(original: Bundle, request: Request, compressed: bool, beside: Beside, progress: Progress) -> Reproduced:
+def _rebuild(original: Bundle, request: Request, compressed: bool, progress: Progress) -> Reproduced:
     verified, attestation, written = original.verified, original.attestation, None
     case = Case(verified, request.bundle, request.source)
     # The verifier has shown that this attestation's subject is the root, which the rebuilt one must equal first.
@@ -111,7 +110,7 @@ def _rebuild(original: Bundle, request: Request, compressed: bool, beside: Besid
         graph = held.enter_context(rebuild_graph(original, request.source, progress))
         store = held.enter_context(open_store(held.enter_context(_private_folder())))
         origin = verified.envelope.account.origin
-        executor = held.enter_context(Executor(store, origin, beside=beside, progress=progress))
+        executor = held.enter_context(Executor(store, origin, progress=progress))
         with case.rebuilding():
             rooted = graph.rooted(store)
             root = executor.run(rooted).digest(ports.ENVELOPE)
@@ -150,7 +149,7 @@ def _rebuild(original: Bundle, request: Request, compressed: bool, beside: Besid
 def _rebuild_again(path: Path, request: Request, compressed: bool) -> Reproduced:
     """In the process that has the fetched releases."""
     with attempting("reproduce the bundle"), open_bundle(path, request.trust) as original:
-        return replace(_rebuild(original, request, compressed, "process", silent), fetched=True)
+        return replace(_rebuild(original, request, compressed, silent), fetched=True)
 
 
 def _rebuild_under(other: fetching.Releases, original: Bundle, request: Request, progress: Progress) -> Reproduced:
@@ -164,7 +163,7 @@ def _rebuild_under(other: fetching.Releases, original: Bundle, request: Request,
         return call_under(other, partial(_rebuild_again, path, pinned, original.compressed), folder, progress)
 
 
-def rebuild(request: Request, beside: Beside, progress: Progress) -> Reproduced:
+def rebuild(request: Request, progress: Progress) -> Reproduced:
     with newer_is_no_fault():
         original = open_bundle(request.bundle, request.trust, progress=progress)
     with original, attempting("reproduce the bundle"):
@@ -173,7 +172,7 @@ def rebuild(request: Request, beside: Beside, progress: Progress) -> Reproduced:
         Case(original.verified, request.bundle, request.source).require_a_writer()
         if request.fetch_releases and (other := fetching.not_installed(original.verified.envelope.libraries)):
             return _rebuild_under(other, original, request, progress)
-        return _rebuild(original, request, original.compressed, beside, progress)
+        return _rebuild(original, request, original.compressed, progress)
 
 
 def reproduce(
@@ -195,4 +194,4 @@ def reproduce(
     `reproduce.other-releases` if that cannot be told with the installed releases.
     """
     source, destination = None if run is None else Path(run), None if output is None else Output.of(output)
-    return rebuild(Request(Path(bundle), trust, source, destination, fetch_releases), "thread", progress)
+    return rebuild(Request(Path(bundle), trust, source, destination, fetch_releases), progress)

@@ -24,8 +24,7 @@ from evibag.bundle.verifier.one_pass import Verified
 from evibag.cas.base.arguments import as_argument, pasteable
 from evibag.cas.base.errors import CasCode, EvibagError, Exit, first_few, unforeseen
 from evibag.cas.results import Result
-from evibag.pipeline.computing import reading
-from evibag.pipeline.executor import Executor
+from evibag.pipeline.executor import Executor, reading
 from evibag.pipeline.stage_keys import release_of
 from evibag.releases import fetching
 from evibag.stages.values import ports

@@ -199,12 +199,12 @@ def export(
     if (run := _only_run(discovered, sources, output)) and not scheduler:
         with progress() as shows, one_core() if jobs == 1 else nullcontext():
             job = Job(run, Path(output), names_folder(output), trust, asked)
-            done = run_job(job, signer, None if jobs == 1 else "process", shows)
+            done = run_job(job, signer, shows)
         emit(as_json, exported_json(done), [*_export_lines(done), *raes_option.advice([done], output, job.into_folder)])
         return 0
     # Pools of workers would add a tenth to a warm export of one run.
     from evibag.pipeline.batch import run_batch
-    from evibag.pipeline.pools.driving import Workers
+    from evibag.pipeline.workers import Workers
 
     with progress() as shows:
         batch = run_batch(discovered, output, trust, asked, signer, Workers(jobs, scheduler), shows)

@@ -153,7 +153,7 @@ def reproduce(
     requests = {bundle: Request(bundle, trust, source, destination, fetch_releases) for bundle in bundles}
 
     def work(bundle: Path, shows: Progress) -> _Said:
-        return _reproduced(rebuild(requests[bundle], "process", shows), bundle, source)
+        return _reproduced(rebuild(requests[bundle], shows), bundle, source)
 
     return _each(bundles, work, "Reproduced", as_json)
 

@@ -19,13 +19,13 @@ from evibag.bundle.metadata.rows import RunRow
 from evibag.cas import gc, results
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import EvibagError, Exit, first_few, shown
-from evibag.cas.base.parallel import in_parallel
+from evibag.cas.base.parallel import caught, in_parallel
 from evibag.cas.base.streams import Progress
 from evibag.cas.store import Store
-from evibag.pipeline.computing import reading
+from evibag.pipeline.executor import reading
 from evibag.pipeline.options import Options
-from evibag.pipeline.pools.driving import Call, Workers, caught
 from evibag.pipeline.studies.members import ExportedMember, Handover, Opener, export_member, survey_member
+from evibag.pipeline.workers import Call, Workers
 from evibag.sources.containers import claimed_run_id
 from evibag.stages.values import ports
 from evibag.stages.values.settings import Choices, Surveying

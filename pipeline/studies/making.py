@@ -33,11 +33,11 @@ from evibag.pipeline.executor import Executor
 from evibag.pipeline.export import Exported, key_ids_of, publish, signer_for
 from evibag.pipeline.options import Keywords, Options
 from evibag.pipeline.output_paths import Output
-from evibag.pipeline.pools.driving import Workers
 from evibag.pipeline.studies.added_files import added_files
 from evibag.pipeline.studies.collecting import Collector
 from evibag.pipeline.studies.expected import Sources
 from evibag.pipeline.studies.members import Handover
+from evibag.pipeline.workers import Workers
 from evibag.sources.discovery import discover
 from evibag.stages.collect.about import Added
 from evibag.stages.collect.runs import Runs

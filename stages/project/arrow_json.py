@@ -16,7 +16,6 @@ import pyarrow as pa
 import pyarrow.json
 from msgspec import Raw
 
-from evibag.cas.base.parallel import give_back
 from evibag.stages.project import arrow_json, batches
 from evibag.stages.project.batches import Batch
 
@@ -139,4 +138,3 @@ class RowGroup:
         leading = arrow_json.fields_decoder.decode(opening.removesuffix(b",") + b"}")
         rows = [leading | row for row in arrow_json.fields_decoder.decode_lines(lines)]
         self._parsed.append(pa.Table.from_struct_array(arrow_json.structures(rows, self._parsed_type)))
-        give_back()

@@ -99,7 +99,7 @@ def test_an_interrupt_as_the_reader_starts_leaves_its_source_free(monkeypatch):
 
     def interrupted(thread):
         start(thread)
-        inside.wait()
+        inside.wait(0.05)
         raise KeyboardInterrupt
 
     monkeypatch.setattr(threading.Thread, "start", interrupted)

@@ -35,11 +35,10 @@ def run(store, last, **options):
         return text.decode(), [each.name for each in executor.runs(last) if not each.cached]
 
 
-@pytest.mark.parametrize("beside", [None, "thread", "process"])
-def test_each_node_runs_once_after_what_it_needs(store, beside):
+def test_each_node_runs_once_after_what_it_needs(store):
     text = "(((top) left) ((top) right) end)"
-    assert run(store, diamond(), beside=beside) == (text, ["top", "left", "right", "end"])
-    assert run(store, diamond(), beside=beside) == (text, [])
+    assert run(store, diamond()) == (text, ["top", "left", "right", "end"])
+    assert run(store, diamond()) == (text, [])
 
 
 def test_a_change_reruns_what_is_below_it_only_if_the_output_changed(store):

@@ -1,1 +1,0 @@
-"""Where many graphs run at once: local processes, or a Dask cluster."""
