@@ -12,18 +12,10 @@ from evibag.bundle.profiles import limits
 from evibag.cas.base.arguments import StrPath, read_bounded
 from evibag.cas.base.errors import shown
 from evibag.stages.catalogue import file_set
-from evibag.stages.project.parquet_v2_rows import CONTENT, DETAILS_TABLES, MAIN_TABLES, OTHER_FIELDS
+from evibag.stages.project import parquet_tables
 from evibag.stages.verify_seal.classes import secret_files
 
-_TABLES = (
-    *MAIN_TABLES.values(),
-    *DETAILS_TABLES.values(),
-    CONTENT,
-    OTHER_FIELDS,
-    "references",
-    "study_runs",
-    "tool_calls",
-)
+_TABLES = (*parquet_tables.BY_NAME, "tool_calls")
 _RESERVED = {
     name.lower()
     for name in (*file_set.FILE_NAMES, paths.DEPOSITED, paths.ENVELOPE, *(f"{each}.parquet" for each in _TABLES))

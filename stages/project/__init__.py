@@ -1,1 +1,4 @@
-"""`project`: derived, loss-accounted views of the closure. One module for each mapping in the registry."""
+"""The `project` stages: tables derived from a run's sealed documents, each with a statement of what it loses.
+
+The module `<format>_v<N>` is the stage for the mapping `<format>@<N>`.
+"""

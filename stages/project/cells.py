@@ -1,12 +1,8 @@
-"""Decoding a document and spelling its values again, with nothing lost on the way.
+"""Turning a document's values into the cells of a row, by their declared kinds, with nothing lost or guessed.
 
-No number passes through a float. Text is spelled by RFC 8785, or as it was sealed, and never as a library happens
-to write it. A value on which parsers disagree gets a type that no column takes.
-
-Turning a document's values into the cells of a row, by their declared types. No column is ever guessed.
-
-A cell is the JSON value that Arrow reads for its column. A value that has no column, or not its column's type, is set
-aside as exact JSON, and its cell is null.
+A cell is the JSON value that Arrow reads for its column. A value that has no column, or not its column's type, or on
+which parsers disagree, is set aside as exact JSON, and its cell is null. No number passes through a float, and text is
+spelled by RFC 8785 or as it was sealed, never as a library happens to write it.
 """
 
 from __future__ import annotations
@@ -18,13 +14,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cache
+from typing import Annotated, Any
 
 import msgspec
 
+from evibag.bundle import paths
 from evibag.cas.base.canonical import canonical_json
 from evibag.cas.base.json_parts import flaw_in, parts_of
 from evibag.cas.base.strict_json import Json
-from evibag.stages.project.fields import STRUCTURES, SUFFIXES
+from evibag.stages.project.fields import COMPANIONS, DETAILS, FIELDS, STRUCTURES
 
 _decode = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 
@@ -44,7 +42,10 @@ class Repeated:
 
 
 def decode(text: bytes, flaw: str | None) -> Json:
-    """A number with a fraction or an exponent is a `msgspec.Raw`. `flaw` is the text's flaw, if it has one."""
+    """Parse JSON exactly. `flaw` is why parsers disagree on the text, if they do.
+
+    A number with a fraction or an exponent stays text, as a `msgspec.Raw`. A flawed part is `Flawed` or `Repeated`.
+    """
     if not flaw:
         return _decode(text)
     opening = text.lstrip()[:1]
@@ -64,17 +65,18 @@ def decode(text: bytes, flaw: str | None) -> Json:
 
 
 def values_of(field: Json) -> list[Json]:
-    """Each value that an object gives for one key."""
+    """Return each value that an object gives for one key: several if the key is repeated."""
     return field.values if type(field) is Repeated else [field]
 
 
-def holds_flaw(value: Json) -> bool:
+def _holds_flaw(value: Json) -> bool:
     if type(value) is list or type(value) is dict:
-        return any(map(holds_flaw, value.values() if type(value) is dict else value))
+        return any(map(_holds_flaw, value.values() if type(value) is dict else value))
     return type(value) is Flawed or type(value) is Repeated
 
 
 def spell(value: Json) -> str:
+    """Write a value from `decode` as exact JSON text."""
     if type(value) is msgspec.Raw:
         return bytes(value).decode()
     if type(value) is list:
@@ -96,23 +98,23 @@ class SetAside(msgspec.Struct, gc=False):
     """The JSON Pointer and the exact JSON of each value that fits no column."""
 
     def keep(self, value: Json, at: str) -> Json:
-        """Returns the value's cell, which is null."""
+        """Set a value aside under its JSON Pointer, and return its cell, which is null."""
         self.others += [(at, spell(each)) for each in values_of(value)]
         return None
 
 
 Encoder = Callable[[Json, str, SetAside], Json]
-"""Takes a value that is not null, and its JSON Pointer. Returns its cell."""
+"""Takes a value that is not null, its JSON Pointer, and the document's `SetAside`. Returns the value's cell."""
 
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 _RFC_3339 = re.compile(
-    r"(\d{4}-\d\d-\d\d)[Tt]((?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d)(?:(\.\d{1,6})\d*)?"
-    r"([Zz]|[+-](?:[01]\d|2[0-3]):[0-5]\d)",
+    r"\d{4}-\d\d-\d\d[Tt](?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d+)?(?:[Zz]|[+-](?:[01]\d|2[0-3]):[0-5]\d)",
     re.ASCII,
 )
 
 
 def _escaped(key: str) -> str:
+    """Escape a key for a JSON Pointer."""
     return key.replace("~", "~0").replace("/", "~1")
 
 
@@ -124,7 +126,7 @@ def _exactly(kind: type) -> Encoder:
 
 
 def _json(value: Json, at: str, aside: SetAside) -> Json:
-    return aside.keep(value, at) if holds_flaw(value) else spell(value)
+    return aside.keep(value, at) if _holds_flaw(value) else spell(value)
 
 
 def _is_number(value: Json) -> bool:
@@ -162,15 +164,13 @@ def _scalar(value: Json, at: str, aside: SetAside) -> Json:
 
 
 def _instant(text: Json) -> int | None:
-    """Microseconds since 1970, for the years that every reader can hold, some as 64 bits of nanoseconds."""
-    match = _RFC_3339.fullmatch(text) if type(text) is str else None
-    if match is None or not "1678" <= text[:4] <= "2261":
+    """Convert RFC 3339 text to microseconds since 1970. None outside the years that 64 bits of nanoseconds hold."""
+    if type(text) is not str or not _RFC_3339.fullmatch(text) or not "1678" <= text[:4] <= "2261":
         return None
     try:
-        instant = datetime.fromisoformat(f"{match[1]}T{match[2]}{match[3] or ''}{match[4].upper()}")
+        return (datetime.fromisoformat(text.upper()) - _EPOCH) // _MICROSECOND
     except ValueError:
         return None
-    return (instant - _EPOCH) // _MICROSECOND
 
 
 _LEAVES: dict[str, Encoder] = {
@@ -181,11 +181,12 @@ _LEAVES: dict[str, Encoder] = {
     "json": _json,
     "scalar": _scalar,
 }
-_BESIDE: dict[str, Callable[[Json], Json]] = {"timestamp": _instant, "integer": _digits}
+_COMPANION_CELLS: dict[str, Callable[[Json], Json]] = {"utc": _instant, "json": _digits}
 
 
 @cache
 def encoder(kind: str) -> Encoder:
+    """Return the function that makes the cell for a value of this kind."""
     if kind in _LEAVES:
         return _LEAVES[kind]
     if kind[0] == "[":
@@ -218,13 +219,13 @@ def _map(item: Encoder) -> Encoder:
 
 def _structure(declared: dict[str, str]) -> Encoder:
     texts = {name for name, field in declared.items() if field == "text"}
-    fields = {name: (encoder(field), _BESIDE.get(field)) for name, field in declared.items()}
+    fields = {name: (encoder(field), COMPANIONS.get(field)) for name, field in declared.items()}
 
     def encode(value: Json, at: str, aside: SetAside) -> Json:
-        """The value was decoded for this, so it is changed in place."""
+        """Change the decoded object, in place, into its cell."""
         if type(value) is not dict:
             return aside.keep(value, at)
-        more, undeclared = {}, []
+        companions, undeclared = {}, []
         for name, each in value.items():
             if type(each) is str and name in texts:
                 continue
@@ -235,14 +236,60 @@ def _structure(declared: dict[str, str]) -> Encoder:
             if each is None:
                 aside.nulls.append(f"{at}/{name}")
                 continue
-            field, beside = fields[name]
+            field, companion = fields[name]
             value[name] = field(each, f"{at}/{name}", aside)
-            if beside:
-                more[name + SUFFIXES[declared[name]]] = beside(each)
+            if companion:
+                companions[f"{name}_{companion}"] = _COMPANION_CELLS[companion](each)
         for name in undeclared:
             del value[name]
-        if more:
-            value.update(more)
+        if companions:
+            value.update(companions)
         return value
 
     return encode
+
+
+class _NoJson:
+    """A type that no JSON value has, for a column that a document must not fill itself."""
+
+
+_PLAIN_LEAVES = {"text": str, "timestamp": str, "integer": Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]}
+
+
+def _plain_type(kind: str, without: tuple[str, ...] = ()) -> Any:
+    """Return the msgspec type of those values of this kind from which `encoder` would set nothing aside."""
+    if kind[0] == "[":
+        return list[_plain_type(kind[1:-1])]  # type: ignore[misc]
+    if kind not in STRUCTURES:
+        return _PLAIN_LEAVES.get(kind, _NoJson)
+    declared = {name: field for name, field in STRUCTURES[kind].items() if name not in without}
+    companions = [(name, f"{name}_{of}", of) for name, field in declared.items() if (of := COMPANIONS.get(field))]
+
+    def fill_companions(self: msgspec.Struct) -> None:
+        for name, column, companion in companions:
+            setattr(self, column, _COMPANION_CELLS[companion](getattr(self, name)))
+
+    # None stands for a missing field. No type here admits it, so a sealed null does not decode.
+    types = {name: _plain_type(field) for name, field in declared.items()} | {each[1]: _NoJson for each in companions}
+    return msgspec.defstruct(
+        kind,
+        [(name, field, None) for name, field in types.items()],
+        namespace={"__post_init__": fill_companions} if companions else {},
+        forbid_unknown_fields=True,
+        omit_defaults=True,
+        gc=False,
+    )
+
+
+_plain_record = msgspec.json.Decoder(_plain_type(FIELDS["contracts"][paths.RECORD], without=DETAILS[paths.RECORD]))
+
+
+def plain_record_cells(text: bytes) -> Json:
+    """Return the cells of a flawless evidence record with no null, no details and nothing to set aside; else None.
+
+    `decode` and `encoder` give the same cells in twice the time, which the benchmark's "`many`, adding Parquet" shows.
+    """
+    try:
+        return msgspec.to_builtins(_plain_record.decode(text))
+    except msgspec.ValidationError:
+        return None

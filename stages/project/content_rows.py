@@ -1,6 +1,6 @@
-"""The rows of the `content` table: one for each digest, so that a join on it repeats nothing.
+"""The rows of the `content` table: one for each digest, so that a join on the digest repeats no row.
 
-An omitted file's row holds only what the bundle discloses of it anyway, and nothing that its bytes said.
+An omitted file's row holds only what the bundle discloses about that file anyway, and nothing read from its bytes.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ AVAILABILITY = {
     Limitation.WITHHELD_OMITTED.code: "withheld-omitted",
     Limitation.SECRET_OMITTED.code: "secret-omitted",
 }
-_NAME_BYTES = 100
+_NAME_WEIGHT = 100
 
 
 class _Content(msgspec.Struct, gc=False, rename={"file_class": "class"}):
@@ -40,8 +40,8 @@ class _Content(msgspec.Struct, gc=False, rename={"file_class": "class"}):
 
 
 @dataclass
-class _Held:
-    """Content that records hold inline."""
+class _Inline:
+    """Content that records hold in their own `payload_summary`."""
 
     size: int
     file_class: str
@@ -64,41 +64,43 @@ def _of_file(file: SealedFile) -> _Content:
 
 
 class ContentRows:
+    """One run's rows of `content`. Iterate over them first; `first_of` then looks content up."""
+
     def __init__(self, sealed: Sealed) -> None:
         self._sealed = sealed
         self._availability: dict[str, str] = {}
-        self._digests: dict[str, str] = {}
+        self._digest_of: dict[str, str] = {}
 
     def __iter__(self) -> Iterator[tuple[object, int]]:
-        """Each row, and its weight."""
+        """Yield each row with its weight."""
         for row in self._rows():
             self._availability[row.digest] = row.availability
-            yield row, _NAME_BYTES * (1 + len(row.referrers) + len(row.names))
+            yield row, _NAME_WEIGHT * (1 + len(row.referrers) + len(row.names))
 
     def _rows(self) -> Iterator[_Content]:
-        inline: dict[str, _Held] = {}
+        inline: dict[str, _Inline] = {}
         for file in self._sealed.files():
             if file.referrers or file.omitted or file.file_class:
                 if file.checksums:
-                    self._digests.update(dict.fromkeys(file.checksums, file.digest))
+                    self._digest_of.update(dict.fromkeys(file.checksums, file.digest))
                 yield _of_file(file)
             if file.omitted:
                 continue
             for content in file.inline:
-                held = inline.setdefault(content.checksum, _Held(content.size, content.file_class, set()))
+                held = inline.setdefault(content.checksum, _Inline(content.size, content.file_class, set()))
                 held.file_class = min(held.file_class, content.file_class, key=CLASSES.index)
                 held.referrers.add(file.digest)
         for checksum, held in sorted(inline.items()):
-            if self._digests.get(checksum, checksum) not in self._availability:
+            if self._digest_of.get(checksum, checksum) not in self._availability:
                 yield _Content(checksum, held.size, INLINE, sorted(held.referrers), file_class=held.file_class)
         for absent in self._sealed.absent():
             if absent.checksum not in inline:
                 yield _Content(absent.checksum, absent.size, UNAVAILABLE, absent.referrers, role=absent.role)
 
     def first_of(self, checksums: Sequence[str | None]) -> tuple[str | None, str]:
-        """The digest and availability of the first content that the run has. The rows must have been read."""
+        """Return the digest and availability of the first checksum whose content the run has; else `unavailable`."""
         for checksum in filter(None, checksums):
-            digest = self._digests.get(checksum, checksum)
+            digest = self._digest_of.get(checksum, checksum)
             if (availability := self._availability.get(digest, UNAVAILABLE)) != UNAVAILABLE:
                 return digest, availability
         return checksums[0], UNAVAILABLE

@@ -1,9 +1,7 @@
-"""A mapping's declaration. The code that projects and the data dictionary both follow from it.
+"""What every mapping shares: the runs that it covers, its declaration, and how it delivers its files.
 
-The runs that a mapping covers: the one that is exported, or each member of a study, by label.
-
-A mapping makes each run's rows as if it were alone. What differs in a study is here: the `label` column, the
-order, and what a limitation may name.
+A mapping makes each run's rows as if that run were alone. What differs in a study is here: the `label` column, the
+order of rows, and what a limitation may name.
 """
 
 from __future__ import annotations
@@ -30,6 +28,8 @@ DOCUMENT_ORDER = "By document_digest, then by position."
 
 
 class Column(Row):
+    """A column's entry in the data dictionary."""
+
     column: str
     type: str
     encoding: str
@@ -39,7 +39,7 @@ class Column(Row):
 
 
 class Written(NamedTuple):
-    """One file of a projection."""
+    """One stored file of a projection, with what the dictionary says about it."""
 
     name: str
     media_type: str
@@ -52,6 +52,8 @@ class Written(NamedTuple):
 
 @dataclass(frozen=True)
 class Declaration:
+    """A mapping's name, and the rules that the data dictionary states for it."""
+
     format: str
     version: int
     target: str
@@ -61,14 +63,13 @@ class Declaration:
     losses: Sequence[str]
 
     def left_out(self, source: Digest, at: str | None, reason: str) -> Finding:
+        """Make the limitation which says that a part of the file `source` has no row in this projection."""
         return finding(Limitation.LEFT_OUT, source, at, self.format, reason)
 
     def deliver(self, task: Task, files: Iterable[Written], findings: Sequence[Finding]) -> None:
-        """Admit the files, with their entry in the dictionary and their limitations."""
-        mapping, by_path = (
-            f"{self.format}@{self.version}",
-            {paths.projection_path(self.format, file.name): file for file in files},
-        )
+        """Give the stage's outputs: the files, their inventory rows, the dictionary entry and the limitations."""
+        mapping = f"{self.format}@{self.version}"
+        by_path = {paths.projection_path(self.format, file.name): file for file in files}
         left_out = sum(found.places for found in findings if found.code == Limitation.LEFT_OUT.code)
         named = (
             f"{paths.LIMITATIONS} names what was left out, under {Limitation.LEFT_OUT.code} with check {self.format}."
@@ -120,31 +121,33 @@ class Verdicts:
 
     def __init__(self, task: Task) -> None:
         rows = task.rows(ports.VERDICTS)
-        self._others = {(row.digest, row.position): row.conforms for row in rows}
+        self._not_passed = {(row.digest, row.position): row.conforms for row in rows}
 
     def conforms(self, document: SealedDocument) -> bool | None:
-        return self._others.get((document.file.digest, document.position), True)
+        """True if the document passed validation, False if it failed, and None if nothing could check it."""
+        return self._not_passed.get((document.file.digest, document.position), True)
 
 
 @dataclass(frozen=True)
 class Run:
+    """One run that a mapping covers. Only a run of a study has a `label` and a `tar`, the digest of its bundle."""
+
     task: Task
-    """The ports of its own graph."""
+    """Reads the outputs of the run's own stages."""
     label: str | None = None
     tar: Digest | None = None
 
     @cached_property
-    def _cells(self) -> Mapping[str, bytes]:
+    def _leading(self) -> Mapping[str, str | None]:
         summary = self.task.value(ports.SUMMARY)
-        values = {LABEL.column: self.label, RUN_ID.column: summary.run_id, SOURCE.column: summary.source}
-        return {name: b'"%b":%b,' % (name.encode(), canonical_json(value)) for name, value in values.items()}
+        return {LABEL.column: self.label, RUN_ID.column: summary.run_id, SOURCE.column: summary.source}
 
-    def opening(self, columns: Iterable[Column]) -> bytes:
-        """The start of a row in JSON: its brace, and the leading `columns` with a comma after each."""
-        return b"{" + b"".join([self._cells[column.column] for column in columns])
+    def values(self, leading: Iterable[Column]) -> tuple[str | None, ...]:
+        """Return this run's value for each of the leading columns."""
+        return tuple([self._leading[column.column] for column in leading])
 
-    def disclosed(self, findings: Sequence[Finding]) -> Sequence[Finding]:
-        """A run's files are no members of a study, so there each reason is one limitation on the run's bundle."""
+    def as_limitations(self, findings: Sequence[Finding]) -> Sequence[Finding]:
+        """Return findings as the bundle states them. A study names the run's bundle instead, once for each reason."""
         if self.tar is None:
             return findings
         places = Counter[tuple[str, str | None, str | None]]()
@@ -157,6 +160,8 @@ class Run:
 
 
 class Runs:
+    """The runs that a mapping covers: the one that is exported, or each included run of a study, by label."""
+
     def __init__(self, task: Task) -> None:
         self._task = task
         self.in_study = task.has(study.COLLECTED)
@@ -170,8 +175,9 @@ class Runs:
                 yield Run(collected.task(self._task), collected.row.label, collected.tar.digest)
 
     def leading(self, columns: Sequence[Column] = (RUN_ID, SOURCE)) -> Sequence[Column]:
-        """The columns that are the same in all of a run's rows."""
+        """Return the columns that have one value in all of a run's rows. A study puts `label` before them."""
         return (LABEL, *columns) if self.in_study else columns
 
     def order(self, within_a_run: str) -> str:
+        """Describe the order of a table's rows, given their order within one run."""
         return f"By label. Within a run: {within_a_run}" if self.in_study else within_a_run

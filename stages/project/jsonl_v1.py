@@ -1,4 +1,4 @@
-"""`jsonl@1`: one line for each RAES document, holding its sealed JSON with only the whitespace removed."""
+"""The stage for `jsonl@1`: one line for each RAES document, holding its sealed JSON without the whitespace."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from collections.abc import Iterator
 import msgspec
 
 from evibag.bundle.codes import Code
+from evibag.cas.base.canonical import canonical_json
 from evibag.cas.base.streams import CHUNK
 from evibag.stages.project import declaration
-from evibag.stages.project.declaration import Column, Declaration, Runs, Verdicts, Written
+from evibag.stages.project.declaration import Column, Declaration, Run, Runs, Verdicts, Written
 from evibag.stages.values.rows import Finding
 from evibag.stages.values.sealed import Sealed
 from evibag.stages.values.task import Task
@@ -39,6 +40,8 @@ _WORDS = {True: "true", False: "false", None: "null"}
 
 
 class _Line(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    """The shape that each line must have when it is read back."""
+
     run_id: str | None
     source_digest: str
     document_digest: str
@@ -53,6 +56,7 @@ _decode_lines = msgspec.json.Decoder(_Line).decode_lines
 
 
 def _checked(pieces: list[bytes]) -> bytes:
+    """Join the pieces of whole lines, empty the list, and check that each line reads back."""
     block = b"".join(pieces)
     pieces.clear()
     try:
@@ -64,6 +68,8 @@ def _checked(pieces: list[bytes]) -> bytes:
 
 
 class _Lines:
+    """The file's bytes, in blocks. Iterating fills in the attributes."""
+
     def __init__(self, runs: Runs) -> None:
         self._runs = runs
         self.findings: list[Finding] = []
@@ -73,13 +79,16 @@ class _Lines:
     def __iter__(self) -> Iterator[bytes]:
         for run in self._runs:
             left_out: list[Finding] = []
-            yield from self._of_run(run.task, run.opening(self._runs.leading()), left_out)
-            self.findings += run.disclosed(left_out)
+            yield from self._of_run(run, left_out)
+            self.findings += run.as_limitations(left_out)
 
-    def _of_run(self, task: Task, opening: bytes, left_out: list[Finding]) -> Iterator[bytes]:
-        verdicts, size = Verdicts(task), 0
+    def _of_run(self, run: Run, left_out: list[Finding]) -> Iterator[bytes]:
+        leading = self._runs.leading()
+        cells = zip(leading, run.values(leading), strict=True)
+        opening = b"{" + b"".join(b'"%b":%b,' % (each.column.encode(), canonical_json(value)) for each, value in cells)
+        verdicts, size = Verdicts(run.task), 0
         pieces: list[bytes] = []
-        with Sealed(task) as sealed:
+        with Sealed(run.task) as sealed:
             for document in sealed.documents():
                 file, position, contract, text, flaw = document
                 if flaw:
@@ -89,8 +98,8 @@ class _Lines:
                 self.contracts.add(contract)
                 self.count += 1
                 place = "null" if position is None else position
-                cells = _CELLS % (file.digest, place, contract, _WORDS[verdicts.conforms(document)])
-                pieces += opening, cells.encode(), msgspec.json.format(text, indent=-1), b"}\n"
+                middle = _CELLS % (file.digest, place, contract, _WORDS[verdicts.conforms(document)])
+                pieces += opening, middle.encode(), msgspec.json.format(text, indent=-1), b"}\n"
                 size += len(text)
                 if size >= CHUNK:
                     yield _checked(pieces)
@@ -99,6 +108,7 @@ class _Lines:
 
 
 def run(task: Task) -> None:
+    """Write `documents.jsonl`, and deliver it with its dictionary entry."""
     runs = Runs(task)
     lines = _Lines(runs)
     blob = task.objects.add(lines)

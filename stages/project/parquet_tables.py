@@ -1,21 +1,18 @@
-"""What follows from a declared type: its Arrow type, and its columns' entries in the dictionary.
-
-The declaration of `parquet@2`: its tables and their columns.
-"""
+"""The declaration of `parquet@2`: its tables, their columns, and the rules that the dictionary states for them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
-
-import pyarrow as pa
+from functools import cached_property
 
 from evibag.bundle import paths
-from evibag.stages.project import declaration, parquet_v2_rows
-from evibag.stages.project.declaration import DOCUMENT_ORDER, LABEL, RUN_ID, SOURCE, Column, Declaration
-from evibag.stages.project.fields import DETAILS, FIELDS, STRUCTURES, SUFFIXES, meaning_of
-from evibag.stages.project.parquet_v2_rows import DETAILS_TABLES, MAIN_TABLES
+from evibag.stages.project import declaration
+from evibag.stages.project.declaration import DOCUMENT_ORDER, LABEL, RUN_ID, SOURCE, Column, Declaration, Runs
+from evibag.stages.project.fields import DETAILS, FIELDS, STRUCTURES, field_columns, leaf_columns, with_companions
+
+MAIN_TABLES = {paths.RECORD: "evidence_records", paths.RUN: "runs", paths.MEASURE: "derived_measures"}
+DETAILS_TABLES = {paths.RECORD: "evidence_record_details", paths.RUN: "run_details"}
 
 ENCODINGS = {
     "text": "The string, unchanged. A digit-shaped ID stays a string.",
@@ -32,70 +29,6 @@ ENCODINGS = {
     "key": "The key of a map, which is stored as a list of key and value pairs in the sealed order.",
     "derived": "Made by the export; see the column's meaning.",
 }
-
-_SCALAR_PARTS = {
-    "text": (pa.string(), "a string"),
-    "integer": (pa.int64(), "an integer of 64 bits"),
-    "number": (pa.float64(), "a number, as a double"),
-    "boolean": (pa.bool_(), "a boolean"),
-}
-_LEAVES = {
-    "text": pa.string(),
-    "timestamp": pa.string(),
-    "utc": pa.timestamp("us", "UTC"),
-    "boolean": pa.bool_(),
-    "integer": pa.int64(),
-    "json": pa.string(),
-    "scalar": pa.struct({"json": pa.string()} | {part: arrow for part, (arrow, _) in _SCALAR_PARTS.items()}),
-}
-_BESIDE = {"timestamp": ("utc", "The instant of {}, in UTC."), "integer": ("json", "The exact digits of {}.")}
-
-
-@cache
-def arrow_type(kind: str) -> pa.DataType:
-    if kind in _LEAVES:
-        return _LEAVES[kind]
-    if kind[0] == "[":
-        return pa.list_(arrow_type(kind[1:-1]))
-    if kind[0] == "{":
-        return pa.list_(pa.struct({"key": pa.string(), "value": arrow_type(kind[1:-1])}))
-    return pa.struct([field for name in STRUCTURES[kind] for field in arrow_fields(kind, name)])
-
-
-def arrow_fields(structure: str, name: str) -> Iterator[pa.Field]:
-    kind = STRUCTURES[structure][name]
-    yield pa.field(name, arrow_type(kind))
-    if kind in _BESIDE:
-        yield pa.field(name + SUFFIXES[kind], arrow_type(_BESIDE[kind][0]))
-
-
-def columns(kind: str, column: str, source: str, meaning: str) -> Iterator[Column]:
-    """An entry for every leaf column. `[]` in a name is any item of a list."""
-    if kind == "scalar":
-        yield Column(f"{column}.json", "string", kind, meaning, source)
-        for part, (arrow, what) in _SCALAR_PARTS.items():
-            yield Column(f"{column}.{part}", str(arrow), kind, f"The value in json, if it is {what}.", source)
-    elif kind in _LEAVES:
-        yield Column(column, str(_LEAVES[kind]), kind, meaning, source)
-    elif kind[0] == "[":
-        yield from columns(kind[1:-1], f"{column}[]", f"{source}/*", meaning)
-    elif kind[0] == "{":
-        yield Column(
-            f"{column}[].key", "string", "key", f"An entry's name in {column.rpartition('.')[2]}.", f"{source}/*"
-        )
-        yield from columns(kind[1:-1], f"{column}[].value", f"{source}/*", meaning)
-    else:
-        for name in STRUCTURES[kind]:
-            yield from field_columns(kind, name, f"{column}.", source)
-
-
-def field_columns(structure: str, name: str, prefix: str = "", source: str = "") -> Iterator[Column]:
-    kind, column, source = STRUCTURES[structure][name], prefix + name, f"{source}/{name}"
-    yield from columns(kind, column, source, meaning_of(structure, name))
-    if kind in _BESIDE:
-        encoding, meaning = _BESIDE[kind]
-        yield from columns(encoding, column + SUFFIXES[kind], source, meaning.format(name))
-
 
 DECLARATION = Declaration(
     "parquet",
@@ -118,7 +51,7 @@ DECLARATION = Declaration(
     ],
 )
 
-# A bundle's dictionary has these only if they apply to it, so that other bundles keep the bytes of earlier releases.
+# These two texts are in a dictionary only if they apply, so that other bundles keep the bytes of earlier releases.
 OTHER_FIELDS_RULE = (
     "A value that has no column, or not its column's type, or on which JSON parsers disagree, is null and is not in "
     "nulls. The other_fields table has it, under its JSON Pointer."
@@ -131,42 +64,42 @@ POSITION_WITH_NESTED = (
 
 @dataclass(frozen=True, eq=False)
 class Table:
+    """One Parquet table. Its columns are the leading ones, then the derived ones, then the contract's fields."""
+
     name: str
     derived: Mapping[str, tuple[str, str]]
-    """Columns that the export adds: each one's type and meaning."""
+    """The kind and meaning of each column that the export adds."""
     row_order: str = DOCUMENT_ORDER
     leading: Sequence[Column] = (RUN_ID, SOURCE)
+    """The columns that have one value in all of a run's rows."""
     contract: str | None = None
     fields: Sequence[str] = ()
-    """Those of the contract that it holds."""
+    """The fields of the contract that this table holds."""
 
     @cached_property
-    def schema(self) -> pa.Schema:
-        fields = [pa.field(column.column, pa.string()) for column in self.leading]
-        fields += [pa.field(name, arrow_type(kind)) for name, (kind, _) in self.derived.items()]
-        if self.contract:
-            fields += [
-                field for name in self.fields for field in arrow_fields(FIELDS["contracts"][self.contract], name)
-            ]
-        return pa.schema(fields)
+    def kinds(self) -> dict[str, str]:
+        """The kind of each top-level column after the leading ones, in order."""
+        kinds = {name: kind for name, (kind, _) in self.derived.items()}
+        return kinds | with_companions({name: STRUCTURES[self._structure][name] for name in self.fields})
 
     @cached_property
     def columns(self) -> list[Column]:
+        """The dictionary's entry for each leaf column."""
         found = list(self.leading)
         for name, (kind, meaning) in self.derived.items():
-            found += [
-                Column(leaf.column, leaf.type, "derived", leaf.meaning) for leaf in columns(kind, name, "", meaning)
-            ]
-        if self.contract:
-            found += [
-                column for name in self.fields for column in field_columns(FIELDS["contracts"][self.contract], name)
-            ]
-        return found
+            leaves = leaf_columns(kind, name, "", meaning)
+            found += [Column(leaf.column, leaf.type, "derived", leaf.meaning) for leaf in leaves]
+        return found + [column for name in self.fields for column in field_columns(self._structure, name)]
 
-    def over(self, covered: declaration.Runs) -> Table:
-        if not covered.in_study:
+    @property
+    def _structure(self) -> str:
+        return str(FIELDS["contracts"][self.contract])
+
+    def over(self, runs: Runs) -> Table:
+        """Return the table as it is for these runs. In a study it starts with `label`, and is ordered by it."""
+        if not (runs.in_study and self.leading):
             return self
-        return replace(self, leading=covered.leading(self.leading), row_order=covered.order(self.row_order))
+        return replace(self, leading=runs.leading(self.leading), row_order=runs.order(self.row_order))
 
 
 _PLACE = {"document_digest": ("text", declaration.DOCUMENT_DIGEST), "position": ("integer", declaration.POSITION)}
@@ -184,17 +117,17 @@ _OWN_CONTENT = {
 }
 
 
-def _main(contract: str, derived: Mapping[str, tuple[str, str]]) -> Table:
-    fields = [name for name in STRUCTURES[FIELDS["contracts"][contract]] if name not in DETAILS[contract]]
+def _main_table(contract: str, derived: Mapping[str, tuple[str, str]]) -> Table:
+    fields = [name for name in STRUCTURES[FIELDS["contracts"][contract]] if name not in DETAILS.get(contract, ())]
     return Table(MAIN_TABLES[contract], derived, contract=contract, fields=fields)
 
 
-def _details(contract: str) -> Table:
+def _details_table(contract: str) -> Table:
     return Table(DETAILS_TABLES[contract], _PLACE, contract=contract, fields=DETAILS[contract])
 
 
 CONTENT = Table(
-    parquet_v2_rows.CONTENT,
+    "content",
     {
         "digest": ("text", "Its SHA-256. For inline or unavailable content, the checksum that was declared."),
         "size": ("integer", "Its size in bytes, if that is known."),
@@ -226,18 +159,18 @@ REFERENCES = Table(
     },
     row_order="By document_digest, then position, then the order in the document.",
 )
-TABLES = (
-    _main(paths.RECORD, _DOCUMENT | _DETAILS | _OWN_CONTENT),
-    _details(paths.RECORD),
+FROM_SEALED_FILES = (
+    _main_table(paths.RECORD, _DOCUMENT | _DETAILS | _OWN_CONTENT),
+    _details_table(paths.RECORD),
     # A run's row has its own run_id.
-    replace(_main(paths.RUN, _DOCUMENT | _DETAILS), leading=(SOURCE,)),
-    _details(paths.RUN),
-    _main(paths.MEASURE, _DOCUMENT),
+    replace(_main_table(paths.RUN, _DOCUMENT | _DETAILS), leading=(SOURCE,)),
+    _details_table(paths.RUN),
+    _main_table(paths.MEASURE, _DOCUMENT),
     CONTENT,
 )
-"""Those that every bundle has, and whose rows `parquet_v2_rows` makes."""
+"""The tables that every bundle has, and whose rows `parquet_v2_rows` makes."""
 OTHER_FIELDS = Table(
-    parquet_v2_rows.OTHER_FIELDS,
+    "other_fields",
     _PLACE
     | {
         "contract": ("text", "The document's contract, which says which table has its row."),
@@ -265,3 +198,5 @@ STUDY_RUNS = Table(
     row_order="By label.",
     leading=(),
 )
+BY_NAME = {table.name: table for table in (*FROM_SEALED_FILES, REFERENCES, OTHER_FIELDS, STUDY_RUNS)}
+"""Every table, in the dictionary's order."""

@@ -1,31 +1,27 @@
-"""`parquet@2`: the tables of a run, or of all the runs of a study, in bounded row groups."""
+"""The stage for `parquet@2`: it writes the tables of a run, or of all the runs of a study.
+
+One worker writes `references`, and another the tables that come from the sealed files. They are forked before Arrow
+reads anything, since its reader starts a thread, and a process with threads never forks.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
-from itertools import chain, islice, zip_longest
+from itertools import islice
+from typing import NamedTuple
 
 import msgspec
-import pyarrow
 
-from evibag.cas.base.strict_json import Json
-from evibag.stages.project import batches
-from evibag.stages.project.batches import Batch, batched
+from evibag.cas.base.parallel import in_parallel
+from evibag.cas.objects import Blob
+from evibag.stages.project import batches, parquet_v2_rows
+from evibag.stages.project import parquet_tables as tables
+from evibag.stages.project.batches import Batch
 from evibag.stages.project.declaration import Runs, Written
 from evibag.stages.project.parquet_file import TableFile
-from evibag.stages.project.parquet_tables import (
-    DECLARATION,
-    OTHER_FIELDS,
-    OTHER_FIELDS_RULE,
-    POSITION_WITH_NESTED,
-    REFERENCES,
-    STUDY_RUNS,
-    TABLES,
-    Table,
-)
-from evibag.stages.project.parquet_v2_rows import HAS_NESTED, batches_of
+from evibag.stages.project.parquet_tables import Table
 from evibag.stages.values import ports, study
 from evibag.stages.values.settings import Recorded
 from evibag.stages.values.task import Task
@@ -33,65 +29,81 @@ from evibag.stages.values.task import Task
 _MEDIA_TYPE = "application/vnd.apache.parquet"
 
 
-def _references(task: Task) -> Generator[Batch]:
-    """`validate` wrote these rows as Arrow reads them."""
+class _Stored(NamedTuple):
+    """What one worker wrote."""
+
+    files: dict[str, tuple[Blob, int]]
+    """Each table's file and number of rows, by the table's name."""
+    has_nested: bool
+
+
+def _reference_batches(task: Task) -> Generator[Batch]:
+    """Yield one run's rows of `references`, which `validate` has already written as JSON Lines."""
     with task.objects.open(task.digest(ports.LINKS)) as links:
         while lines := list(islice(links, batches.ITEMS)):
-            yield Batch(REFERENCES.name, len(lines), 0, b"".join(lines))
+            yield Batch(tables.REFERENCES.name, len(lines), 0, b"".join(lines))
 
 
-def _batches(task: Task) -> Generator[Batch]:
-    with closing(batches_of(task)) as made, closing(_references(task)) as references:
-        # In turn, so that Arrow has the references to work on while the other rows are being made.
-        yield from filter(None, chain.from_iterable(zip_longest(made, references)))
-
-
-def _roster(task: Task) -> Iterator[tuple[Json, int]]:
-    placements = {placement.label: placement for placement in task.rows(study.PLACEMENTS)}
+def _roster_batches(task: Task) -> Iterator[Batch]:
+    """Make a study's rows of `study_runs`."""
+    placements, rows = {placement.label: placement for placement in task.rows(study.PLACEMENTS)}, []
     for row in task.rows(study.ROSTER):
         placed = placements.get(row.label) or study.Placement(row.label)
         levels = placed.factor_levels
         pairs = None if levels is None else [{"key": key, "value": levels[key]} for key in sorted(levels)]
-        yield asdict(row) | {"role": placed.role, "condition": placed.condition, "factor_levels": pairs}, 0
+        rows.append((asdict(row) | {"role": placed.role, "condition": placed.condition, "factor_levels": pairs}, 0))
+    return batches.batched(tables.STUDY_RUNS.name, rows)
 
 
-def _stored(file: TableFile, has_nested: bool) -> Written:
-    table, (blob, rows) = file.table, file.store()
-    sources = [table.contract] if table.contract else []
+def _write(task: Task, runs: Runs, always: Sequence[Table], batches_of: Callable[[Task], Generator[Batch]]) -> _Stored:
+    """Store the tables in `always`, and any other for which `batches_of` yields rows from one of the runs."""
+    release, has_nested = task.settings(Recorded).libraries["pyarrow"], False
+    with ExitStack() as held:
+
+        def open_file(name: str) -> TableFile:
+            return held.enter_context(TableFile(tables.BY_NAME[name].over(runs), release, task.objects))
+
+        files = {table.name: open_file(table.name) for table in always}
+        for each in runs:
+            with closing(batches_of(each.task)) as made:
+                for batch in made:
+                    if batch.table == parquet_v2_rows.HAS_NESTED:
+                        has_nested = True
+                        continue
+                    if batch.table not in files:
+                        files[batch.table] = open_file(batch.table)
+                    file = files[batch.table]
+                    file.add(each.values(file.table.leading), batch)
+        if tables.STUDY_RUNS in always:
+            for batch in _roster_batches(task):
+                files[batch.table].add((), batch)
+        return _Stored({name: file.store() for name, file in files.items()}, has_nested)
+
+
+def _described(table: Table, blob: Blob, rows: int, has_nested: bool) -> Written:
+    """Pair a table's file with its entry in the dictionary."""
     columns = [
-        msgspec.structs.replace(column, meaning=POSITION_WITH_NESTED)
+        msgspec.structs.replace(column, meaning=tables.POSITION_WITH_NESTED)
         if has_nested and column.column == "position"
         else column
         for column in table.columns
     ]
+    sources = [table.contract] if table.contract else []
     return Written(f"{table.name}.parquet", _MEDIA_TYPE, blob, rows, table.row_order, sources, columns)
 
 
 def run(task: Task) -> None:
-    runs, release = Runs(task), task.settings(Recorded).libraries["pyarrow"]
-    declaration, has_nested = DECLARATION, False
-    with ExitStack() as held:
-
-        def begin(table: Table) -> TableFile:
-            return held.enter_context(TableFile(table, release, task.objects))
-
-        files = {table.name: begin(table.over(runs)) for table in (*TABLES, REFERENCES)}
-        for each in runs:
-            with closing(_batches(each.task)) as batches:
-                for batch in batches:
-                    if batch.table == HAS_NESTED:
-                        has_nested = True
-                        continue
-                    if batch.table == OTHER_FIELDS.name and batch.table not in files:
-                        files[batch.table] = begin(OTHER_FIELDS.over(runs))
-                        declaration = replace(DECLARATION, null_rules=[*DECLARATION.null_rules, OTHER_FIELDS_RULE])
-                    file = files[batch.table]
-                    file.add(each.opening(file.table.leading), batch)
-        written = [_stored(file, has_nested) for file in files.values()]
-        if runs.in_study:
-            roster = begin(STUDY_RUNS)
-            for batch in batched(STUDY_RUNS.name, _roster(task)):
-                roster.add(b"{", batch)
-            written.append(_stored(roster, has_nested))
-    pyarrow.default_memory_pool().release_unused()
+    """Write every table, and deliver the files with their dictionary entry."""
+    runs = Runs(task)
+    others = [tables.REFERENCES, tables.STUDY_RUNS] if runs.in_study else [tables.REFERENCES]
+    jobs = [(tables.FROM_SEALED_FILES, parquet_v2_rows.batches_of), (others, _reference_batches)]
+    main, rest = in_parallel(lambda job: _write(task, runs, *job), jobs)
+    files, declaration = main.files | rest.files, tables.DECLARATION
+    if tables.OTHER_FIELDS.name in files:
+        declaration = replace(declaration, null_rules=[*declaration.null_rules, tables.OTHER_FIELDS_RULE])
+    written = [
+        _described(table.over(runs), *files[name], main.has_nested)
+        for name, table in tables.BY_NAME.items()
+        if name in files
+    ]
     declaration.deliver(task, written, [])

@@ -1,10 +1,9 @@
-"""The documents that get a row in a Parquet table: each run, evidence record and measure, nested ones included.
+"""One run's rows for `parquet@2`, as batches of JSON Lines. This needs no pyarrow, and knows nothing of studies.
 
-Only shipped RAES documents are searched, and never a record's `raw_content`, so captured content yields no row.
+Each run, evidence record and measure gets a row, also when it is nested in another RAES document. A record's
+`raw_content` is never searched, so captured content yields no row.
 
-One run's rows for `parquet@2`. This needs no pyarrow, and no knowledge of a study.
-
-For a study it is also a stage of each run's graph, so that adding a run makes no other run's rows again.
+In a study this is also a stage of each run's graph, so that adding a run does not make the other runs' rows again.
 """
 
 from __future__ import annotations
@@ -20,19 +19,19 @@ from evibag.cas.base.streams import ahead
 from evibag.cas.base.strict_json import Json
 from evibag.stages.project import batches, cells
 from evibag.stages.project.batches import Batch, batch_of, batched
-from evibag.stages.project.cells import SetAside, encoder
 from evibag.stages.project.content_rows import ContentRows
 from evibag.stages.project.declaration import Verdicts
 from evibag.stages.project.fields import DETAILS, FIELDS
+from evibag.stages.project.parquet_tables import CONTENT, DETAILS_TABLES, MAIN_TABLES, OTHER_FIELDS
 from evibag.stages.values.sealed import Sealed, SealedDocument
 from evibag.stages.values.task import Port, Task
 
-MAIN_TABLES = {paths.RECORD: "evidence_records", paths.RUN: "runs", paths.MEASURE: "derived_measures"}
+ROWS = Port("parquet.rows")
 
+HAS_NESTED = "has-nested"
+"""An empty batch with this name, which is no table's, says that a nested document has a row."""
 
-def is_nested(document: SealedDocument) -> bool:
-    """A nested document's position lies past the items of its file."""
-    return document.position is not None and document.position >= len(document.file.items or ())
+_OTHER_FIELD_WEIGHT = 150
 
 
 def _children(value: Json) -> list[Json]:
@@ -42,119 +41,122 @@ def _children(value: Json) -> list[Json]:
 
 
 def _nested_in(value: Json, unversioned: str | None) -> Iterator[tuple[str, Json]]:
-    """Each contract and document, in sealed order. `unversioned` is the contract of a bare holder of `raw_content`."""
+    """Yield the contract and value of each nested document that gets a row, in sealed order.
+
+    `unversioned` is the contract to assume for an object that has `raw_content` and no `schema_version`.
+    """
     for child in _children(value):
         if type(child) is dict:
             stated = child.get("schema_version", unversioned if "raw_content" in child else None)
-            contract = cells.values_of(stated)[-1]  # Of a repeated key the last counts, as for a file's own.
+            contract = cells.values_of(stated)[-1]  # Of a repeated key the last counts, as at the top of a file.
             if type(contract) is str and contract in MAIN_TABLES:
                 yield contract, child
         yield from _nested_in(child, unversioned)
 
 
-def _may_nest(document: SealedDocument) -> bool:
-    """Judged from the text, which spares an ordinary document a second parse."""
-    text, is_tabled = document.text, document.contract in MAIN_TABLES
-    if not is_tabled and b'"raw_content"' in text:
+def _may_hold_nested(document: SealedDocument) -> bool:
+    """False if the text alone shows that no nested document gets a row, which saves a second parse."""
+    text, has_table = document.text, document.contract in MAIN_TABLES
+    if not has_table and b'"raw_content"' in text:
         return True
     if text.count(b'"schema_version"') < 2:
         return False
-    return sum(name in MAIN_TABLES for name in contracts_named(text)) > (1 if is_tabled else 0)
+    return sum(name in MAIN_TABLES for name in contracts_named(text)) > (1 if has_table else 0)
 
 
-def tabled_documents(sealed: Sealed) -> Iterator[SealedDocument]:
-    """By file digest and then position. A file's nested documents are numbered on from its items, or from 0."""
+def _documents_with_rows(sealed: Sealed) -> Iterator[tuple[SealedDocument, int]]:
+    """Yield each document that gets a row, with its weight, by file digest and then position.
+
+    A file's nested documents are numbered on from its items, or from 0.
+    """
     for file, documents in sealed.documents_by_file():
         holders = []
         for document in documents:
             if document.contract in MAIN_TABLES:
-                yield document
-            if _may_nest(document):
+                yield document, len(document.text)
+            if _may_hold_nested(document):
                 holders.append(document)
         positions = count(len(file.items or ()))
         for holder in holders:
-            # The closure follows such a record's content, so it is evidence. In a tabled document it is an open value.
+            # An unversioned record is evidence, since its content ships; but in a document with a row it is a value.
             unversioned = None if holder.contract in MAIN_TABLES else paths.RECORD
             for contract, value in _nested_in(cells.decode(holder.text, holder.flaw), unversioned):
-                yield SealedDocument(file, next(positions), contract, cells.spell(value).encode(), holder.flaw)
+                text = cells.spell(value).encode()
+                yield SealedDocument(file, next(positions), contract, text, holder.flaw), len(text)
 
 
-ROWS = Port("parquet.rows")
-
-DETAILS_TABLES = {paths.RECORD: "evidence_record_details", paths.RUN: "run_details"}
-CONTENT = "content"
-OTHER_FIELDS = "other_fields"
-HAS_NESTED = "has-nested"
-"""No table: an empty batch of this name says that some row is that of a nested document."""
-
-_OTHER_FIELD_WEIGHT = 150
+def _is_nested(document: SealedDocument) -> bool:
+    return document.position is not None and document.position >= len(document.file.items or ())
 
 
-def _rows(
-    content: ContentRows, verdicts: Verdicts, document: SealedDocument, aside: SetAside
+def _rows_of(
+    document: SealedDocument, content: ContentRows, verdicts: Verdicts, aside: cells.SetAside
 ) -> list[tuple[str, Json]]:
-    """The document's row, and its row of details if it has any, each with its table."""
+    """Return the document's row, and its row of details if it has any, each with the name of its table."""
     file, position, contract, text, flaw = document
-    value = cells.decode(text, flaw)
-    checksums = content_checksums(value) if contract == paths.RECORD and type(value) is dict else ()
-    row = encoder(FIELDS["contracts"][contract])(value, "", aside) or {}
-    row["document_digest"], row["position"] = file.digest, position
-    row["conforms"], row["nulls"] = None if is_nested(document) else verdicts.conforms(document), aside.nulls
+    if contract == paths.RECORD and not flaw and (row := cells.plain_record_cells(text)):
+        checksums, details = content_checksums(row), {}
+    else:
+        value = cells.decode(text, flaw)
+        checksums = content_checksums(value) if contract == paths.RECORD and type(value) is dict else []
+        row = cells.encoder(FIELDS["contracts"][contract])(value, "", aside) or {}
+        details = {name: part for name in DETAILS.get(contract, ()) if (part := row.pop(name, None)) is not None}
+    row["document_digest"], row["position"], row["nulls"] = file.digest, position, aside.nulls
+    row["conforms"] = None if _is_nested(document) else verdicts.conforms(document)
     if checksums:
         row["content_digest"], row["content_availability"] = content.first_of(checksums)
-    rows = [(MAIN_TABLES[contract], row)]
-    if contract in DETAILS_TABLES:
-        details = {name: part for name in DETAILS[contract] if (part := row.pop(name, None)) is not None}
+    if contract in DETAILS:
         row["details"] = list(details)
-        if details and any(part != [] for part in details.values()):
-            rows.append((DETAILS_TABLES[contract], details | {"document_digest": file.digest, "position": position}))
+    rows = [(MAIN_TABLES[contract], row)]
+    if details and any(part != [] for part in details.values()):
+        rows.append((DETAILS_TABLES[contract], details | {"document_digest": file.digest, "position": position}))
     return rows
 
 
-def _other_fields(document: SealedDocument, aside: SetAside) -> Iterator[tuple[Json, int]]:
-    """Each row, and its weight."""
+def _other_fields(document: SealedDocument, aside: cells.SetAside) -> Iterator[tuple[Json, int]]:
+    """Yield a row of `other_fields`, with its weight, for each value that was set aside."""
     place = {"document_digest": document.file.digest, "position": document.position, "contract": document.contract}
     for pointer, value in aside.others:
         yield place | {"pointer": pointer, "value": value}, _OTHER_FIELD_WEIGHT + len(pointer) + len(value)
 
 
-def _of_block(content: ContentRows, verdicts: Verdicts, block: list[SealedDocument]) -> Iterator[Batch]:
+def _batches_for(documents: list[SealedDocument], content: ContentRows, verdicts: Verdicts) -> Iterator[Batch]:
+    """Make one batch for each table in which the documents have rows, and then their batches of `other_fields`."""
     tables: dict[str, list[Json]] = defaultdict(list)
     weights: dict[str, int] = defaultdict(int)
     others = []
-    for document in block:
-        aside = SetAside()
-        for table, row in _rows(content, verdicts, document, aside):
+    for document in documents:
+        aside = cells.SetAside()
+        for table, row in _rows_of(document, content, verdicts, aside):
             tables[table].append(row)
             weights[table] += len(document.text)
         if aside.others:
             others.append(_other_fields(document, aside))
     made = [batch_of(table, rows, weights[table]) for table, rows in tables.items()]
-    if any(map(is_nested, block)):
+    if any(map(_is_nested, documents)):
         made.append(batch_of(HAS_NESTED, [], 0))
-    return chain(made, batched(OTHER_FIELDS, chain.from_iterable(others)))
+    return chain(made, batched(OTHER_FIELDS.name, chain.from_iterable(others)))
 
 
-def _made(task: Task) -> Generator[Batch]:
+def _make_batches(task: Task) -> Generator[Batch]:
     with Sealed(task) as sealed:
-        content = ContentRows(sealed)
-        yield from batched(CONTENT, content)
-        tabled = ((each, len(each.text)) for each in tabled_documents(sealed))
-        verdicts = Verdicts(task)
-        for block, _ in batches.grouped(tabled, batches.WEIGHT):
-            yield from _of_block(content, verdicts, block)
+        content, verdicts = ContentRows(sealed), Verdicts(task)
+        yield from batched(CONTENT.name, content)
+        for documents, _ in batches.grouped(_documents_with_rows(sealed), batches.WEIGHT):
+            yield from _batches_for(documents, content, verdicts)
 
 
 def batches_of(task: Task) -> Generator[Batch]:
-    """The rows of every table but `references`, which `validate` has written."""
+    """Yield a run's rows for every table but `references`: from the store if `run` has made them, or else afresh."""
     if task.has(ROWS):
         with task.objects.open(task.digest(ROWS)) as file:
-            yield from batches.unpacked(file)
+            yield from batches.load(file)
     else:
-        # Arrow, which takes these, frees the interpreter while it works.
-        with closing(_made(task)) as made:
+        # Arrow releases the GIL while it parses and writes, so a thread makes the next rows meanwhile.
+        with closing(_make_batches(task)) as made:
             yield from ahead(made)
 
 
 def run(task: Task) -> None:
-    task.give(ROWS, task.objects.add(batches.packed(_made(task))).digest)
+    """Store one run's rows, for the tables of its study."""
+    task.give(ROWS, task.objects.add(batches.dump(_make_batches(task))).digest)

@@ -265,7 +265,7 @@ def test_missing_null_unavailable_withheld_and_redacted_all_differ(builder):
 
 def test_large_rows_and_many_row_groups(builder, monkeypatch):
     monkeypatch.setattr("evibag.stages.project.batches.WEIGHT", 5_000)
-    monkeypatch.setattr("evibag.stages.project.arrow_json._WEIGHT", 20_000)
+    monkeypatch.setattr("evibag.stages.project.parquet_file._GROUP_WEIGHT", 20_000)
     builder.write(
         "records.json",
         [builder.record_document({"payload_summary": "x" * size}, more="y" * size) for size in (*range(99), 3 << 20)],

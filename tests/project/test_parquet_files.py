@@ -76,7 +76,7 @@ def test_content_has_one_row_for_each_digest_and_nothing_that_an_omitted_file_sa
 def written_as(release, rows):
     with open_store(Path("store")) as store, TableFile(CONTENT, release, store) as file:
         if rows:
-            file.add(b"{", batch_of("content", rows, 0))
+            file.add((None, None), batch_of("content", rows, 0))
         blob, _ = file.store()
         return pq.ParquetFile(io.BytesIO(store.read(blob.digest)))
 
@@ -103,7 +103,7 @@ def test_a_full_disk_under_a_table_is_reported_as_one_and_leaves_nothing(builder
         builder.record(b"%d" % number)
     run, threads = builder.seal(), set(threading.enumerate())
     monkeypatch.setattr("evibag.stages.project.batches.WEIGHT", 1_000)
-    monkeypatch.setattr("evibag.stages.project.arrow_json._ROWS", 10)
+    monkeypatch.setattr("evibag.stages.project.parquet_file._GROUP_ROWS", 10)
     real = pa.OSFile
     monkeypatch.setattr(pa, "OSFile", lambda path, mode: real("/dev/full", mode))
     with refused("io.disk-full", "write to the store"):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import evibag
 from evibag.bundle.profiles import limits
-from evibag.stages.project import ocsf_rows, ocsf_table
+from evibag.stages.project import ocsf_table
 from tests.bundles import ANYONE, Contents, counts, export, refused, sha256
 from tools.run_builder import RunBuilder
 
@@ -96,10 +96,10 @@ LINES = {
 
 
 def read(lines):
-    columns, left_out = ocsf_rows.read(lines, 0)
+    columns, left_out = ocsf_table.read(lines, 0)
     found = dict(left_out)
     for line, *cells in zip(*(column.to_pylist() for column in columns), strict=True):
-        named = zip([*ocsf_rows.FIELDS, "unread_fields"], cells, strict=True)
+        named = zip([*ocsf_table.FIELDS, "unread_fields"], cells, strict=True)
         found[line] = {name: cell for name, cell in named if (any(cell) if type(cell) is list else cell is not None)}
     return [found.get(number) for number in range(len(lines))]
 
