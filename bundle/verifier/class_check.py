@@ -1,7 +1,10 @@
-"""Checking each file's class and role against what the shipped documents and the seal's paths decide.
+"""The rules under "Roles and classes" in docs/format.md: each file has the role and the class that the evidence gives it.
 
-A class may be stricter than they decide only as `withheld`, whose grounds may be in bytes that are not
-parsed here, or in an edition, where it may rest on a document that was left out. `reproduce` proves those.
+`Facts` gathers what the pointers, the records and the seal's paths say about one file. The two tables of the format
+are then `_role_fault` and `Facts.file_class`.
+
+A row may be stricter than the facts in two cases. `withheld` may rest on bytes that the verifier does not parse. In an
+edition, any class may rest on a document that was left out. `reproduce` proves those.
 """
 
 from __future__ import annotations
@@ -9,7 +12,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import lru_cache
+from typing import NamedTuple
 
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
@@ -17,176 +21,221 @@ from evibag.bundle.evidence import places
 from evibag.bundle.metadata.classes import SENSITIVITIES, STRICTNESS, UNDECLARED, WITHHELD, Ground
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.metadata.rows import Inline, LimitationRow
-from evibag.bundle.verifier.bindings import refusal
-from evibag.bundle.verifier.ledger import Claim, Content, Notes
+from evibag.bundle.verifier.bindings import Claims, unbound
+from evibag.bundle.verifier.ledger import Claim, Entries, Reference
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import EvibagError
 
-OPAQUE = frozenset({paths.CONTENT, paths.ARTIFACT, paths.BACKEND_FILE, paths.OCSF})
+OPAQUE_ROLES = frozenset({paths.CONTENT, paths.ARTIFACT, paths.BACKEND_FILE, paths.OCSF})
+"""The roles of sealed files that are not read as documents."""
 
-# What the documents and the paths say of a file, as bits. The sensitivities come above them.
-_FLAGS = 10
-(
-    _WITHHELD,
-    _WITHHELD_BY_PATH,  # A record withholds it and gives no checksum. That does not reach a document.
-    _POINTED_TO,
-    _CONTENT,
-    _CONTENT_ANYWHERE,  # A record gives no path for it, so it is that record's content at every path.
-    _OWN_PATH,  # The seal lists it outside the blobs, at a path where it is no record's content.
-    _IN_BLOBS,
-    _OUTSIDE_BLOBS,
-    _NAMED_AS_LOG,
-    _LISTED_AS_LOG,
-) = (1 << bit for bit in range(_FLAGS))
-_SENSITIVE = {None: 0} | {name: 1 << _FLAGS + rank for rank, name in enumerate(SENSITIVITIES)}
-_NOT_WITHHELD = {None: None, UNDECLARED: Ground.UNDESCRIBED} | dict.fromkeys(SENSITIVITIES, Ground.SENSITIVITY)
-
-Held = tuple[Digest, str, int]
-"""Content that a record holds in itself: the record's file, and the content's class and size."""
+_GROUND_OF_CLASS = {None: None, UNDECLARED: Ground.UNDESCRIBED} | dict.fromkeys(SENSITIVITIES, Ground.SENSITIVITY)
 
 
 @dataclass(eq=False, repr=False)
-class RunWide:
-    """What bears on the class of any file of the run."""
+class RunFacts:
+    """What bears on the class of any file in the run."""
 
-    hidden: set[str] = field(default_factory=set)
-    """The requirements that a capture plan hides."""
+    hidden_requirements: set[str] = field(default_factory=set)
+    """The capture requirements that a capture plan hides."""
     withheld_paths: set[str] = field(default_factory=set)
+    """The paths at which a record withholds content without giving a usable checksum."""
     is_edition: bool = False
+    """True if the bundle omits a file that has a class."""
+
+    def update(self, other: RunFacts) -> None:
+        """Add the facts that another block of members gave."""
+        self.hidden_requirements |= other.hidden_requirements
+        self.withheld_paths |= other.withheld_paths
+        self.is_edition |= other.is_edition
 
 
-def check_ground(digest: Digest, name: str | None, ground: str | None) -> None:
-    if ground in _NOT_WITHHELD.values() if name == WITHHELD else ground != _NOT_WITHHELD[name]:
+class InlineContent(NamedTuple):
+    """Content that a record holds in itself."""
+
+    record_file: Digest
+    file_class: str
+    size: int
+
+
+@lru_cache(maxsize=256)
+def _is_in_blobs_and_in_evaluator(folder: str) -> tuple[bool, bool]:
+    return bool(places.BLOBS.search(folder)), bool(places.EVALUATOR.search(folder))
+
+
+class Facts:
+    """What the sealed documents and the seal say about one file. Each fact is false until an entry shows it."""
+
+    pointed_to = False
+    is_content = False
+    """A record has it as its content."""
+    is_content_at_any_path = False
+    """A record has it as its content, and gives no path for it."""
+    has_own_path = False
+    """The seal lists it outside `evidence/blobs/`, at a path where it is no record's content."""
+    in_blobs = False
+    outside_blobs = False
+    named_as_log = False
+    """The seal or a pointer gives it the OCSF log's path."""
+    listed_as_log = False
+    """The seal gives it that path."""
+    withheld = False
+    """A record or a capture plan withholds it, or it lies in `evaluator/`."""
+    withheld_by_path = False
+    """A record withholds its path, and gives no checksum. This alone does not give a document a class."""
+    sensitivity: str | None = None
+    """The strictest that a pointer or a record gives it."""
+
+    def add_path(self, path: str) -> bool:
+        """Note one of the file's paths. Return True if it is in `evidence/blobs/`."""
+        in_blobs, in_evaluator = _is_in_blobs_and_in_evaluator(path[: path.rfind("/") + 1])
+        if in_blobs:
+            self.in_blobs = True
+        else:
+            self.outside_blobs = True
+        if in_evaluator:
+            self.withheld = True
+        if path == places.OCSF_PATH:
+            self.named_as_log = True
+        return in_blobs
+
+    def add_sensitivity(self, sensitivity: str) -> None:
+        """Note a sensitivity, and keep the strictest."""
+        if self.sensitivity is None or STRICTNESS[sensitivity] < STRICTNESS[self.sensitivity]:
+            self.sensitivity = sensitivity
+
+    def add_record(self, reference: Reference, hidden: Collection[str]) -> None:
+        """Note what a record says about its content. One that names no requirement may be of any that is hidden."""
+        self.is_content = True
+        self.add_sensitivity(reference.record_sensitivity or SENSITIVITIES[-1])
+        if reference.record_withholds or (hidden and (reference.requirement is None or reference.requirement in hidden)):
+            self.withheld = True
+
+    def is_opaque(self) -> bool:
+        """True if the file is never read as a document, whatever its bytes are."""
+        if self.is_content:
+            return self.is_content_at_any_path or not self.has_own_path
+        return self.in_blobs and not self.outside_blobs
+
+    def file_class(self) -> str:
+        """The class that these facts give a file that has one."""
+        if self.withheld or self.withheld_by_path or (self.in_blobs and not self.sensitivity):
+            return WITHHELD
+        return self.sensitivity or UNDECLARED
+
+
+def _facts_by_digest(entries: Entries, run: RunFacts) -> Mapping[str, Facts]:
+    facts_of = defaultdict[str, Facts](Facts)
+    content_paths: set[tuple[str, str]] = set()
+    for reference in entries.references:
+        facts, pointed_paths = facts_of[reference.checksum], places.paths_of(reference.uri)
+        facts.pointed_to = True
+        if reference.sensitivity:
+            facts.add_sensitivity(reference.sensitivity)
+        for path in pointed_paths:
+            facts.add_path(path)
+            if reference.to_content:
+                content_paths.add((reference.checksum, path))
+        if reference.to_content:
+            facts.add_record(reference, run.hidden_requirements)
+            if not pointed_paths:
+                facts.is_content_at_any_path = True
+    for entry in entries.seal_entries:
+        facts, path = facts_of[entry.checksum], entry.path
+        in_blobs = facts.add_path(path)
+        if not in_blobs and (entry.checksum, path) not in content_paths:
+            facts.has_own_path = True
+        if path == places.OCSF_PATH:
+            facts.listed_as_log = True
+        if path in run.withheld_paths:
+            facts.withheld_by_path = True
+    return facts_of
+
+
+def _role_fault(role: str, facts: Facts) -> str | None:
+    """Say what is wrong with a shipped file's role, if anything is."""
+    if role == paths.OCSF:
+        return None if facts.named_as_log else "is not the run's OCSF log"
+    if facts.listed_as_log:
+        return "is the run's OCSF log, and its row does not say so"
+    if role not in OPAQUE_ROLES:
+        return "is captured content, which is never a document" if facts.is_opaque() else None
+    if facts.is_content:
+        expected = paths.CONTENT
+    else:
+        expected = paths.ARTIFACT if facts.pointed_to else paths.BACKEND_FILE
+    return None if role == expected else "does not have the role that the records give it"
+
+
+def _class_fault(claim: Claim, facts: Facts, is_edition: bool) -> str | None:
+    """Say what is wrong with a file's class, if anything is."""
+    claimed = claim.file_class
+    if claimed == WITHHELD:
+        return None
+    if claim.role is None and claimed is None:
+        return "is a record's content, and is left out as a key" if facts.is_content else None
+    is_document = claim.role is not None and claim.role not in OPAQUE_ROLES
+    if is_document and not (facts.withheld or facts.is_content or facts.in_blobs):
+        return "is a document, which has no class" if claimed and not is_edition else None
+    expected = facts.file_class()
+    if claimed == expected or (claimed and is_edition and STRICTNESS[claimed] < STRICTNESS[expected]):
+        return None
+    return f"is {expected} by the sealed documents and its paths, and its row does not say so"
+
+
+def undeclared_document(claim: Claim) -> EvibagError:
+    """The error for a document under an opaque role, which would hide its pointers."""
+    path = paths.source_path(claim.role or "", claim.checksum)
+    return Code.BUNDLE_MALFORMED(f"{path} is a document, and its row does not say so.")
+
+
+def check_roles_and_classes(entries: Entries, claims: Claims, run: RunFacts) -> list[InlineContent]:
+    """Check each claim in one bucket of the ledger. Return the bucket's inline content, for `holds_as_claimed`."""
+    facts_of = _facts_by_digest(entries, run)
+    for claim in entries.claims:
+        if claim.reads_as_document and claim.role != paths.OCSF and not facts_of[claim.checksum].is_opaque():
+            raise undeclared_document(claim)
+    for claim in entries.claims:
+        facts = facts_of[claim.checksum]
+        if fault := (claim.role and _role_fault(claim.role, facts)) or _class_fault(claim, facts, run.is_edition):
+            raise unbound(claim, fault)
+    return _inline_content(entries, facts_of, claims, run)
+
+
+def _inline_content(entries: Entries, facts_of: Mapping[str, Facts], claims: Claims, run: RunFacts) -> list[InlineContent]:
+    """Inline content has the class of the file with the same bytes. If there is none, its records decide."""
+    inline_facts = defaultdict[str, Facts](Facts)
+    sizes: dict[tuple[Digest, str], int] = {}
+    for reference in entries.references:
+        if checksum := reference.inline_checksum:
+            sizes[reference.referrer, checksum] = reference.inline_size
+            if reference.checksum in claims:
+                inline_facts[checksum] = facts_of[reference.checksum]
+            else:
+                inline_facts[checksum].add_record(reference, run.hidden_requirements)
+    return [InlineContent(file, inline_facts[checksum].file_class(), size) for (file, checksum), size in sizes.items()]
+
+
+def holds_as_claimed(claimed: Sequence[Inline], held: Sequence[InlineContent]) -> bool:
+    """True if a row's `inline` counts all the content that its records hold, in classes that are strict enough."""
+    files, size = sum(total["files"] for total in claimed), sum(total["size"] for total in claimed)
+    if files != len(held) or size != sum(content.size for content in held):
+        return False
+    claimed_ranks = sorted(STRICTNESS[total["class"]] for total in claimed for _ in range(total["files"]))
+    required_ranks = sorted(STRICTNESS[content.file_class] for content in held)
+    return all(rank <= required for rank, required in zip(claimed_ranks, required_ranks, strict=True))
+
+
+def check_ground(digest: Digest, file_class: str | None, ground: str | None) -> None:
+    """Require the ground that goes with the class. `withheld` takes any ground but those of the other classes."""
+    fits = ground not in _GROUND_OF_CLASS.values() if file_class == WITHHELD else ground == _GROUND_OF_CLASS[file_class]
+    if not fits:
         raise Code.BUNDLE_MALFORMED(f"The ground that is given for the class of {digest} is not one of that class.")
 
 
 def check_omission(digest: Digest, row: LimitationRow) -> None:
-    fitting = {None: Limitation.SECRET_OMITTED, WITHHELD: Limitation.WITHHELD_OMITTED}.get(row.file_class)
-    if row.code != (fitting or Limitation.OMITTED).code:
+    """Require the limitation code and the ground that go with an omitted file's class."""
+    special = {None: Limitation.SECRET_OMITTED, WITHHELD: Limitation.WITHHELD_OMITTED}
+    if row.code != special.get(row.file_class, Limitation.OMITTED).code:
         raise Code.BUNDLE_MALFORMED(f"The omission of {digest} has a code that does not fit its class.")
     check_ground(digest, row.file_class, row.ground)
-
-
-def undeclared_document(claim: Claim) -> EvibagError:
-    return Code.BUNDLE_MALFORMED(
-        f"{paths.source_path(claim[2] or '', claim[0])} is a document, and its row does not say so."
-    )
-
-
-@lru_cache(maxsize=256)
-def _said_by_folder(folder: str) -> int:
-    said = _IN_BLOBS if places.BLOBS.search(folder) else _OUTSIDE_BLOBS
-    return said | _WITHHELD if places.EVALUATOR.search(folder) else said
-
-
-def _said_by_path(path: str) -> int:
-    said = _said_by_folder(path[: path.rfind("/") + 1])
-    return said | _NAMED_AS_LOG if path == places.OCSF_PATH else said
-
-
-def _said_by_record(content: Content, hidden: Collection[str]) -> int:
-    """A record that names no requirement may be of any, and one that gives no sensitivity has the strictest."""
-    sensitivity, withholds, requirement, _ = content
-    said = _CONTENT | _SENSITIVE[sensitivity or SENSITIVITIES[-1]]
-    return said | _WITHHELD if withholds or (hidden and (requirement is None or requirement in hidden)) else said
-
-
-def _said_of_each(notes: Notes, run: RunWide) -> dict[str, int]:
-    said: dict[str, int] = defaultdict(int)
-    captured = set()
-    for checksum, _, _, _, uri, sensitivity, content in notes.pointers:
-        names, bits = places.paths_of(uri), _POINTED_TO | _SENSITIVE[sensitivity]
-        for name in names:
-            bits |= _said_by_path(name)
-            if content:
-                captured.add((checksum, name))
-        if content:
-            bits |= _said_by_record(content, run.hidden) | (0 if names else _CONTENT_ANYWHERE)
-        said[checksum] |= bits
-    for checksum, _, path, _ in notes.listings:
-        bits = _said_by_path(path)
-        if bits & _OUTSIDE_BLOBS and (checksum, path) not in captured:
-            bits |= _OWN_PATH
-        if bits & _NAMED_AS_LOG:
-            bits |= _LISTED_AS_LOG
-        if path in run.withheld_paths:
-            bits |= _WITHHELD_BY_PATH
-        said[checksum] |= bits
-    return said
-
-
-def _decided(said: int) -> str:
-    sensitivity = SENSITIVITIES[(said >> _FLAGS).bit_length() - 1] if said >> _FLAGS else None
-    if said & (_WITHHELD | _WITHHELD_BY_PATH) or (said & _IN_BLOBS and not sensitivity):
-        return WITHHELD
-    return sensitivity or UNDECLARED
-
-
-def _is_opaque(said: int) -> bool:
-    """Whether it is no document, whatever its bytes are."""
-    if said & _CONTENT:
-        return bool(said & _CONTENT_ANYWHERE or not said & _OWN_PATH)
-    return said & (_IN_BLOBS | _OUTSIDE_BLOBS) == _IN_BLOBS
-
-
-def _role_fault(role: str, said: int) -> str | None:
-    if role == paths.OCSF:
-        return None if said & _NAMED_AS_LOG else "is not the run's OCSF log"
-    if said & _LISTED_AS_LOG:
-        return "is the run's OCSF log, and its row does not say so"
-    if role not in OPAQUE:
-        return "is captured content, which is never a document" if _is_opaque(said) else None
-    other = paths.ARTIFACT if said & _POINTED_TO else paths.BACKEND_FILE
-    given = paths.CONTENT if said & _CONTENT else other
-    return None if role == given else "does not have the role that the records give it"
-
-
-def _class_fault(role: str | None, claimed: str | None, said: int, is_edition: bool) -> str | None:
-    if role is None and claimed is None:
-        return "is a record's content, and is left out as a key" if said & _CONTENT else None
-    if role and role not in OPAQUE and not said & (_WITHHELD | _CONTENT | _IN_BLOBS):
-        return "is a document, which has no class" if claimed not in (None, WITHHELD) and not is_edition else None
-    decided = _decided(said)
-    if claimed in (decided, WITHHELD) or (claimed and is_edition and STRICTNESS[claimed] < STRICTNESS[decided]):
-        return None
-    return f"is {decided} by the sealed documents and its paths, and its row does not say so"
-
-
-@cache
-def _fault(role: str | None, claimed: str | None, said: int, is_edition: bool) -> str | None:
-    """What is wrong with a file's row, if anything is."""
-    return (role and _role_fault(role, said)) or _class_fault(role, claimed, said, is_edition)
-
-
-def _held(notes: Notes, said: Mapping[str, int], known: Mapping[str, Claim], run: RunWide) -> list[Held]:
-    """The same bytes have the same class, in a record or in a file."""
-    own: dict[str, int] = defaultdict(int)
-    sizes = {}
-    for key, _, record, _, _, _, content in notes.pointers:
-        if content and content[3]:
-            checksum, size = content[3]
-            sizes[record, checksum] = size
-            own[checksum] |= said[key] if key in known else _said_by_record(content, run.hidden)
-    return [(record, _decided(own[checksum]), size) for (record, checksum), size in sizes.items()]
-
-
-def check_classes(notes: Notes, known: Mapping[str, Claim], run: RunWide) -> list[Held]:
-    """Judge one shelf. Return the content on it that records hold, for `holds_as_claimed`."""
-    said = _said_of_each(notes, run)
-    for (digest,) in notes.disguised:
-        if not (_is_opaque(said[digest]) or known[digest][2] == paths.OCSF):
-            raise undeclared_document(known[digest])
-    for claim in notes.claims:
-        if fault := _fault(claim[2], claim[3], said[claim[0]], run.is_edition):
-            raise refusal(claim, fault)
-    return _held(notes, said, known, run)
-
-
-def holds_as_claimed(claimed: Sequence[Inline], held: Sequence[Held]) -> bool:
-    """Whether a row's `inline` counts all that its records hold, in classes that are strict enough."""
-    sums = sum(each["files"] for each in claimed), sum(each["size"] for each in claimed)
-    if sums != (len(held), sum(size for _, _, size in held)):
-        return False
-    ranks = sorted(STRICTNESS[each["class"]] for each in claimed for _ in range(each["files"]))
-    decided = sorted(STRICTNESS[name] for _, name, _ in held)
-    return all(rank <= least for rank, least in zip(ranks, decided, strict=True))

@@ -1,103 +1,157 @@
-"""All that a run's bundle says about each of its files, sorted onto shelves by the file's digest.
+"""The ledger: everything that a run's bundle says about each of its files, grouped by the file's digest.
 
-Whatever bears on one file lies on one shelf. So each shelf is judged alone, and only one need be in
-memory. The notes are plain tuples, because `marshal` stores those several times faster than `pickle`
-does named ones. It loads only what this process and its workers stored.
+A file is described in several places: its inventory row, the pointers in documents, and the seal. Each of these
+becomes an entry here. Entries go into buckets by the last digits of the checksum that they are about, so all the
+entries for one file share a bucket. Each bucket is checked alone, and only one need be in memory.
 """
 
 from __future__ import annotations
 
-import marshal
+import json
 from array import array
 from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.spool import Spool
 
-FILES_A_SHELF = 1024
-_MOST_SHELVES = 64
-
-Claim = tuple[Digest, int, str | None, str | None, Sequence[str], Sequence[Digest], bool]
-"""A row: its digest, size, role (None if it was left out), class, `bound_by`, `referrers` and `sealed_after_run`."""
-
-Content = tuple[str | None, bool, str | None, tuple[str, int] | None]
-"""What a record says of its content: its sensitivity, whether it is withheld, the capture requirement,
-and the checksum and size if the record holds the content in itself."""
-
-Pointing = tuple[str, int | None, Digest, bool, str | None, str | None, Content | None]
-"""A pointer: its checksum or "", its size, its document and whether that is `sealed_after_run`, its URI
-and sensitivity, and what the record says, if it is to a record's content."""
-
-Listed = tuple[str, int | None, str, str]
-"""An entry of the seal: its checksum, size and path, and `marker` or `attestation`."""
-
-Disguised = tuple[Digest]
-"""An opaque file that reads as a document."""
+FILES_PER_BUCKET = 1024
+_MOST_BUCKETS = 64
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 
-class Notes(NamedTuple):
-    """Each note begins with the checksum of the file that it is about."""
+class Claim(NamedTuple):
+    """What the bundle says about a sealed file: its inventory row, or the limitation row that discloses its omission."""
+
+    checksum: Digest
+    size: int
+    role: str | None
+    """None if the file was omitted."""
+    file_class: str | None
+    bound_by: Sequence[str]
+    referrers: Sequence[Digest]
+    sealed_after_run: bool = False
+    reads_as_document: bool = False
+    """True if the file has an opaque role, although its bytes are a document."""
+
+
+class Reference(NamedTuple):
+    """A pointer in a sealed document. The fields from `to_content` on are what the pointer's record says."""
+
+    checksum: str
+    """Empty if the pointer has no usable checksum."""
+    size: int | None
+    uri: str | None
+    sensitivity: str | None
+    referrer: Digest
+    referrer_sealed_after_run: bool
+    to_content: bool = False
+    """True if the pointer is under a record's `raw_content`."""
+    record_withholds: bool = False
+    record_sensitivity: str | None = None
+    requirement: str | None = None
+    inline_checksum: str | None = None
+    """If the record holds the content in itself, the pointer's checksum as written."""
+    inline_size: int = 0
+
+
+class SealEntry(NamedTuple):
+    """A file that the seal lists."""
+
+    checksum: str
+    size: int | None
+    path: str
+    authority: str
+    """`marker` or `attestation`."""
+
+
+class Entries(NamedTuple):
+    """Some of the ledger's entries, by kind."""
 
     claims: list[Claim]
-    pointers: list[Pointing]
-    listings: list[Listed]
-    disguised: list[Disguised]
+    references: list[Reference]
+    seal_entries: list[SealEntry]
 
     @classmethod
-    def blank(cls) -> Notes:
-        return cls([], [], [], [])
+    def empty(cls) -> Entries:
+        """Return three new lists."""
+        return cls([], [], [])
 
 
-def shelves_for(members: int) -> int:
-    return min(members // FILES_A_SHELF + 1, _MOST_SHELVES)
+Entry = TypeVar("Entry", Claim, Reference, SealEntry)
+
+
+def bucket_count(members: int) -> int:
+    """The number of buckets for a bundle of this many members."""
+    return min(members // FILES_PER_BUCKET + 1, _MOST_BUCKETS)
 
 
 @cache
-def _shelves_by_ending(shelves: int) -> dict[str, int]:
-    return {"": 0} | {f"{ending:02x}": ending % shelves for ending in range(256)}
+def _bucket_by_ending(buckets: int) -> dict[str, int]:
+    return {"": 0} | {f"{ending:02x}": ending % buckets for ending in range(256)}
 
 
-def shelved(notes: Notes, shelves: int, *, resolved: bool = False) -> list[bytes]:
-    """A piece for each shelf, and a last one for the notes that wait to be `resolved`, as they name no SHA-256."""
-    pieces: list[tuple[list[Any], ...]] = [([], [], [], []) for _ in range(shelves + 1)]
-    shelf_of = _shelves_by_ending(shelves)
-    for kind, of_kind in enumerate(notes):
-        for note in of_kind:  # type: ignore[attr-defined]
-            checksum = note[0]
-            shelf = shelf_of[checksum[-2:]] if resolved or checksum[:7] == "sha256:" else shelves
-            pieces[shelf][kind].append(note)
-    return [marshal.dumps(piece) if any(piece) else b"" for piece in pieces]
+def _split(entries: list[Entry], buckets: int, resolved: bool) -> list[list[Entry]]:
+    groups: list[list[Entry]] = [[] for _ in range(buckets + 1)]
+    bucket_by_ending = _bucket_by_ending(buckets)
+    for entry in entries:
+        checksum = entry.checksum
+        groups[bucket_by_ending[checksum[-2:]] if resolved or checksum[:7] == "sha256:" else buckets].append(entry)
+    return groups
+
+
+def encode_buckets(entries: Entries, buckets: int, *, resolved: bool = False) -> list[bytes]:
+    """Sort entries into buckets, and return each bucket's share as JSON, for `Ledger.add`.
+
+    One more share comes last: the entries whose checksum is not a SHA-256, which wait for `Ledger.resolve`.
+    """
+    shares = zip(
+        _split(entries.claims, buckets, resolved),
+        _split(entries.references, buckets, resolved),
+        _split(entries.seal_entries, buckets, resolved),
+        strict=True,
+    )
+    return [_ENCODER.encode(share).encode() if any(share) else b"" for share in shares]
 
 
 class Ledger:
-    def __init__(self, spool: Spool, shelves: int) -> None:
-        self.shelves = shelves
+    """The entries of a whole bundle, kept in a spool."""
+
+    def __init__(self, spool: Spool, buckets: int) -> None:
+        self.buckets = buckets
         self._spool = spool
-        self._bounds: list[array[int]] = []
+        self._batches: list[array[int]] = []
+        """For each call of `add`, the offsets in the spool where its shares begin and end."""
 
-    def add(self, pieces: list[bytes]) -> None:
-        self._bounds.append(array("Q", accumulate(map(len, pieces), initial=self._spool.size)))
-        self._spool.append(b"".join(pieces))
+    def add(self, shares: list[bytes]) -> None:
+        """Store what `encode_buckets` returned."""
+        self._batches.append(array("Q", accumulate(map(len, shares), initial=self._spool.size)))
+        self._spool.append(b"".join(shares))
 
-    def _load(self, shelf: int, bounds: Sequence[Sequence[int]]) -> Notes:
-        notes = Notes.blank()
-        for each in bounds:
-            if size := each[shelf + 1] - each[shelf]:
-                for of_kind, more in zip(notes, marshal.loads(self._spool.read(each[shelf], size)), strict=True):
-                    of_kind.extend(more)  # type: ignore[attr-defined]
-        return notes
+    def _load(self, bucket: int, batches: Sequence[Sequence[int]]) -> Entries:
+        entries = Entries.empty()
+        for offsets in batches:
+            if size := offsets[bucket + 1] - offsets[bucket]:
+                claims, references, seal_entries = json.loads(self._spool.read(offsets[bucket], size))
+                entries.claims.extend(map(Claim._make, claims))
+                entries.references.extend(map(Reference._make, references))
+                entries.seal_entries.extend(map(SealEntry._make, seal_entries))
+        return entries
 
     def resolve(self, digests: Mapping[str, Digest]) -> None:
-        """Shelve the notes that wait, given the digest of each file that has another checksum."""
-        for bounds in list(self._bounds):
-            notes = self._load(self.shelves, [bounds])
-            if any(notes):
-                notes.pointers[:] = [(digests.get(note[0], note[0]), *note[1:]) for note in notes.pointers]
-                notes.listings[:] = [(digests.get(note[0], note[0]), *note[1:]) for note in notes.listings]
-                self.add(shelved(notes, self.shelves, resolved=True))
+        """Put the waiting entries into buckets. `digests` gives the SHA-256 of each file, by its other checksums."""
 
-    def shelf(self, number: int) -> Notes:
-        return self._load(number, self._bounds)
+        def by_digest(entries: list[Entry]) -> list[Entry]:
+            return [entry._replace(checksum=digests[entry.checksum]) if entry.checksum in digests else entry for entry in entries]
+
+        for offsets in list(self._batches):
+            waiting = self._load(self.buckets, [offsets])
+            if any(waiting):
+                renamed = Entries([], by_digest(waiting.references), by_digest(waiting.seal_entries))
+                self.add(encode_buckets(renamed, self.buckets, resolved=True))
+
+    def bucket(self, number: int) -> Entries:
+        """Load every entry of one bucket."""
+        return self._load(number, self._batches)

@@ -1,7 +1,7 @@
-"""The pass over `data/`, as far as a run's bundle and a study share it.
+"""Steps 2 to 5 of "Verifying" in docs/format.md, which every profile shares: all that follows a bundle's head.
 
-Each block of members is checked alone, perhaps in a worker, and gives its findings. The payload takes
-those in, in the order of the inventory, and at the end makes the checks that need every member.
+The members are checked in blocks, each perhaps in a worker process. The findings of the blocks are added up in the
+order of the inventory. A subclass of `Payload` supplies what is particular to its profile, which is step 6.
 """
 
 from __future__ import annotations
@@ -9,135 +9,296 @@ from __future__ import annotations
 import hashlib
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from functools import partial
+from typing import Generic, NamedTuple, TypeVar
 
 from evibag.bundle import paths
-from evibag.bundle.archive.containers import Container
-from evibag.bundle.archive.order import manifest_line
+from evibag.bundle.archive import order
+from evibag.bundle.archive.containers import Container, changed
 from evibag.bundle.codes import Code
-from evibag.bundle.metadata.classes import ClassTotals
+from evibag.bundle.evidence.documents import RunStatus
+from evibag.bundle.metadata.classes import ClassTotal
 from evibag.bundle.metadata.envelope import Envelope
-from evibag.bundle.metadata.rows import LimitationRow, Member, out_of_order, parse_limitations, parse_members
+from evibag.bundle.metadata.limitations import LimitationCount
+from evibag.bundle.metadata.rows import (
+    INCLUDED,
+    LimitationRow,
+    Member,
+    RunRow,
+    out_of_order,
+    parse_limitations,
+    parse_members,
+)
 from evibag.bundle.profiles import limits
-from evibag.bundle.verifier.blocks import Block, blocks_of
-from evibag.bundle.verifier.declared_files import check_declared_files
-from evibag.bundle.verifier.member_bytes import checked_bytes, checked_chunks
-from evibag.cas.base.digest import finish
+from evibag.bundle.trust.ed25519 import PublicKey
+from evibag.bundle.verifier.head import Head
+from evibag.bundle.verifier.members import (
+    Block,
+    check_chunks,
+    checked_bytes,
+    checked_chunks,
+    checked_spool,
+    cut_into_blocks,
+)
+from evibag.cas.base import strict_json
+from evibag.cas.base.cursor import Cursor
+from evibag.cas.base.digest import Digest, digest_of, digest_of_chunks, finish
 from evibag.cas.base.errors import EvibagError
 from evibag.cas.base.spool import Spool
+from evibag.cas.base.streams import passing_to
+from evibag.cas.objects import Blob
 
-Found = TypeVar("Found")
+Findings = TypeVar("Findings")
+
+_REQUIRED = (paths.README, paths.DICTIONARY, paths.LIMITATIONS, paths.VALIDATION)
+
+
+@dataclass(frozen=True)
+class Verified:
+    """What `verify` established about a bundle or a study."""
+
+    root: Digest
+    envelope: Envelope
+    tag_files: order.TagFiles = field(repr=False)
+    signatures: int
+    """How many signatures the bundle carries, checked or not."""
+    signers: tuple[str, ...]
+    """The trusted keys whose signatures over the root verified."""
+    pinned: bool
+    """True if the root matched a pin."""
+    source_signers: tuple[str, ...] = ()
+    """The keys whose signatures over the run were checked again here."""
+    status: RunStatus | None = None
+    """The run's status and outcome, if the bundle holds the run's record."""
+    run_id: str | None = None
+    runs: tuple[RunRow, ...] = ()
+    """For a study, a row for each run that was expected."""
+    run_limitations: Mapping[str, tuple[LimitationCount, ...]] = field(default_factory=dict, repr=False)
+    """For a study, each included run's own limitations, by label."""
+    deposited: tuple[Member, ...] = field(default=(), repr=False)
+    """For a study, the members that a deposit holds copies of."""
+    deep: int | None = None
+    """How many documents were checked against the bundle's schemas, if that was asked for."""
+
+    @property
+    def authenticated(self) -> bool:
+        """True if a pin or a trusted key vouches for the root."""
+        return self.pinned or bool(self.signers)
+
+    @property
+    def is_study(self) -> bool:
+        """True for a study, and False for one run's bundle."""
+        return self.envelope.profile.is_study
+
+    def as_row(self, label: str) -> RunRow:
+        """Return the row that a study would have for this run's bundle, under `label`."""
+        status, outcome = self.status or (None, None)
+        return RunRow(label, INCLUDED, self.run_id, status, outcome, self.envelope.account.origin[0], self.root)
 
 
 def disagreement(path: str) -> EvibagError:
+    """The error for a file that is intact, but contradicts the envelope."""
     return Code.BUNDLE_MALFORMED(f"{path} does not agree with {paths.ENVELOPE}.")
 
 
-class BlockCheck(ABC, Generic[Found]):
-    """What is particular to a kind of bundle, in the check of one block."""
+class BlockCheck(ABC, Generic[Findings]):
+    """The part of one block's check that is particular to a profile."""
 
     @abstractmethod
-    def take(self, member: Member) -> None:
-        """Check the next member."""
+    def check_member(self, member: Member) -> None:
+        """Read and check the next member."""
 
     @abstractmethod
-    def take_limitation(self, row: LimitationRow) -> None: ...
+    def check_limitation(self, row: LimitationRow) -> None:
+        """Check a row of `data/limitations.jsonl`, if that file is in this block."""
 
     @abstractmethod
-    def findings(self) -> Found: ...
+    def findings(self) -> Findings:
+        """End the block, and return what the checks of the whole bundle need from it."""
 
 
-@dataclass(eq=False, repr=False)
-class _Tally:
-    """What any block gives."""
+class Tally(NamedTuple):
+    """What a checked block gives to the checks that every profile shares."""
 
-    first: str = ""
-    last: str = ""
-    members: int = 0
-    size: int = 0
-    late: int = 0
-    manifest: bytes = b""
-    dictionary: bytes = b""
-    others: list[Member] = field(default_factory=list)
-    limitations: Counter[str] = field(default_factory=Counter)
+    first_path: str
+    last_path: str
+    members: int
+    size: int
+    sealed_after_run: int
+    manifest_lines: Blob
+    """The digest and length of the block's lines in the manifest."""
+    other_members: list[Member]
+    """The members that are not a run's sealed files."""
+    limitation_counts: dict[str, int]
+    dictionary: bytes
 
 
-class Payload(ABC, Generic[Found]):
-    def __init__(self, envelope: Envelope) -> None:
-        self.envelope = envelope
-        self.manifest_size = 0
-        self.totals = ClassTotals()
-        self.others: dict[str, Member] = {}
-        """The members that are not a run's sealed files."""
-        self.limitations = Counter[str]()
+class Payload(ABC, Generic[Findings]):
+    """The verification of one bundle whose head has been read and trusted."""
 
-    @abstractmethod
-    def block_check(self, container: Container) -> BlockCheck[Found]: ...
-
-    @abstractmethod
-    def take(self, found: Found) -> None: ...
+    def __init__(self, head: Head, source_keys: tuple[PublicKey, ...] = ()) -> None:
+        self.head = head
+        self.envelope = head.envelope
+        self.source_keys = source_keys
+        self.other_members: dict[str, Member] = {}
+        """The members that are not a run's sealed files, by path."""
+        self.limitation_counts = Counter[str]()
 
     @abstractmethod
-    def finish(self) -> None:
-        """Make the checks that need every member."""
+    def block_check(self, container: Container) -> BlockCheck[Findings]:
+        """Start the check of one block."""
 
-    def _check_block(self, container: Container, members: Iterable[Member]) -> tuple[_Tally, Found]:
-        tally, check, lines = _Tally(), self.block_check(container), []
+    @abstractmethod
+    def add_findings(self, block: Findings) -> None:
+        """Add a block's findings to those of the blocks before it."""
+
+    @abstractmethod
+    def conclude(self, verified: Verified) -> Verified:
+        """Make the profile's checks that need every member, and return `verified` with what they found."""
+
+    def verify(self, container: Container) -> Verified:
+        """Check every byte after the head, or raise `EvibagError`."""
+        head, envelope = self.head, self.envelope
+        chunks = container.stream(paths.INVENTORY, envelope.inventory_size)
+        with checked_spool(chunks, paths.INVENTORY, envelope.inventory) as inventory:
+            try:
+                tallies = self._check_blocks(container, inventory)
+                self._check_against_envelope(tallies)
+                manifest = Blob(envelope.manifest, sum(tally.manifest_lines.size for tally in tallies))
+                listed = Blob(envelope.inventory, envelope.inventory_size)
+                tag_files = order.TagFiles(head.attestation, head.data, listed, manifest)
+                verified = self.conclude(
+                    Verified(head.root, envelope, tag_files, head.signatures, head.signers, head.pinned)
+                )
+            except EvibagError as failure:
+                raise container.explain(failure, parse_members(inventory.chunks(), envelope.profile)) from None
+
+        _check_manifest(container, manifest, tallies)
+        _, tag_manifest = tag_files.tail()
+        suspects = f"{paths.ATTESTATION} or {paths.TAG_MANIFEST}" if head.attestation else paths.TAG_MANIFEST
+        check_chunks(container.stream(paths.TAG_MANIFEST, tag_manifest.size), suspects, tag_manifest.digest)
+        container.finish()
+        return verified
+
+    def blocks(self, inventory: Spool) -> list[Block]:
+        """Cut the inventory into blocks."""
+        blocks = []
+        for block in cut_into_blocks(inventory, 0, inventory.size):
+            if block.rows_before + block.rows > self.envelope.members:
+                raise disagreement(paths.INVENTORY)
+            blocks.append(block)
+        return blocks
+
+    def members_in(self, inventory: Spool, block: Block) -> list[Member]:
+        """Parse and check a block's rows."""
+        rows = inventory.read(block.offset, block.size)
+        return list(parse_members([rows], self.envelope.profile, block.rows_before))
+
+    def check_block(self, inventory: Spool, container: Container, block: Block) -> tuple[Tally, Findings]:
+        """Check the members of one block. This may run in a worker, so it changes nothing in `self`."""
+        members, check = self.members_in(inventory, block), self.block_check(container)
+        others, limitation_counts, dictionary = [], Counter[str](), b""
         for member in members:
-            tally.first, tally.last = tally.first or member.path, member.path
-            tally.size += member.size
-            tally.late += member.sealed_after_run
-            lines.append(manifest_line(member.digest, member.path))
             if member.role in paths.SOURCE_ROLES:
-                check.take(member)
+                check.check_member(member)
                 continue
-            tally.others.append(member)
+            others.append(member)
             if member.path == paths.LIMITATIONS:
                 for row in parse_limitations(checked_chunks(container, member), self.envelope.profile):
-                    tally.limitations[row.code] += 1
-                    check.take_limitation(row)
+                    limitation_counts[row.code] += 1
+                    check.check_limitation(row)
             elif member.path == paths.DICTIONARY:
-                tally.dictionary = checked_bytes(container, member, limits.DOCUMENT_BYTES)
+                dictionary = checked_bytes(container, member, limits.DOCUMENT_BYTES)
             else:
-                check.take(member)
-        tally.members, tally.manifest = len(lines), b"".join(lines)
+                check.check_member(member)
+        manifest_lines = b"".join([order.manifest_line(member.digest, member.path) for member in members])
+        tally = Tally(
+            first_path=members[0].path,
+            last_path=members[-1].path,
+            members=len(members),
+            size=sum([member.size for member in members]),
+            sealed_after_run=sum([member.sealed_after_run for member in members]),
+            manifest_lines=Blob(digest_of(manifest_lines), len(manifest_lines)),
+            other_members=others,
+            limitation_counts=limitation_counts,
+            dictionary=dictionary,
+        )
         return tally, check.findings()
 
-    def check(self, container: Container, inventory: Spool) -> None:
-        envelope, manifest, whole = self.envelope, hashlib.sha256(), _Tally()
+    def _check_blocks(self, container: Container, inventory: Spool) -> list[Tally]:
+        tallies: list[Tally] = []
+        total_size = 0
+        parts = [(block, block.tar_size) for block in self.blocks(inventory)]
+        with container.in_parts(partial(self.check_block, inventory), parts) as checked:
+            for tally, findings in checked:
+                if tallies and tally.first_path <= tallies[-1].last_path:
+                    raise out_of_order(tally.first_path)
+                total_size += tally.size
+                limits.require(total_size, limits.TOTAL_BYTES, "The size of all members")
+                tallies.append(tally)
+                self.other_members.update((member.path, member) for member in tally.other_members)
+                self.limitation_counts.update(tally.limitation_counts)
+                self.add_findings(findings)
+        return tallies
 
-        def check_block(part: Container, block: Block) -> tuple[_Tally, Found]:
-            rows = inventory.read(block.offset, block.size)
-            return self._check_block(part, parse_members([rows], envelope.profile, block.rows_before))
-
-        blocks = []
-        for block in blocks_of(inventory):
-            if block.rows_before + block.rows > envelope.members:
-                raise disagreement(paths.INVENTORY)
-            blocks.append((block, block.length))
-        with container.in_parts(check_block, blocks) as checked:
-            for tally, found in checked:
-                if tally.first <= whole.last:
-                    raise out_of_order(tally.first)
-                whole.last, whole.dictionary = tally.last, whole.dictionary or tally.dictionary
-                whole.members += tally.members
-                whole.late += tally.late
-                whole.size += tally.size
-                limits.require(whole.size, limits.TOTAL_BYTES, "The size of all members")
-                manifest.update(tally.manifest)
-                self.manifest_size += len(tally.manifest)
-                self.others.update((member.path, member) for member in tally.others)
-                self.limitations.update(tally.limitations)
-                self.take(found)
-
-        stated = envelope.members, envelope.sealed_after_run, envelope.manifest
-        if (whole.members, whole.late, finish(manifest)) != stated:
+    def _check_against_envelope(self, tallies: Sequence[Tally]) -> None:
+        """Step 5: the envelope's counts are right, and the export's own files are those that it declares."""
+        envelope, others = self.envelope, self.other_members
+        members, late = sum(tally.members for tally in tallies), sum(tally.sealed_after_run for tally in tallies)
+        if members != envelope.members or late != envelope.sealed_after_run:
             raise disagreement(paths.INVENTORY)
-        check_declared_files(self.others, whole.dictionary, envelope)
-        if sorted(self.limitations.items()) != sorted((each.code, each.count) for each in envelope.limitations):
+        for path in (*_REQUIRED, *(paths.schema_path("packaging", name) for name in envelope.profile.schemas)):
+            if path not in others:
+                raise Code.BUNDLE_MALFORMED(f"The inventory lacks {path}.")
+        seal = {paths.MARKER: envelope.account.marker, paths.RUN_ATTESTATION: envelope.account.attestation}
+        for path, digest in seal.items():
+            if (others[path].digest if path in others else None) != digest:
+                raise Code.BUNDLE_UNBOUND(f"{path} is not the one that {paths.ENVELOPE} names.")
+        if not _matches_dictionary(others, b"".join(tally.dictionary for tally in tallies), envelope):
+            raise Code.BUNDLE_MALFORMED(
+                f"The bundle's schemas and projections are not those that {paths.DICTIONARY} and {paths.ENVELOPE} "
+                "declare."
+            )
+        if sorted(self.limitation_counts.items()) != sorted((each.code, each.count) for each in envelope.limitations):
             raise disagreement(paths.LIMITATIONS)
-        self.finish()
-        if self.totals.totals() != envelope.classes:
+
+    def check_class_totals(self, totals: tuple[ClassTotal, ...]) -> None:
+        """Require that the envelope's `classes` are these totals, which were counted from the members."""
+        if totals != self.envelope.classes:
             raise Code.BUNDLE_MALFORMED(f"What ships of each class is not what {paths.ENVELOPE} says.")
+
+
+def _matches_dictionary(members: Mapping[str, Member], dictionary: bytes, envelope: Envelope) -> bool:
+    """True if the dictionary's schemas are here, and its tables are exactly the projections that are here."""
+    try:
+        value = strict_json.parse_lenient(dictionary)
+        for contract in value["contracts"]:
+            if members[contract["schema"]].digest != contract["digest"]:
+                return False
+            if "publication" in contract and contract["publication"] not in members:
+                return False
+        mappings = tuple(projection["mapping"] for projection in value["projections"])
+        declared = {table["path"]: each["mapping"] for each in value["projections"] for table in each["tables"]}
+        present = {path: file.mapping for path, file in members.items() if file.mapping or file.role == "projection"}
+        in_own_folders = all(
+            path.startswith(paths.projection_path(mapping.partition("@")[0], "")) for path, mapping in declared.items()
+        )
+    except (AttributeError, KeyError, TypeError, strict_json.JsonError):
+        return False
+    return mappings == envelope.projections and declared == present and in_own_folders
+
+
+def _check_manifest(container: Container, manifest: Blob, tallies: Sequence[Tally]) -> None:
+    """Require that the manifest is each block's lines in turn, and that it has the digest in the envelope."""
+    whole = hashlib.sha256()
+    cursor = Cursor(passing_to(map(bytes, container.stream(paths.MANIFEST, manifest.size)), whole.update))
+    expected = [tally.manifest_lines for tally in tallies]
+    found = [Blob(digest_of_chunks(cursor.pieces(lines.size)), lines.size) for lines in expected]
+    cursor.take(1)  # Reading past the last byte makes the container check the padding.
+    matches_inventory, matches_envelope = found == expected, finish(whole) == manifest.digest
+    if not (matches_inventory or matches_envelope):
+        raise changed(paths.MANIFEST)
+    if not (matches_inventory and matches_envelope):
+        raise disagreement(paths.INVENTORY)

@@ -1,102 +1,126 @@
-"""The payload of a run's bundle: once every block is checked, what binds each file, its role and its class."""
+"""Step 6 of "Verifying" in docs/format.md, for a run's bundle: the checks that need every block.
+
+These are what binds each sealed file, its role and its class, and which document is the record of the run.
+"""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from evibag.bundle import paths
 from evibag.bundle.archive.containers import Container
 from evibag.bundle.codes import Code
-from evibag.bundle.evidence.documents import RunStatus, only_id, run_ids, the_run
-from evibag.bundle.metadata.envelope import Envelope
+from evibag.bundle.evidence import documents
+from evibag.bundle.metadata.classes import ClassTotal
 from evibag.bundle.metadata.limitations import Limitation
-from evibag.bundle.trust.keys import PublicKey
-from evibag.bundle.verifier.bindings import check_bindings, claims_by_digest, refusal, unbound
-from evibag.bundle.verifier.class_check import Held, check_classes, holds_as_claimed
-from evibag.bundle.verifier.format_1_check import check_labels
-from evibag.bundle.verifier.ledger import Ledger, shelves_for
-from evibag.bundle.verifier.payload import Payload, disagreement
+from evibag.bundle.trust.ed25519 import PublicKey
+from evibag.bundle.verifier.bindings import Claims, check_bindings, claims_by_digest, dangling_pointers, unbound
+from evibag.bundle.verifier.class_check import InlineContent, check_roles_and_classes, holds_as_claimed
+from evibag.bundle.verifier.head import Head
+from evibag.bundle.verifier.ledger import Claim, Entries, Ledger, bucket_count
+from evibag.bundle.verifier.payload import Payload, Verified, disagreement
 from evibag.bundle.verifier.run_block import RunBlock, RunFindings
 from evibag.cas.base.digest import Digest
-from evibag.cas.base.errors import EvibagError
 from evibag.cas.base.parallel import in_parallel
 from evibag.cas.base.spool import Spool
 
 
+class RunOutcome(NamedTuple):
+    """What a run's sealed files were found to say, once they had passed every check."""
+
+    classes: tuple[ClassTotal, ...]
+    status: documents.RunStatus | None
+    run_id: str | None
+
+
 class RunPayload(Payload[RunFindings]):
-    def __init__(self, envelope: Envelope, source_keys: tuple[PublicKey, ...], spool: Spool) -> None:
-        super().__init__(envelope)
-        self.source_signers: tuple[str, ...] = ()
-        self.status: RunStatus | None = None
-        self.run_id: str | None = None
-        self._source_keys = source_keys
-        self._ledger = Ledger(spool, shelves_for(envelope.members))
-        self._digests: dict[str, Digest] = {}
-        """By checksums other than SHA-256."""
-        self._all = RunFindings()
+    """The verification of one run's bundle in `evibag.bundle/v2`."""
+
+    def __init__(self, head: Head, source_keys: tuple[PublicKey, ...] = ()) -> None:
+        super().__init__(head, source_keys)
+        if source_keys and not self.envelope.account.attestation:
+            raise Code.TRUST_UNSIGNED("The bundle holds no attestation of its run.", "Leave out --trust-source.")
+        self._spool = Spool()
+        self._ledger = Ledger(self._spool, bucket_count(self.envelope.members))
+        self._digest_by_checksum: dict[str, Digest] = {}
+        self._found = RunFindings()
+
+    def verify(self, container: Container) -> Verified:
+        """Check all that follows the head, and then free the ledger's temporary file."""
+        with self._spool:
+            return super().verify(container)
 
     def block_check(self, container: Container) -> RunBlock:
-        return RunBlock(container, self.envelope, self._source_keys)
+        """Start the check of one block."""
+        return RunBlock(container, self.envelope, self.source_keys)
 
-    def take(self, found: RunFindings) -> None:
-        for pieces in found.shelved:
-            self._ledger.add(pieces)
-        for checksum, digest, role in found.other_checksums:
-            if self._digests.setdefault(checksum, digest) != digest:
-                raise unbound(digest, role, "is accounted for twice")
-        self.totals.add_all(found.totals.totals())
-        self.source_signers += found.source_signers
-        whole = self._all
-        whole.wide.hidden |= found.wide.hidden
-        whole.wide.withheld_paths |= found.wide.withheld_paths
-        whole.wide.is_edition |= found.wide.is_edition
-        whole.missing.update(found.missing)
-        whole.inline |= found.inline
-        whole.runs += found.runs
-        whole.backend_ids += found.backend_ids
-        whole.marked = whole.marked or found.marked
+    def add_findings(self, block: RunFindings) -> None:
+        """Add a block's findings to those of the blocks before it."""
+        for batch in block.ledger_batches:
+            self._ledger.add(batch)
+        for checksum, claim in block.other_checksums:
+            if self._digest_by_checksum.setdefault(checksum, claim.checksum) != claim.checksum:
+                raise unbound(claim, "is accounted for twice")
+        found = self._found
+        found.totals.add_all(block.totals.totals())
+        found.facts.update(block.facts)
+        found.disclosed_missing.update(block.disclosed_missing)
+        found.claimed_inline |= block.claimed_inline
+        found.run_records += block.run_records
+        found.backend_run_ids += block.backend_run_ids
+        found.source_signers += block.source_signers
+        if block.marker_run_record is not None or block.marker_run_id is not None:
+            found.marker_run_record, found.marker_run_id = block.marker_run_record, block.marker_run_id
 
-    def _judge(self, shelf: int) -> tuple[Counter[Digest | None], list[Held]]:
-        notes = self._ledger.shelf(shelf)
-        known = claims_by_digest(notes)
-        missing = check_bindings(notes, known)
-        if self.envelope.profile.classes:
-            return missing, check_classes(notes, known, self._all.wide)
-        check_labels(notes, known)
-        return missing, []
-
-    def _refusal(self, digest: Digest | None, cause: str) -> EvibagError:
-        shelves = map(self._ledger.shelf, range(self._ledger.shelves))
-        return refusal(next(claim for notes in shelves for claim in notes.claims if claim[0] == digest), cause)
-
-    def _check_inline(self, held: Mapping[Digest, Sequence[Held]]) -> None:
-        for digest in sorted({*held, *self._all.inline}):
-            if not holds_as_claimed(self._all.inline.get(digest, ()), held.get(digest, ())):
-                raise self._refusal(digest, "holds other content in its records than its row says")
-
-    def _check_files(self) -> None:
-        self._ledger.resolve(self._digests)
-        missing, held = Counter[Digest | None](), defaultdict[Digest, list[Held]](list)
-        for lacking, contents in in_parallel(self._judge, range(self._ledger.shelves)):
-            missing.update(lacking)
-            for content in contents:
-                held[content[0]].append(content)
-        if undisclosed := missing - self._all.missing:
-            cause = "points to something that is neither here nor disclosed as missing"
-            raise self._refusal(next(iter(undisclosed)), cause)
-        self._check_inline(held)
-
-    def finish(self) -> None:
-        envelope, runs, (marked, marked_id) = self.envelope, self._all.runs, self._all.marked or (None, None)
-        if (Limitation.UNAUTHENTICATED.code in self.limitations) == bool(envelope.account.authenticated_by):
+    def conclude(self, verified: Verified) -> Verified:
+        """Check the evidence as a whole, and add the run's status and ID to `verified`."""
+        discloses_unauthenticated = Limitation.UNAUTHENTICATED.code in self.limitation_counts
+        if discloses_unauthenticated == bool(self.envelope.account.authenticated_by):
             raise disagreement(paths.LIMITATIONS)
-        omits_withheld = Limitation.WITHHELD_OMITTED.code in self.limitations
-        if not envelope.profile.classes and omits_withheld != (envelope.withheld == "omit"):
-            raise disagreement(paths.LIMITATIONS)
-        self._check_files()
-        run = the_run(runs, self._digests.get(marked or "", marked), marked_id)
-        if (run and run.file) != envelope.run:
+        outcome = self.check_evidence()
+        self.check_class_totals(outcome.classes)
+        return replace(verified, source_signers=self._found.source_signers, status=outcome.status, run_id=outcome.run_id)
+
+    def check_evidence(self) -> RunOutcome:
+        """Check every bucket of the ledger, and then that the envelope names the right run record."""
+        found = self._found
+        self._ledger.resolve(self._digest_by_checksum)
+        dangling = Counter[Digest | None]()
+        inline = defaultdict[Digest, list[InlineContent]](list)
+        for bucket_dangling, bucket_inline in in_parallel(self._check_bucket, range(self._ledger.buckets)):
+            dangling.update(bucket_dangling)
+            for content in bucket_inline:
+                inline[content.record_file].append(content)
+        for digest in dangling - found.disclosed_missing:
+            raise unbound(self._claim_of(digest), "points to something that is neither here nor disclosed as missing")
+        self._check_inline(inline)
+
+        marked = found.marker_run_record
+        run = documents.the_run(found.run_records, self._digest_by_checksum.get(marked or "", marked), found.marker_run_id)
+        if (run and run.file) != self.envelope.run:
             raise Code.BUNDLE_UNBOUND(f"{paths.ENVELOPE} does not name the run record that the seal does.")
-        self.status = run.status if run else None
-        self.run_id = only_id(run_ids(runs, marked_id, self._all.backend_ids))
+        run_ids = documents.run_ids(found.run_records, found.marker_run_id, found.backend_run_ids)
+        return RunOutcome(found.totals.totals(), run.status if run else None, documents.only_id(run_ids))
+
+    def _check_bucket(self, number: int) -> tuple[Counter[Digest | None], list[InlineContent]]:
+        entries = self._ledger.bucket(number)
+        claims = claims_by_digest(entries)
+        check_bindings(entries, claims)
+        return dangling_pointers(entries, claims), self._check_classes(entries, claims)
+
+    def _check_classes(self, entries: Entries, claims: Claims) -> list[InlineContent]:
+        return check_roles_and_classes(entries, claims, self._found.facts)
+
+    def _check_inline(self, inline: Mapping[Digest, Sequence[InlineContent]]) -> None:
+        claimed = self._found.claimed_inline
+        for digest in sorted({*inline, *claimed}):
+            if not holds_as_claimed(claimed.get(digest, ()), inline.get(digest, ())):
+                raise unbound(self._claim_of(digest), "holds other content in its records than its row says")
+
+    def _claim_of(self, digest: Digest | None) -> Claim:
+        """Search the whole ledger for a file's claim, to name the file in an error."""
+        buckets = map(self._ledger.bucket, range(self._ledger.buckets))
+        return next(claim for entries in buckets for claim in entries.claims if claim.checksum == digest)

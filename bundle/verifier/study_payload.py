@@ -1,6 +1,6 @@
-"""The payload of a study: each run's bundle, verified whole, against the study's row for it.
+"""The rules under "A study" in docs/format.md: each run's bundle verifies whole, and agrees with the study's row for it.
 
-A worker holds one run's state at a time, and keeps only what the study's row must agree with.
+A process holds one run's state at a time, and keeps only a summary of each run.
 """
 
 from __future__ import annotations
@@ -9,32 +9,33 @@ import hashlib
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from evibag.bundle import paths
 from evibag.bundle.archive.containers import Archive, Container, changed
 from evibag.bundle.codes import Code
-from evibag.bundle.metadata.classes import ClassTotal
-from evibag.bundle.metadata.envelope import Envelope, RunCount
+from evibag.bundle.metadata.classes import ClassTotal, ClassTotals
+from evibag.bundle.metadata.envelope import RunCount
 from evibag.bundle.metadata.limitations import LimitationCount
 from evibag.bundle.metadata.rows import LIMITATION_OF_STATE, LimitationRow, Member, RunRow, parse_runs
+from evibag.bundle.profiles.profile import Profile
+from evibag.bundle.trust.ed25519 import PublicKey
 from evibag.bundle.trust.rules import Trust
+from evibag.bundle.verifier.deposit_check import is_deposited
 from evibag.bundle.verifier.head import Head, read_head
-from evibag.bundle.verifier.member_bytes import check_bytes, checked_chunks
-from evibag.bundle.verifier.payload import BlockCheck, Payload
+from evibag.bundle.verifier.members import check_bytes, checked_chunks
+from evibag.bundle.verifier.payload import BlockCheck, Payload, Verified
+from evibag.bundle.verifier.run_payload import RunPayload
 from evibag.cas.base.digest import Digest, finish
 from evibag.cas.base.errors import EvibagError, Exit, shown
 from evibag.cas.base.streams import passing_to
 
-if TYPE_CHECKING:
-    from evibag.bundle.verifier.one_pass import Verified
 
-VerifyRest = Callable[[Container, Head, Trust], "Verified"]
+class RunSummary(NamedTuple):
+    """What a verified run's bundle says, as far as the study must agree with it."""
 
-
-class _Inner(NamedTuple):
     row: RunRow
-    """Without its label."""
+    """The row that the study must have for the run, without its label, role and condition."""
     classes: tuple[ClassTotal, ...]
     limitations: tuple[LimitationCount, ...]
     source_signers: tuple[str, ...]
@@ -42,56 +43,69 @@ class _Inner(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class StudyFindings:
-    runs: tuple[RunRow, ...] = ()
-    inner: list[tuple[str, _Inner | EvibagError]] = field(default_factory=list)
-    """By path. A failure waits here for its run's label, which another block has."""
+    """What one block gives to the checks of the whole study."""
+
+    rows: tuple[RunRow, ...] = ()
+    """The rows of `data/runs.jsonl`, if that file is in this block."""
+    runs: list[tuple[Member, RunSummary | EvibagError]] = field(default_factory=list)
+    """Each run's bundle in the block. An error is raised later, when the run's label can be added to it."""
 
 
 class _StudyBlock(BlockCheck[StudyFindings]):
-    def __init__(self, container: Container, envelope: Envelope, verify_rest: VerifyRest) -> None:
+    def __init__(self, container: Container, profile: Profile, verify_run: Callable[[Container, Member], RunSummary]) -> None:
         self._container = container
-        self._envelope = envelope
-        self._verify_rest = verify_rest
+        self._profile = profile
+        self._verify_run = verify_run
         self._found = StudyFindings()
         self._failed = False
 
     def findings(self) -> StudyFindings:
         return self._found
 
-    def take_limitation(self, row: LimitationRow) -> None:
-        """A study's own rows bind nothing."""
+    def check_limitation(self, row: LimitationRow) -> None:
+        """A study's own limitations bind no file."""
 
-    def take(self, member: Member) -> None:
+    def check_member(self, member: Member) -> None:
         if self._failed:
             return
         if member.path == paths.RUNS:
-            self._found.runs = tuple(parse_runs(checked_chunks(self._container, member), self._envelope.profile))
+            self._found.rows = tuple(parse_runs(checked_chunks(self._container, member), self._profile))
         elif member.role != paths.INNER_BUNDLE:
             check_bytes(self._container, member)
         else:
             try:
-                self._found.inner.append((member.path, self._inner(member)))
+                self._found.runs.append((member, self._verify_run(self._container, member)))
             except EvibagError as error:
-                self._found.inner.append((member.path, error))
+                self._found.runs.append((member, error))
                 self._failed = True
 
-    def _verified(self, archive: Archive, root: Digest) -> Verified:
-        head, study = read_head(archive, trust := Trust.pinned(root)), self._envelope
-        inner = head.envelope
-        same_rules = (inner.rules, inner.libraries.get("raes")) == (study.rules, study.libraries.get("raes"))
-        if inner.runs or inner.projections or head.signatures or not same_rules:
-            raise Code.BUNDLE_MALFORMED(
-                "Its bundle is not an unsigned one, without projections, under the study's releases."
-            )
-        return self._verify_rest(archive, head, trust)
 
-    def _inner(self, member: Member) -> _Inner:
+class StudyPayload(Payload[StudyFindings]):
+    """The verification of a study in `evibag.study/v1`."""
+
+    def __init__(self, head: Head, source_keys: tuple[PublicKey, ...] = ()) -> None:
+        super().__init__(head, source_keys)
+        self._rows: tuple[RunRow, ...] = ()
+        self._unmatched_rows: dict[str, RunRow] = {}
+        """The rows of included runs whose bundles have not been seen yet, by the bundle's path."""
+        self._totals = ClassTotals()
+        self._source_signers: set[str] = set()
+        self._run_limitations: dict[str, tuple[LimitationCount, ...]] = {}
+        self._distinct_limitations: dict[tuple[LimitationCount, ...], tuple[LimitationCount, ...]] = {}
+        """Most runs have the same limitations, so one copy of each list is kept."""
+
+    def block_check(self, container: Container) -> BlockCheck[StudyFindings]:
+        """Start the check of one block."""
+        return _StudyBlock(container, self.envelope.profile, self.verify_run)
+
+    def verify_run(self, container: Container, member: Member) -> RunSummary:
+        """Verify the next member, which is a run's bundle, against its digest and against the root in its name."""
         hasher = hashlib.sha256()
-        chunks = passing_to(map(bytes, self._container.stream(member.path, member.size)), hasher.update)
+        chunks = passing_to(map(bytes, container.stream(member.path, member.size)), hasher.update)
         try:
-            verified = self._verified(Archive(chunks), Digest("sha256:" + member.path[-68:-4]))
+            verified = self._verify_inner(Archive(chunks), paths.inner_root(member.path))
         except EvibagError as error:
-            # The study vouches for these bytes, so if they are others, that is the cause.
+            # If these are not the bytes that the study lists, then that damage is the cause.
             deque(chunks, 0)
             if error.exit_code != Exit.ENVIRONMENT and finish(hasher) != member.digest:
                 cause = f" {error.message}" if error.exit_code == Exit.REFUSED else ""
@@ -101,50 +115,57 @@ class _StudyBlock(BlockCheck[StudyFindings]):
             raise
         if finish(hasher) != member.digest:
             raise changed(member.path)
-        return _Inner(
-            verified.as_row(""), verified.envelope.classes, verified.envelope.limitations, verified.source_signers
-        )
+        inner = verified.envelope
+        return RunSummary(verified.as_row(""), inner.classes, inner.limitations, verified.source_signers)
 
+    def _verify_inner(self, archive: Archive, root: str) -> Verified:
+        head = read_head(archive, Trust.pinned(Digest(root)))
+        inner, study = head.envelope, self.envelope
+        same_releases = inner.rules == study.rules and inner.libraries.get("raes") == study.libraries.get("raes")
+        if inner.runs or inner.projections or head.signatures or not same_releases:
+            raise Code.BUNDLE_MALFORMED(
+                "Its bundle is not an unsigned one, without projections, under the study's releases."
+            )
+        return RunPayload(head, self.source_keys).verify(archive)
 
-class StudyPayload(Payload[StudyFindings]):
-    def __init__(self, envelope: Envelope, verify_rest: VerifyRest) -> None:
-        super().__init__(envelope)
-        self.runs: tuple[RunRow, ...] = ()
-        self.run_limitations: dict[str, tuple[LimitationCount, ...]] = {}
-        self.source_signers: set[str] = set()
-        self._verify_rest = verify_rest
-        self._awaited: dict[str, RunRow] = {}
-        self._shared: dict[tuple[LimitationCount, ...], tuple[LimitationCount, ...]] = {}
-
-    def block_check(self, container: Container) -> _StudyBlock:
-        return _StudyBlock(container, self.envelope, self._verify_rest)
-
-    def take(self, found: StudyFindings) -> None:
-        if found.runs:
-            self.runs = found.runs
-            self._awaited = {paths.inner_path(row.root): row for row in self.runs if row.root}
-        for path, inner in found.inner:
-            if (row := self._awaited.pop(path, None)) is None:
-                raise Code.BUNDLE_UNBOUND(f"{path} is the bundle of no run in {paths.RUNS}.")
-            if isinstance(inner, EvibagError):
-                raise EvibagError(
-                    inner.code, f"The run {shown(row.label)}: {inner.message}", inner.hint, inner.exit_code
-                )
-            if inner.row != replace(row, label="", role=None, condition=None):
+    def add_findings(self, block: StudyFindings) -> None:
+        """Match each run's bundle in a block with its row. `data/runs.jsonl` sorts before the bundles."""
+        if block.rows:
+            self._rows = block.rows
+            self._unmatched_rows = {paths.inner_path(row.root): row for row in block.rows if row.root}
+        for member, run in block.runs:
+            row = self._unmatched_rows.pop(member.path, None)
+            if row is None:
+                raise Code.BUNDLE_UNBOUND(f"{member.path} is the bundle of no run in {paths.RUNS}.")
+            if isinstance(run, EvibagError):
+                raise EvibagError(run.code, f"The run {shown(row.label)}: {run.message}", run.hint, run.exit_code)
+            if run.row != replace(row, label="", role=None, condition=None):
                 raise Code.BUNDLE_UNBOUND(
                     f"The run {shown(row.label)}: Its row in {paths.RUNS} does not say what its bundle does."
                 )
-            self.totals.add_all(inner.classes)
-            self.source_signers.update(inner.source_signers)
-            self.run_limitations[row.label] = self._shared.setdefault(inner.limitations, inner.limitations)
+            self._totals.add_all(run.classes)
+            self._source_signers.update(run.source_signers)
+            self._run_limitations[row.label] = self._distinct_limitations.setdefault(run.limitations, run.limitations)
 
-    def finish(self) -> None:
-        if self._awaited:
-            path, row = min(self._awaited.items())
+    def conclude(self, verified: Verified) -> Verified:
+        """Require that every expected run is included or disclosed, and add the runs to `verified`."""
+        if self._unmatched_rows:
+            path, row = min(self._unmatched_rows.items())
             raise Code.BUNDLE_UNBOUND(f"The run {shown(row.label)} is in {paths.RUNS}, but {path} is not in the study.")
-        lacking = Counter(LIMITATION_OF_STATE[row.state].code for row in self.runs if not row.root)
-        disclosed = all(self.limitations[each.code] == lacking[each.code] for each in LIMITATION_OF_STATE.values())
-        counted = RunCount(len(self.runs), len(self.run_limitations))
-        whole = counted.included + lacking.total() == counted.expected
-        if not (paths.RUNS in self.others and disclosed and whole and counted == self.envelope.runs):
+        lacking = Counter(LIMITATION_OF_STATE[row.state].code for row in self._rows if not row.root)
+        counted = RunCount(expected=len(self._rows), included=len(self._run_limitations))
+        if (
+            paths.RUNS not in self.other_members
+            or any(self.limitation_counts[each.code] != lacking[each.code] for each in LIMITATION_OF_STATE.values())
+            or counted.included + lacking.total() != counted.expected
+            or counted != self.envelope.runs
+        ):
             raise Code.BUNDLE_MALFORMED(f"{paths.RUNS} does not agree with {paths.ENVELOPE} and {paths.LIMITATIONS}.")
+        self.check_class_totals(self._totals.totals())
+        return replace(
+            verified,
+            source_signers=tuple(sorted(self._source_signers)),
+            runs=self._rows,
+            run_limitations=self._run_limitations,
+            deposited=tuple(filter(is_deposited, self.other_members.values())),
+        )
