@@ -1,4 +1,7 @@
-"""Member names. Each is short, ASCII, and made only of code-owned words and digests, but for a study's `about/`."""
+"""The paths and roles of a bundle's members, and the contracts that decide a document's role.
+
+A path is short ASCII, made of fixed words and digests. Only a study's `about/` files keep a name that a person chose.
+"""
 
 BAG, STUDY_BAG = BAGS = ("evidence-bundle", "evidence-study")
 DEPOSITED = "study.tar.zst"
@@ -82,21 +85,30 @@ STUDY_PATHS = {
 
 
 def inner_path(root: str) -> str:
+    """The path in a study of the run's bundle with this root."""
     return f"data/runs/{root[7:]}.tar"
 
 
+def inner_root(path: str) -> str:
+    """The root that names the run's bundle at this path in a study."""
+    return "sha256:" + path.removeprefix("data/runs/").removesuffix(".tar")
+
+
 def source_path(role: str, digest: str) -> str:
+    """The path of a sealed file with this role and digest."""
     return SOURCE_PATHS[role] % digest[7:]
 
 
 def table_path(name: str) -> str:
-    """Where the Parquet table of this name lies."""
+    """The path of the Parquet table with this name."""
     return projection_path("ocsf" if name == "tool_calls" else "parquet", f"{name}.parquet")
 
 
 def projection_path(format_name: str, file_name: str) -> str:
+    """The path of a file that a projection writes."""
     return f"data/projections/{format_name}/{file_name}"
 
 
 def schema_path(family: str, name: str) -> str:
+    """The path of a JSON Schema. `family` is `packaging`, `raes` or `raes-publication`."""
     return f"data/schemas/{family}/{name}.json"

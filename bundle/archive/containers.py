@@ -25,40 +25,47 @@ from evibag.bundle.profiles import limits
 from evibag.cas.base.digest import Chunk, digest_of_chunks
 from evibag.cas.base.errors import EvibagError, first_few, shown
 from evibag.cas.base.parallel import in_parallel, may_fork
-from evibag.cas.base.streams import CHUNK, Cursor, Progress, ahead, read_chunks, read_range, silent
+from evibag.cas.base.streams import CHUNK, Cursor, Progress, ahead, passing_to, read_chunks, read_range, silent
 from evibag.cas.base.tree import Tree
 
 Part = TypeVar("Part")
 Value = TypeVar("Value")
 
 _TAIL = 1 << 16
+"""The tag manifest lies within this many bytes of the end."""
 _SKIMMED = 4 << 30
+"""How far a stream is read in search of the tag manifest, once the head has failed."""
 _PADDING = 64 << 20
+"""How far past the end of a bundle, or into another kind of file, a stream is read to explain the error."""
+_LARGE_PART = 8 << 20
 
 
 def changed(path: str) -> EvibagError:
+    """The error for a member whose bytes do not match its digest."""
     return Code.BUNDLE_DAMAGED(f"{path} was changed: its bytes are not the ones that the bundle lists.")
 
 
 class Container(ABC):
+    """The files of a bundle, which the verifier asks for one by one, in the order of the archive."""
+
     bag: str | None = None
-    """The folder that its members say they are in, if they say."""
+    """The top folder that the tar headers name. None for an unpacked bag."""
 
     @abstractmethod
     def last_bytes(self) -> bytes:
-        """The tag manifest, perhaps with other bytes around it; or nothing. No member can be read afterwards."""
+        """Return bytes that contain the tag manifest, or none if it is out of reach. This ends the reading."""
 
     @abstractmethod
     def size_of(self, path: str) -> int | None:
-        """The size of `path` if it is the next member, for those whose size nothing declares."""
+        """Return the size of `path` if it is the next member. The head needs this, since nothing declares its sizes."""
 
     @abstractmethod
     def stream(self, path: str, size: int) -> Iterator[Chunk]:
-        """The next member, which must be `path` and exactly `size` bytes long."""
+        """Yield the bytes of the next member, which must be `path` and exactly `size` bytes long."""
 
     @abstractmethod
     def finish(self) -> None:
-        """Refuse anything that was not asked for."""
+        """Refuse any file or byte that the verifier has not asked for."""
 
     @abstractmethod
     def _in_parts(
@@ -68,19 +75,20 @@ class Container(ABC):
     def in_parts(
         self, check: Callable[[Container, Part], Value], parts: Sequence[tuple[Part, int]]
     ) -> closing[Generator[Value, None, None]]:
-        """Have `check` read each part of the next members, side by side if that can be done; the values come in order.
+        """Call `check(container, part)` for each part of the next members, in parallel where possible.
 
-        Each part comes with its length in the tar.
+        Each part comes with its length in the tar. The values, and the first error, come in the order of the parts.
         """
         return closing(self._in_parts(check, parts))
 
     def read(self, path: str, size: int) -> bytes:
+        """Return all that `stream` would yield."""
         whole = BytesIO()  # It holds the bytes once, where joining would hold them twice.
         whole.writelines(self.stream(path, size))
         return whole.getvalue()
 
     def explain(self, failure: EvibagError, members: Iterable[Member]) -> EvibagError:
-        """Say more about a failure among the members, if more can be found out."""
+        """Return a fuller error than `failure`, if comparing every member with the inventory gives one."""
         return failure
 
 
@@ -94,12 +102,15 @@ def uncompressed(chunks: Iterable[bytes]) -> tuple[Iterator[bytes], bool]:
 
 
 class Archive(Container):
+    """An uncompressed tar, read from a stream of chunks."""
+
     def __init__(
         self, tar: Iterable[bytes], extent: tuple[int, int, int] | None = None, progress: Progress = silent
     ) -> None:
-        """`extent` is a descriptor, an offset and a size, if the tar can also be read there in any order.
+        """Read the first header, and raise `EvibagError` if it is not a bundle's.
 
-        `progress` is told of what is read that way.
+        If the tar is also in a file, `extent` gives its descriptor, offset and size, so that workers can read parts
+        of it. `progress` is called as those parts are done.
         """
         self._extent = extent
         self._progress = progress
@@ -111,7 +122,7 @@ class Archive(Container):
                 return
         diagnosis = foreign_files.diagnose(self._peeked + self._cursor.take(1 << 16))
         if not self._extent:
-            # If rot made these bytes out of a compressed bundle, the checksum at its end says so.
+            # If these bytes came from a damaged zstd frame, reading on to its checksum raises that error instead.
             deque(self._cursor.pieces(_PADDING), 0)
         raise diagnosis
 
@@ -127,20 +138,47 @@ class Archive(Container):
         def between(start: int, end: int) -> Iterator[bytes]:
             return read_range(descriptor, offset + start, min(end, size) - start)
 
-        def check_part(number: int) -> tuple[Value, int]:
-            (part, length), start, archive = parts[number], starts[number], copy(self)
+        def check_part(number: int) -> tuple[Value, int] | EvibagError:
+            (part, length), start = parts[number], starts[number]
             chunks = between(start, start + length)
             # A part that is most of the bundle leaves a core free to read while this one hashes.
             with closing(ahead(chunks)) if length > size // 2 else nullcontext(chunks) as read:
-                archive._cursor = Cursor(read, start)
-                return check(archive, part), archive._cursor.position
+                archive = self._reading(read, start)
+                try:
+                    return check(archive, part), archive._cursor.position
+                except EvibagError as error:
+                    return error
 
-        for number, (value, end) in enumerate(in_parallel(check_part, range(len(parts))), 1):
-            yield value
-            if end != starts[number]:
-                raise Code.BUNDLE_MALFORMED(f"The members do not lie where {paths.INVENTORY} puts them.")
-            self._progress("Verifying", end, size)
+        # The seal and the run's record lie near the end, and take longest. Starting them last would idle a core.
+        numbers = sorted(range(len(parts)), key=lambda number: parts[number][1] <= _LARGE_PART)
+        outcomes: dict[int, tuple[Value, int] | EvibagError] = {}
+        due = done = 0
+        for number, outcome in zip(numbers, in_parallel(check_part, numbers), strict=True):
+            outcomes[number] = outcome
+            done += parts[number][1]
+            self._progress("Verifying", starts[0] + done, size)
+            while due in outcomes:
+                if isinstance(outcome := outcomes.pop(due), EvibagError):
+                    raise outcome
+                value, end = outcome
+                yield value
+                due += 1
+                if end != starts[due]:
+                    raise Code.BUNDLE_MALFORMED(f"The members do not lie where {paths.INVENTORY} puts them.")
         self._cursor = Cursor(between(starts[-1], size), starts[-1])
+
+    def _reading(self, chunks: Iterable[bytes], position: int) -> Archive:
+        archive = copy(self)
+        archive._cursor = Cursor(chunks, position)
+        return archive
+
+    def next_bytes(self, size: int) -> Iterator[bytes]:
+        """Yield the next `size` bytes of the tar, headers and all, unchecked."""
+        return map(bytes, self._cursor.pieces(size))
+
+    def tapped(self, size: int, sink: Callable[[bytes], object]) -> Archive:
+        """Return an archive of the members in the next `size` bytes. It passes those bytes to `sink` as it reads."""
+        return self._reading(passing_to(self.next_bytes(size), sink), self._cursor.position)
 
     def last_bytes(self) -> bytes:
         if self._extent:
@@ -219,11 +257,8 @@ class Folder(Container):
         self._expected = {*order.HEAD, *order.TAIL}
 
     def last_bytes(self) -> bytes:
-        return (
-            self.read(paths.TAG_MANIFEST, size)
-            if (size := self.size_of(paths.TAG_MANIFEST) or 0) < _TAIL and size
-            else b""
-        )
+        size = self.size_of(paths.TAG_MANIFEST)
+        return self.read(paths.TAG_MANIFEST, size) if size and size < _TAIL else b""
 
     def size_of(self, path: str) -> int | None:
         status = self._tree.status(self._prefix + path)
@@ -252,7 +287,7 @@ class Folder(Container):
             yield value
 
     def open(self, path: str) -> int:
-        """A member's descriptor, which the caller closes."""
+        """Open a member, and return its descriptor, which the caller closes."""
         opened = self._tree.open(self._prefix + path)
         if opened is None:
             raise Code.BUNDLE_DAMAGED(f"{path} is missing.")

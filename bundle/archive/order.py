@@ -12,12 +12,14 @@ from evibag.cas.objects import Blob
 
 BAGIT_BYTES = b"BagIt-Version: 1.0\nTag-File-Character-Encoding: UTF-8\n"
 
-# The tag files before the payload. Only the last has a size that another declares.
+# The tag files before the payload. Only the inventory's size is declared by another file.
 HEAD = (paths.ATTESTATION, paths.BAGIT, paths.ENVELOPE, paths.INVENTORY)
 TAIL = (paths.MANIFEST, paths.TAG_MANIFEST)
 
 
 class Entry(NamedTuple):
+    """A file in the archive."""
+
     path: str
     digest: Digest
     size: int
@@ -26,30 +28,36 @@ class Entry(NamedTuple):
 
 
 def manifest_line(digest: str, path: str) -> bytes:
+    """A file's line in a BagIt manifest."""
     return f"{digest[7:]}  {path}\n".encode()
 
 
-def _holding(path: str, data: bytes) -> Entry:
+def _entry_of(path: str, data: bytes) -> Entry:
     return Entry(path, digest_of(data), len(data), data)
 
 
 @dataclass(frozen=True)
 class TagFiles:
+    """The files of a bag that lie outside `data/`. These four values determine all of them."""
+
     attestation: bytes | None
     envelope: bytes
     inventory: Blob
     manifest: Blob
 
     def head(self) -> list[Entry]:
+        """The tag files before the payload."""
         held = zip(HEAD, (self.attestation, BAGIT_BYTES, self.envelope), strict=False)
-        return [*(_holding(path, data) for path, data in held if data), Entry(HEAD[-1], *self.inventory)]
+        return [*(_entry_of(path, data) for path, data in held if data), Entry(HEAD[-1], *self.inventory)]
 
     def tail(self) -> list[Entry]:
+        """The tag files after the payload: the manifest and the tag manifest."""
         manifest = Entry(TAIL[0], *self.manifest)
         lines = (manifest_line(entry.digest, entry.path) for entry in (*self.head(), manifest))
-        return [manifest, _holding(TAIL[1], b"".join(lines))]
+        return [manifest, _entry_of(TAIL[1], b"".join(lines))]
 
     def around(self, payload: Iterable[Entry]) -> Iterator[Entry]:
+        """Yield every file of the archive in order, given those in `data/`."""
         yield from self.head()
         yield from payload
         yield from self.tail()

@@ -1,5 +1,7 @@
 """Tar headers. A header is a pure function of a member's path and size, so it can be checked by equality."""
 
+from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
 from zlib import adler32
 
@@ -14,43 +16,53 @@ _TIME = b"00000000000\0"
 _MAGIC = bytes(100) + b"ustar\x0000" + bytes(64) + b"0000000\0" * 2
 
 
-@lru_cache(maxsize=64)
-def _tail(folder: str, kind: bytes, bag: str) -> tuple[bytes, int]:
-    """What follows the checksum in the headers of a folder's files, and the sum of all their fixed bytes."""
-    tail = kind + _MAGIC + f"{bag}/{folder}".rstrip("/").encode().ljust(167, b"\0")
-    return tail, sum(_MODE_AND_OWNER + _TIME + b" " * 8 + tail)
+@lru_cache(maxsize=1024)
+def _fields_after_name(folder: str, size: int, kind: bytes, bag: str) -> tuple[bytes, bytes, int]:
+    """A header's bytes between its name and its checksum, those after the checksum, and their part of the checksum."""
+    before = b"%b%011o\0%b" % (_MODE_AND_OWNER, size, _TIME)
+    after = kind + _MAGIC + f"{bag}/{folder}".rstrip("/").encode().ljust(167, b"\0")
+    return before, after, _byte_sum(before + b" " * 8) + _byte_sum(after)
 
 
-def _block(path: str, size: int, kind: bytes, bag: str) -> bytes:
+def _byte_sum(data: bytes) -> int:
+    # Adler-32's low half is one plus the sum of the bytes, modulo 65,521. No header's ASCII comes near that.
+    return (adler32(data) & 0xFFFF) - 1
+
+
+def header(path: str, size: int, bag: str = BAG, kind: bytes = b"0") -> bytes:
+    """The header of the file at `path` in the bag's folder. From 8 GiB up, a PAX extension gives its size."""
+    if size >= PAX_FROM:
+        field = b" size=%d\n" % size
+        extension = b"%d%b" % (len(field) + 2, field)  # Its own length has two digits.
+        return header("PaxHeader", len(extension), bag, b"x") + extension.ljust(BLOCK, b"\0") + header(path, 0, bag)
     folder, _, text = path.rpartition("/")
-    (tail, fixed), name, octal = _tail(folder, kind, bag), text.encode(), b"%011o\0" % size
-    # Adler-32's low half is one plus the sum of the bytes, which is too small here to wrap.
-    checksum = fixed + (adler32(name + octal) & 0xFFFF) - 1
-    return b"".join((name.ljust(100, b"\0"), _MODE_AND_OWNER, octal, _TIME, b"%06o\0 " % checksum, tail))
-
-
-def header(path: str, size: int, bag: str = BAG) -> bytes:
-    if size < PAX_FROM:
-        return _block(path, size, b"0", bag)
-    field = b" size=%d\n" % size
-    extension = b"%d%b" % (len(field) + 2, field)  # Its own length has two digits.
-    return _block("PaxHeader", len(extension), b"x", bag) + extension.ljust(BLOCK, b"\0") + _block(path, 0, b"0", bag)
+    before, after, partial_sum = _fields_after_name(folder, size, kind, bag)
+    name = text.encode()
+    return b"%b%b%06o\0 %b" % (name.ljust(100, b"\0"), before, partial_sum + _byte_sum(name), after)
 
 
 def header_size(size: int) -> int:
+    """The length of the header of a file of this size."""
     return BLOCK if size < PAX_FROM else 3 * BLOCK
 
 
 def entry_size(size: int) -> int:
-    """A member's header, bytes and padding."""
+    """The length of a file's header, bytes and padding together."""
     return header_size(size) + size + -size % BLOCK
 
 
+def entries_size(sizes: Iterable[int]) -> int:
+    """The sum of `entry_size` for files of these sizes."""
+    return sum(entry_size(size) * count for size, count in Counter(sizes).items())
+
+
 def padding(size: int) -> bytes:
+    """The zeros that follow a file of this size."""
     return END[: -size % BLOCK]
 
 
 def entry(path: str, data: bytes, bag: str = BAG) -> bytes:
+    """A file's header, bytes and padding."""
     return header(path, len(data), bag) + data + padding(len(data))
 
 

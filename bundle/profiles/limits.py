@@ -20,5 +20,6 @@ OCSF_ROWS = 100_000_000
 
 
 def require(amount: int, limit: int, what: str) -> None:
+    """Refuse an amount over its limit. `what` names the amount, and begins the message."""
     if amount > limit:
         raise CasCode.LIMIT(f"{what} is {amount:,}; {PROFILE} allows {limit:,}.")

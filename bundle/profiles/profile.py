@@ -1,4 +1,7 @@
-"""A profile: all that a version of the format fixes. Its files are in `data/`, and never change once released."""
+"""A profile: all that a version of the format fixes. Its files are in `data/`, and never change once released.
+
+A new profile is a line in `registry.py`, its files, and a `Payload` with its rules, named in `verifier/one_pass.py`.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,6 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from evibag.bundle import paths
-from evibag.bundle.metadata.classes import CLASSES
 from evibag.bundle.profiles import limits
 from evibag.bundle.profiles.shapes import pattern_of
 
@@ -24,14 +26,17 @@ ENVELOPE, MEMBER, LIMITATION, VALIDATION, DICTIONARY = PACKAGING = (
 
 @dataclass(frozen=True)
 class Profile:
+    """One released version of the format, for a run's bundle or for a study."""
+
     name: str
     stem: str
     """How the names of its files in `data/` begin."""
     schemas: tuple[str, ...] = PACKAGING
+    """The names of the JSON Schemas of its metadata, which each bundle holds."""
     limits: str = limits.PROFILE
     bag: str = paths.BAG
     """The folder that its archive unpacks to."""
-    classes: tuple[str, ...] = CLASSES
+    classes: tuple[str, ...] = ("withheld", "restricted", "redacted", "internal", "public", "undeclared")
     """The classes that it can give a file, to say who may see it. Format 1 has none."""
     class_key: str = "file_class"
     """The field of `Member` that holds an inventory row's `class`."""
@@ -40,6 +45,7 @@ class Profile:
 
     @property
     def is_study(self) -> bool:
+        """True if its bundles hold other bundles, in place of one run's files."""
         return self.bag == paths.STUDY_BAG
 
     def _file(self, name: str) -> bytes:
@@ -47,13 +53,15 @@ class Profile:
 
     @property
     def readme(self) -> bytes:
+        """The `data/README.md` of each of its bundles."""
         return self._file("README.md")
 
     def schema(self, name: str) -> bytes:
+        """Return one of its `schemas`."""
         return self._file(f"{name}.schema.json")
 
     def shape(self, name: str) -> re.Pattern[str]:
-        """Matches exactly the canonical documents that the schema admits."""
+        """Return a pattern that matches exactly the canonical documents that one of its `schemas` admits."""
         return _shape(self, name)
 
     @cached_property

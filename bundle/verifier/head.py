@@ -1,4 +1,7 @@
-"""The first three files of a bundle, with which trust is settled. Rot in them is never blamed on a key or a pin."""
+"""Step 1 of "Verifying" in docs/format.md: the head of a bundle, which is its first three files, settles trust.
+
+Accidental damage to those files is reported as damage, and never as a wrong key or pin.
+"""
 
 from __future__ import annotations
 
@@ -17,13 +20,18 @@ from evibag.cas.base.errors import EvibagError, Exit
 
 
 class Head(NamedTuple):
+    """A bundle's attestation and envelope, once they have passed the trust input."""
+
     attestation: bytes | None
     data: bytes
     """The envelope's bytes."""
     root: Digest
     envelope: Envelope
     signatures: int
+    """How many signatures the attestation carries."""
     signers: tuple[str, ...]
+    """The trusted keys whose signatures verified."""
+    pinned: bool = False
 
 
 def _trusted(attestation: bytes | None, data: bytes, trust: Trust) -> Head:
@@ -32,11 +40,12 @@ def _trusted(attestation: bytes | None, data: bytes, trust: Trust) -> Head:
     signers = trust.check_signature(parsed, "The bundle")
     if parsed and parsed.subjects(dsse.BUNDLE_PREDICATE) != {paths.ENVELOPE: root}:
         raise Code.BUNDLE_DAMAGED(f"{paths.ENVELOPE} is not the one that {paths.ATTESTATION} attests.")
-    return Head(attestation, data, root, parse_envelope(data), len(parsed.signatures) if parsed else 0, signers)
+    signatures = len(parsed.signatures) if parsed else 0
+    return Head(attestation, data, root, parse_envelope(data), signatures, signers, bool(trust.pins))
 
 
-def _refuse_rot(container: Container, files: dict[str, bytes | None]) -> None:
-    """The tag manifest vouches for nothing, but it does show a change that nobody meant."""
+def _refuse_damage(container: Container, files: dict[str, bytes | None]) -> None:
+    """Compare these files with the tag manifest, which authenticates nothing but does reveal accidental damage."""
     tail = container.last_bytes()
     for path, data in files.items():
         listed = re.findall(rb"([0-9a-f]{64})  %b\n" % re.escape(path.encode()), tail)
@@ -47,6 +56,7 @@ def _refuse_rot(container: Container, files: dict[str, bytes | None]) -> None:
 
 
 def read_head(container: Container, trust: Trust) -> Head:
+    """Read the attestation, `bagit.txt` and the envelope, and check them against `trust`."""
     attestation = read_tag_file(container, paths.ATTESTATION)
     if container.read(paths.BAGIT, len(order.BAGIT_BYTES)) != order.BAGIT_BYTES:
         raise changed(paths.BAGIT)
@@ -57,7 +67,7 @@ def read_head(container: Container, trust: Trust) -> Head:
         head = _trusted(attestation, data, trust)
     except EvibagError as error:
         if error.exit_code != Exit.ENVIRONMENT:
-            _refuse_rot(container, {paths.ATTESTATION: attestation, paths.ENVELOPE: data})
+            _refuse_damage(container, {paths.ATTESTATION: attestation, paths.ENVELOPE: data})
         raise
     if container.bag not in (None, head.envelope.profile.bag):
         raise Code.BUNDLE_MALFORMED(f"The archive's folder is not {head.envelope.profile.bag}.")

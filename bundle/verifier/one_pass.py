@@ -11,7 +11,7 @@ from typing import Any
 
 from evibag.bundle.archive.containers import Container
 from evibag.bundle.profiles.registry import BUNDLE_V1, BUNDLE_V2, STUDY_V1
-from evibag.bundle.trust.ed25519 import PublicKey
+from evibag.bundle.trust.keys import PublicKey
 from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verifier.format_1 import Format1Payload
 from evibag.bundle.verifier.head import read_head

@@ -32,7 +32,7 @@ from evibag.bundle.metadata.rows import (
     parse_members,
 )
 from evibag.bundle.profiles import limits
-from evibag.bundle.trust.ed25519 import PublicKey
+from evibag.bundle.trust.keys import PublicKey
 from evibag.bundle.verifier.head import Head
 from evibag.bundle.verifier.members import (
     Block,
@@ -43,11 +43,10 @@ from evibag.bundle.verifier.members import (
     cut_into_blocks,
 )
 from evibag.cas.base import strict_json
-from evibag.cas.base.cursor import Cursor
 from evibag.cas.base.digest import Digest, digest_of, digest_of_chunks, finish
 from evibag.cas.base.errors import EvibagError
 from evibag.cas.base.spool import Spool
-from evibag.cas.base.streams import passing_to
+from evibag.cas.base.streams import Cursor, passing_to
 from evibag.cas.objects import Blob
 
 Findings = TypeVar("Findings")
@@ -145,6 +144,7 @@ class Payload(ABC, Generic[Findings]):
         self.other_members: dict[str, Member] = {}
         """The members that are not a run's sealed files, by path."""
         self.limitation_counts = Counter[str]()
+        self.tallies: list[Tally] = []
 
     @abstractmethod
     def block_check(self, container: Container) -> BlockCheck[Findings]:
@@ -164,9 +164,9 @@ class Payload(ABC, Generic[Findings]):
         chunks = container.stream(paths.INVENTORY, envelope.inventory_size)
         with checked_spool(chunks, paths.INVENTORY, envelope.inventory) as inventory:
             try:
-                tallies = self._check_blocks(container, inventory)
-                self._check_against_envelope(tallies)
-                manifest = Blob(envelope.manifest, sum(tally.manifest_lines.size for tally in tallies))
+                self._check_blocks(container, inventory)
+                self._check_against_envelope()
+                manifest = Blob(envelope.manifest, sum(tally.manifest_lines.size for tally in self.tallies))
                 listed = Blob(envelope.inventory, envelope.inventory_size)
                 tag_files = order.TagFiles(head.attestation, head.data, listed, manifest)
                 verified = self.conclude(
@@ -175,7 +175,7 @@ class Payload(ABC, Generic[Findings]):
             except EvibagError as failure:
                 raise container.explain(failure, parse_members(inventory.chunks(), envelope.profile)) from None
 
-        _check_manifest(container, manifest, tallies)
+        _check_manifest(container, manifest, self.tallies)
         _, tag_manifest = tag_files.tail()
         suspects = f"{paths.ATTESTATION} or {paths.TAG_MANIFEST}" if head.attestation else paths.TAG_MANIFEST
         check_chunks(container.stream(paths.TAG_MANIFEST, tag_manifest.size), suspects, tag_manifest.digest)
@@ -227,9 +227,8 @@ class Payload(ABC, Generic[Findings]):
         )
         return tally, check.findings()
 
-    def _check_blocks(self, container: Container, inventory: Spool) -> list[Tally]:
-        tallies: list[Tally] = []
-        total_size = 0
+    def _check_blocks(self, container: Container, inventory: Spool) -> None:
+        tallies, total_size = self.tallies, 0
         parts = [(block, block.tar_size) for block in self.blocks(inventory)]
         with container.in_parts(partial(self.check_block, inventory), parts) as checked:
             for tally, findings in checked:
@@ -241,11 +240,10 @@ class Payload(ABC, Generic[Findings]):
                 self.other_members.update((member.path, member) for member in tally.other_members)
                 self.limitation_counts.update(tally.limitation_counts)
                 self.add_findings(findings)
-        return tallies
 
-    def _check_against_envelope(self, tallies: Sequence[Tally]) -> None:
+    def _check_against_envelope(self) -> None:
         """Step 5: the envelope's counts are right, and the export's own files are those that it declares."""
-        envelope, others = self.envelope, self.other_members
+        envelope, others, tallies = self.envelope, self.other_members, self.tallies
         members, late = sum(tally.members for tally in tallies), sum(tally.sealed_after_run for tally in tallies)
         if members != envelope.members or late != envelope.sealed_after_run:
             raise disagreement(paths.INVENTORY)

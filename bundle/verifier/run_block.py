@@ -22,7 +22,7 @@ from evibag.bundle.metadata.rows import Inline, LimitationRow, Member
 from evibag.bundle.profiles import limits
 from evibag.bundle.seals.marker import NAMES, parse_marker
 from evibag.bundle.trust import dsse
-from evibag.bundle.trust.ed25519 import PublicKey
+from evibag.bundle.trust.keys import PublicKey
 from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verifier.class_check import OPAQUE_ROLES, RunFacts, check_ground, check_omission
 from evibag.bundle.verifier.ledger import Claim, Entries, Reference, SealEntry, bucket_count, encode_buckets
@@ -261,7 +261,9 @@ class RunBlock(BlockCheck[RunFindings]):
 
     def _read_marker(self, member: Member) -> None:
         marker = parse_marker(checked_bytes(self._container, member, limits.SEAL_BYTES))
-        self._add_seal_entries(SealEntry(file.checksum or "", file.size, file.path, "marker") for file in marker.inventory)
+        self._add_seal_entries(
+            SealEntry(file.checksum or "", file.size, file.path, "marker") for file in marker.inventory
+        )
         self._found.marker_run_record, self._found.marker_run_id = marker.run_record, marker.run_id
 
     def _read_attestation(self, member: Member) -> None:

@@ -16,7 +16,7 @@ from evibag.bundle.codes import Code
 from evibag.bundle.evidence import documents
 from evibag.bundle.metadata.classes import ClassTotal
 from evibag.bundle.metadata.limitations import Limitation
-from evibag.bundle.trust.ed25519 import PublicKey
+from evibag.bundle.trust.keys import PublicKey
 from evibag.bundle.verifier.bindings import Claims, check_bindings, claims_by_digest, dangling_pointers, unbound
 from evibag.bundle.verifier.class_check import InlineContent, check_roles_and_classes, holds_as_claimed
 from evibag.bundle.verifier.head import Head
@@ -82,7 +82,9 @@ class RunPayload(Payload[RunFindings]):
             raise disagreement(paths.LIMITATIONS)
         outcome = self.check_evidence()
         self.check_class_totals(outcome.classes)
-        return replace(verified, source_signers=self._found.source_signers, status=outcome.status, run_id=outcome.run_id)
+        return replace(
+            verified, source_signers=self._found.source_signers, status=outcome.status, run_id=outcome.run_id
+        )
 
     def check_evidence(self) -> RunOutcome:
         """Check every bucket of the ledger, and then that the envelope names the right run record."""
@@ -99,7 +101,9 @@ class RunPayload(Payload[RunFindings]):
         self._check_inline(inline)
 
         marked = found.marker_run_record
-        run = documents.the_run(found.run_records, self._digest_by_checksum.get(marked or "", marked), found.marker_run_id)
+        run = documents.the_run(
+            found.run_records, self._digest_by_checksum.get(marked or "", marked), found.marker_run_id
+        )
         if (run and run.file) != self.envelope.run:
             raise Code.BUNDLE_UNBOUND(f"{paths.ENVELOPE} does not name the run record that the seal does.")
         run_ids = documents.run_ids(found.run_records, found.marker_run_id, found.backend_run_ids)

@@ -19,7 +19,7 @@ from evibag.bundle.metadata.envelope import RunCount
 from evibag.bundle.metadata.limitations import LimitationCount
 from evibag.bundle.metadata.rows import LIMITATION_OF_STATE, LimitationRow, Member, RunRow, parse_runs
 from evibag.bundle.profiles.profile import Profile
-from evibag.bundle.trust.ed25519 import PublicKey
+from evibag.bundle.trust.keys import PublicKey
 from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verifier.deposit_check import is_deposited
 from evibag.bundle.verifier.head import Head, read_head
@@ -52,7 +52,9 @@ class StudyFindings:
 
 
 class _StudyBlock(BlockCheck[StudyFindings]):
-    def __init__(self, container: Container, profile: Profile, verify_run: Callable[[Container, Member], RunSummary]) -> None:
+    def __init__(
+        self, container: Container, profile: Profile, verify_run: Callable[[Container, Member], RunSummary]
+    ) -> None:
         self._container = container
         self._profile = profile
         self._verify_run = verify_run

@@ -19,50 +19,31 @@ from evibag.cas.base.errors import CasCode
 from evibag.cas.base.streams import Progress, ahead, passing_to, read_chunks
 from evibag.cas.objects import Blob
 
-Value = TypeVar("Value")
 
 
-def write_bundle(chunks: Iterable[bytes], path: Path, trust: Trust, *, tidy: bool = True) -> tuple[Blob, Verified]:
-    """Publish `chunks`, a bundle as it is to be stored, if it verifies against `trust`."""
-    with candidate_for(path, tidy=tidy) as candidate:
-        blob, verified = _write(chunks, candidate, lambda tar: verify_container(Archive(uncompressed(tar)[0]), trust))
+def write_bundle(chunks: Iterable[bytes], path: Path, trust: Trust) -> tuple[Blob, Verified]:
+    """Publish a bundle at `path` if it verifies against `trust`. `chunks` are the file's bytes, compressed or not."""
+    with candidate_for(path) as candidate:
+        blob, verified = write_and_hash(
+            chunks, candidate, lambda written: verify_container(Archive(uncompressed(written)[0]), trust)
+        )
         candidate.publish(blob.digest)
+    assert verified
     return blob, verified
 
 
-def write_then_verify(chunks: Iterable[bytes], path: Path, trust: Trust, progress: Progress, *, tidy: bool) -> Blob:
-    """The same, for a plain tar from the store. Reading it back costs a copy, and lets every core verify it."""
-    with candidate_for(path, tidy=tidy) as candidate:
-        blob, _ = _write(chunks, candidate, _drain)
-        candidate.settle()
-        with candidate.path.open("rb") as file:
-            verify_container(Archive(read_chunks(file.fileno()), (file.fileno(), 0, blob.size), progress), trust)
-        candidate.publish(blob.digest)
-    return blob
+def write_and_hash(
+    chunks: Iterable[bytes], candidate: Candidate, verify: Callable[[Iterable[bytes]], Verified] | None = None
+) -> tuple[Blob, Verified | None]:
+    """Write the chunks to `candidate`, and return their digest and size, and what `verify` returns for them.
 
-
-def write_again(chunks: Iterable[bytes], path: Path, passed: Blob, *, tidy: bool = True) -> None:
-    """Publish `chunks` if they hash to `passed`, a bundle that this same verifier has passed."""
-    with candidate_for(path, tidy=tidy) as candidate:
-        if _write(chunks, candidate, _drain)[0] != passed:
-            raise Code.BUNDLE_DAMAGED(
-                "The bundle's bytes are not the ones that were verified before.", CasCode.STORE_DAMAGED.remedy
-            )
-        candidate.publish(passed.digest)
-
-
-def _drain(chunks: Iterable[bytes]) -> None:
-    deque(chunks, 0)
-
-
-def _write(
-    chunks: Iterable[bytes], candidate: Candidate, consume: Callable[[Iterable[bytes]], Value]
-) -> tuple[Blob, Value]:
+    Writing, hashing and verifying each have a thread, and overlap, since each releases the GIL on large chunks.
+    """
     hasher = hashlib.sha256()
-    # Writing, hashing and consuming each get a thread, and each releases the GIL on large chunks.
     with (
         closing(ahead(passing_to(chunks, candidate.write))) as written,
         closing(ahead(passing_to(written, hasher.update))) as hashed,
     ):
-        outcome = consume(hashed)
-    return Blob(finish(hasher), candidate.size), outcome
+        verified = verify(hashed) if verify else None
+        deque(hashed, 0)
+    return Blob(finish(hasher), candidate.size), verified

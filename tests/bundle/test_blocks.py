@@ -12,7 +12,7 @@ import pytest
 import evibag
 from evibag import EvibagError
 from evibag.bundle.archive.containers import Archive
-from evibag.bundle.verifier import blocks, ledger, run_block
+from evibag.bundle.verifier import ledger, members, run_block
 from evibag.bundle.verifier.one_pass import verify_container
 from evibag.cas.base import spool
 from evibag.stages.publish import stage as publish
@@ -26,10 +26,10 @@ from tools.study_builder import example_study
 FORKING = """
 import json, os, sys
 import evibag
-from evibag.bundle.verifier import blocks, ledger
+from evibag.bundle.verifier import ledger, members
 from evibag.cas.base import parallel
 
-parallel.usable_cores, blocks.TAR_BYTES, ledger.FILES_A_SHELF, forks = lambda: 3, 1, 4, []
+parallel.usable_cores, members.BLOCK_TAR_BYTES, ledger.FILES_PER_BUCKET, forks = lambda: 3, 1, 4, []
 os.register_at_fork(after_in_parent=lambda: forks.append(1))
 for name in sys.argv[1:]:
     try:
@@ -55,13 +55,13 @@ def damaged(path):
     """The bundle with one bit flipped in, or cut at, each part of some members."""
     data, choose = Path(path).read_bytes(), random.Random(1)
     with tarfile.open(path) as archive:
-        members = [member for member in archive if member.size]
-    for member in members[::3]:
+        files = [member for member in archive if member.size]
+    for member in files[::3]:
         end = member.offset_data + member.size
         for position in (member.offset + 130, choose.randrange(member.offset_data, end), end):
             yield data[:position] + bytes([data[position] ^ 1]) + data[position + 1 :]
         yield data[: choose.choice([member.offset, member.offset + 7, end - 1, end])]
-    first, last = (member.offset_data for member in (members[5], members[-3]))
+    first, last = (member.offset_data for member in (files[5], files[-3]))
     yield data[:first] + b"\xff" + data[first + 1 : last] + b"\xff" + data[last + 1 :]
     yield data + b"x"
 
@@ -78,9 +78,9 @@ def assert_forked_workers_agree(versions):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 class TestWorkersAgreeWithAPipe:
     @pytest.fixture(autouse=True)
-    def same_shelves(self, monkeypatch):
-        """Of two faults, the one on the earlier shelf is reported."""
-        monkeypatch.setattr(ledger, "FILES_A_SHELF", 4)
+    def same_buckets(self, monkeypatch):
+        """Of two faults, the one on the earlier bucket is reported."""
+        monkeypatch.setattr(ledger, "FILES_PER_BUCKET", 4)
 
     def test_on_rot_and_cuts(self, bundle):
         versions = list(damaged("bundle.tar"))
@@ -115,14 +115,14 @@ class TestWorkersAgreeWithAPipe:
 
 @pytest.fixture
 def small_parts(monkeypatch):
-    """A block for each row or two, many shelves, and every spool in a file."""
-    monkeypatch.setattr(blocks, "ROW_BYTES", 500)
-    monkeypatch.setattr(ledger, "FILES_A_SHELF", 1)
-    monkeypatch.setattr(run_block, "_NOTES_HELD", 2)
+    """A block for each row or two, many buckets, and every spool in a file."""
+    monkeypatch.setattr(members, "BLOCK_ROW_BYTES", 500)
+    monkeypatch.setattr(ledger, "FILES_PER_BUCKET", 1)
+    monkeypatch.setattr(run_block, "_ENTRIES_IN_MEMORY", 2)
     monkeypatch.setattr(spool, "_IN_MEMORY", 100)
 
 
-def test_what_bears_on_a_file_meets_on_one_shelf_whichever_checksum_names_it(builder, small_parts):
+def test_what_bears_on_a_file_meets_on_one_bucket_whichever_checksum_names_it(builder, small_parts):
     for algorithm in ("sha256", "sha384", "sha512"):
         builder.record(builder.blob(algorithm.encode(), algorithm=algorithm), redaction_state="withheld")
         builder.write(f"{algorithm}.txt", b"listed by " + algorithm.encode(), algorithm=algorithm)

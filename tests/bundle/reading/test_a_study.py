@@ -7,7 +7,7 @@ import pytest
 
 import evibag
 from evibag.bundle import paths
-from evibag.bundle.verifier import one_pass
+from evibag.bundle.verifier.run_payload import RunPayload
 from tests.bundles import ANYONE, refused
 from tools.study_builder import study_run
 
@@ -63,7 +63,7 @@ def test_a_run_of_a_verified_study_is_not_verified_twice_and_says_the_same(study
         root = opened.runs()[0].root
         Path("inner.tar").write_bytes(opened.read(paths.inner_path(root)))
         expected = evibag.verify("inner.tar", evibag.Trust.of(pin=root))
-        monkeypatch.delattr(one_pass, "RunPayload")
+        monkeypatch.setattr(RunPayload, "verify", None)
         with opened.run("high/1") as run:
             assert run.verified == expected
             assert b"".join(run.archive(None)) == Path("inner.tar").read_bytes()
