@@ -41,9 +41,9 @@ def pattern_of(schema: Json) -> str:
             return f'"{pattern[1:-1]}"'
         case {"type": "array", "items": item, **others} if not others:
             return rf"\[(?:{pattern_of(item)}(?:,(?!\])|(?=\])))*+\]"
-        case {"type": "object", "properties": properties, "required": required, **others} if (
-            others == {"additionalProperties": False} and set(required) <= set(properties)
-        ):
+        case {"type": "object", "properties": properties, "required": required, **others} if others == {
+            "additionalProperties": False
+        } and set(required) <= set(properties):
             return _object_pattern(properties, required)
         case keywords:
             raise ValueError(f"A packaging schema asks for what evibag cannot enforce: {', '.join(sorted(keywords))}.")

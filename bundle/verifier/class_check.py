@@ -1,4 +1,4 @@
-"""The rules under "Roles and classes" in docs/format.md: each file has the role and the class that the evidence gives it.
+"""The rules under "Roles and classes" in docs/format.md: each file has the role and class that the evidence gives.
 
 `Facts` gathers what the pointers, the records and the seal's paths say about one file. The two tables of the format
 are then `_role_fault` and `Facts.file_class`.
@@ -108,7 +108,9 @@ class Facts:
         """Note what a record says about its content. One that names no requirement may be of any that is hidden."""
         self.is_content = True
         self.add_sensitivity(reference.record_sensitivity or SENSITIVITIES[-1])
-        if reference.record_withholds or (hidden and (reference.requirement is None or reference.requirement in hidden)):
+        if reference.record_withholds or (
+            hidden and (reference.requirement is None or reference.requirement in hidden)
+        ):
             self.withheld = True
 
     def is_opaque(self) -> bool:
@@ -162,8 +164,10 @@ def _role_fault(role: str, facts: Facts) -> str | None:
         return "is captured content, which is never a document" if facts.is_opaque() else None
     if facts.is_content:
         expected = paths.CONTENT
+    elif facts.pointed_to:
+        expected = paths.ARTIFACT
     else:
-        expected = paths.ARTIFACT if facts.pointed_to else paths.BACKEND_FILE
+        expected = paths.BACKEND_FILE
     return None if role == expected else "does not have the role that the records give it"
 
 
@@ -202,7 +206,9 @@ def check_roles_and_classes(entries: Entries, claims: Claims, run: RunFacts) -> 
     return _inline_content(entries, facts_of, claims, run)
 
 
-def _inline_content(entries: Entries, facts_of: Mapping[str, Facts], claims: Claims, run: RunFacts) -> list[InlineContent]:
+def _inline_content(
+    entries: Entries, facts_of: Mapping[str, Facts], claims: Claims, run: RunFacts
+) -> list[InlineContent]:
     """Inline content has the class of the file with the same bytes. If there is none, its records decide."""
     inline_facts = defaultdict[str, Facts](Facts)
     sizes: dict[tuple[Digest, str], int] = {}

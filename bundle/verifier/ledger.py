@@ -23,7 +23,7 @@ _ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 
 class Claim(NamedTuple):
-    """What the bundle says about a sealed file: its inventory row, or the limitation row that discloses its omission."""
+    """What the bundle says about a sealed file: its inventory row, or the limitation that discloses its omission."""
 
     checksum: Digest
     size: int
@@ -144,7 +144,10 @@ class Ledger:
         """Put the waiting entries into buckets. `digests` gives the SHA-256 of each file, by its other checksums."""
 
         def by_digest(entries: list[Entry]) -> list[Entry]:
-            return [entry._replace(checksum=digests[entry.checksum]) if entry.checksum in digests else entry for entry in entries]
+            return [
+                entry._replace(checksum=digests[entry.checksum]) if entry.checksum in digests else entry
+                for entry in entries
+            ]
 
         for offsets in list(self._batches):
             waiting = self._load(self.buckets, [offsets])

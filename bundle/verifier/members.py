@@ -67,7 +67,9 @@ def check_chunks(chunks: Iterable[Chunk], path: str, digest: str, other_checksum
 
 
 @contextmanager
-def checked_spool(chunks: Iterable[Chunk], path: str, digest: str, other_checksums: Sequence[str] = ()) -> Iterator[Spool]:
+def checked_spool(
+    chunks: Iterable[Chunk], path: str, digest: str, other_checksums: Sequence[str] = ()
+) -> Iterator[Spool]:
     """Copy the chunks to a spool, and yield it if they pass `check_chunks`."""
     with Spool() as spool:
         check_chunks(passing_to(chunks, spool.append), path, digest, other_checksums)

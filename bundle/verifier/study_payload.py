@@ -1,4 +1,4 @@
-"""The rules under "A study" in docs/format.md: each run's bundle verifies whole, and agrees with the study's row for it.
+"""The rules under "A study" in docs/format.md: each run's bundle verifies whole, and agrees with its row.
 
 A process holds one run's state at a time, and keeps only a summary of each run.
 """
