@@ -1,6 +1,7 @@
 """A profile: all that a version of the format fixes. Its files are in `data/`, and never change once released.
 
-A new profile is a line in `registry.py`, its files, and a `Payload` with its rules, named in `verifier/one_pass.py`.
+A new profile is a module named as its files are, and a line in `registry.py`. Its own rules are a subclass of
+`Payload`, which a line in `verifier/one_pass.py` names.
 """
 
 from __future__ import annotations

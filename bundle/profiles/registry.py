@@ -1,11 +1,10 @@
 """The released profiles: those that evibag reads, and the two that it writes."""
 
-from evibag.bundle import paths
-from evibag.bundle.profiles.profile import PACKAGING, Profile
+from evibag.bundle.profiles.bundle_v1 import BUNDLE_V1
+from evibag.bundle.profiles.bundle_v2 import BUNDLE_V2
+from evibag.bundle.profiles.study_v1 import STUDY_V1
 
-BUNDLE_V1 = Profile("evibag.bundle/v1", "bundle_v1", classes=(), class_key="origin", names_every_referrer=False)
-BUNDLE_V2 = Profile("evibag.bundle/v2", "bundle_v2")
-STUDY_V1 = Profile("evibag.study/v1", "study_v1", (*PACKAGING, "run-row"), bag=paths.STUDY_BAG)
+__all__ = ["BUNDLE_V1", "BUNDLE_V2", "READ", "RULES", "STUDY_V1", "WRITTEN", "WRITTEN_STUDY"]
 
 READ = {profile.name: profile for profile in (BUNDLE_V1, BUNDLE_V2, STUDY_V1)}
 WRITTEN, WRITTEN_STUDY = BUNDLE_V2, STUDY_V1

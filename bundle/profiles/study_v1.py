@@ -1,0 +1,6 @@
+"""`evibag.study/v1`: many runs' bundles under one root."""
+
+from evibag.bundle import paths
+from evibag.bundle.profiles.profile import PACKAGING, Profile
+
+STUDY_V1 = Profile("evibag.study/v1", "study_v1", (*PACKAGING, "run-row"), bag=paths.STUDY_BAG)
