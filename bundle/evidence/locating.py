@@ -32,6 +32,11 @@ def holds(value: Json, step: str | int) -> bool:
     return type(value) is list and type(step) is int and 0 <= step < len(value)
 
 
+def is_quotable(steps: Steps) -> bool:
+    """True if every step is an array index or a known field name, so that a pointer may quote them all."""
+    return all(type(step) is int or step in _FIELD_NAMES for step in steps)
+
+
 class Locator:
     """Makes JSON Pointers into one value that quote no key but known field names: any other goes by position."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -44,16 +45,14 @@ class Part(NamedTuple):
     steps: Steps
 
 
-Mentions = tuple[tuple[Steps, Reference], ...]
+class Outline(NamedTuple):
+    """What resolving references needs from a document, apart from its ID. Most records of a run have equal outlines."""
 
-
-class Named(NamedTuple):
-    """One document's ID and version, its nameable parts, and each of its references with its location."""
-
-    id: str | None
+    contract: str
     version: str | None
     parts: tuple[Part, ...]
-    mentions: Mentions
+    references: tuple[tuple[Steps, Reference], ...]
+    """Each reference that the document makes, with its location."""
 
 
 def text_at(value: Json, *steps: str) -> str | None:
@@ -81,10 +80,11 @@ def reference_in(value: Json) -> Reference | None:
     if type(kind) is not str or type(name) is not str:
         return None
     digest, path = get("ref_digest"), get("ref_path")
+    # A run record may list 100,000 references of one kind and version, so these two strings are shared.
     return Reference(
-        kind,
+        sys.intern(kind),
         name,
-        version if type(version) is str else None,
+        sys.intern(version) if type(version) is str else None,
         digest.lower() if type(digest) is str else None,
         posixpath.normpath(path) if type(path) is str else None,
     )
@@ -100,6 +100,7 @@ def _apparatus_parts(value: Json, at: Steps) -> Iterator[Part]:
 
 
 def _parts(contract: str, value: Json) -> Iterator[Part]:
+    """The objects inside a document that references can name."""
     if contract == paths.RUN:
         apparatus, (kind, id_field, version_field) = value.get("apparatus_context"), IDENTITIES[paths.APPARATUS]
         yield Part(kind, text_at(apparatus, id_field), text_at(apparatus, version_field), ("apparatus_context",))
@@ -136,19 +137,16 @@ def _collect(value: Json, steps: Steps, found: list[tuple[Steps, Reference]]) ->
             _collect(child, (*steps, key), found)
 
 
-class Naming:
-    """Makes the `Named` of each document. Equal lists of references are stored once, as most records repeat them."""
+def id_of(contract: str, value: Json) -> str | None:
+    """The ID that a document declares. None if it lacks one, or if its contract has none."""
+    name = value.get(IDENTITIES[contract][1]) if contract in IDENTITIES else None
+    return name if type(name) is str else None
 
-    def __init__(self) -> None:
-        self._shared: dict[Mentions, Mentions] = {}
 
-    def __call__(self, contract: str, value: Json, *, flawed: bool) -> Named:
-        found: list[tuple[Steps, Reference]] = []
-        if not flawed:
-            _collect(value, (), found)
-        mentions = tuple(found)
-        parts = () if contract == paths.RECORD else tuple(_parts(contract, value))
-        name = version = None
-        if identity := IDENTITIES.get(contract):
-            name, version = text_at(value, identity[1]), text_at(value, identity[2])
-        return Named(name, version, parts, self._shared.setdefault(mentions, mentions))
+def outline_of(contract: str, value: Json, *, flawed: bool) -> Outline:
+    """Outline a document. Parsers disagree on the value of `flawed` JSON, so its references are not read."""
+    found: list[tuple[Steps, Reference]] = []
+    if not flawed:
+        _collect(value, (), found)
+    version = text_at(value, IDENTITIES[contract][2]) if contract in IDENTITIES else None
+    return Outline(contract, version, tuple(_parts(contract, value)), tuple(found))

@@ -11,12 +11,13 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from itertools import chain
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from evibag.bundle import paths
 from evibag.bundle.evidence.documents import Steps, pointer_in
-from evibag.bundle.evidence.locating import Locator
-from evibag.bundle.evidence.references import DOCUMENT_KINDS, IDENTITIES, REQUIREMENT, Named, Reference
+from evibag.bundle.evidence.locating import Locator, is_quotable
+from evibag.bundle.evidence.references import DOCUMENT_KINDS, IDENTITIES, REQUIREMENT, Outline, Reference
 from evibag.cas.base.digest import HEX_LENGTH, Digest, algorithm_of, checksums_of
 from evibag.cas.base.strict_json import Json
 
@@ -63,12 +64,14 @@ class Candidates(Generic[Thing]):
 
     def __init__(self, candidates: Sequence[Candidate[Thing]]) -> None:
         self._all = candidates
-        self._having: dict[tuple[int, str | None], list[Candidate[Thing]]] = defaultdict(list)
+        self._by_qualifier: dict[tuple[str, str | None], list[Candidate[Thing]]] = defaultdict(list)
         self._known: dict[Reference, tuple[str, Thing | None]] = {}
         for candidate in candidates:
-            for qualifier, values in enumerate(candidate[2:]):
+            for field in ("versions", "digests", "paths"):
+                values = getattr(candidate, field)
+                # The key None lists the candidates that match any value.
                 for value in (None,) if values is None else set(values) - {None}:
-                    self._having[qualifier, value].append(candidate)
+                    self._by_qualifier[field, value].append(candidate)
 
     def choose(self, reference: Reference) -> tuple[str, Thing | None]:
         """The status of a reference (resolved, ambiguous or mismatch), and its target if it is resolved."""
@@ -77,24 +80,31 @@ class Candidates(Generic[Thing]):
         return self._known[reference]
 
     def _search(self, reference: Reference) -> tuple[str, Thing | None]:
-        qualifiers = enumerate((reference.version, reference.digest, reference.path))
-        asked = [(qualifier, value) for qualifier, value in qualifiers if value is not None]
-        pools: list[tuple[Sequence[Candidate[Thing]], ...]] = [(self._all,)]
-        pools += ((self._having.get(pair, ()), self._having.get((pair[0], None), ())) for pair in asked)
+        """Scan only the candidates that fit the most selective of the reference's qualifiers."""
+        given = {"versions": reference.version, "digests": reference.digest, "paths": reference.path}
+        asked = [(field, value) for field, value in given.items() if value is not None]
+        shortlists: list[tuple[Sequence[Candidate[Thing]], ...]] = [(self._all,)]
+        for field, value in asked:
+            shortlists.append((self._by_qualifier.get((field, value), ()), self._by_qualifier.get((field, None), ())))
         first = None
-        for pool in min(pools, key=lambda pair: sum(map(len, pair))):
-            for candidate in pool:
-                held = candidate[2:]
-                if all((values := held[qualifier]) is None or value in values for qualifier, value in asked):
-                    if first and candidate.content != first.content:
-                        return AMBIGUOUS, None
-                    first = first or candidate
+        for candidate in chain(*min(shortlists, key=lambda lists: sum(map(len, lists)))):
+            if all((values := getattr(candidate, field)) is None or value in values for field, value in asked):
+                if first and candidate.content != first.content:
+                    return AMBIGUOUS, None
+                first = first or candidate
         return (RESOLVED, first.thing) if first else (MISMATCH, None)
 
 
 Place = tuple[Digest, int | None]
-"""A document: its file, and its position if that is an array."""
+"""Where a document is: the digest of its file, and its index if the file is an array."""
+Entry = tuple[Place, str | None, Outline]
+"""A document's place, ID and outline. It is a plain tuple because workers pickle one for each record."""
 _Name = tuple[str, str]
+
+
+def pointer_to(position: int | None) -> str:
+    """The JSON Pointer of a document within its file."""
+    return "" if position is None else f"/{position}"
 
 
 class SourceFile(Protocol):
@@ -111,7 +121,7 @@ class SourceFile(Protocol):
 class Target(NamedTuple):
     """What a reference resolves to: a document, a part of one (at `steps`), or a whole file (no `contract`)."""
 
-    file: SourceFile
+    digest: Digest
     position: int | None = None
     contract: str = ""
     version: str | None = None
@@ -119,18 +129,17 @@ class Target(NamedTuple):
 
     @property
     def place(self) -> Place:
-        return self.file.digest, self.position
-
-    @property
-    def at(self) -> str:
-        return "" if self.position is None else f"/{self.position}"
+        """The place of the document that is, or holds, the target."""
+        return self.digest, self.position
 
 
 class Closure(NamedTuple):
     """Callbacks that read the sealed files. Only repeated IDs and references by digest or path need them."""
 
-    load: Callable[[Any], Json]
-    """Parses the `file` of a target."""
+    file: Callable[[Digest], SourceFile]
+    """Gives the file of documents that has this digest."""
+    load: Callable[[Digest], Json]
+    """Parses that file."""
     dump: Callable[[str, Json], Json | None] = lambda contract, value: None
     """Gives the form of a document that RAES computes its digest from."""
     files: Callable[[Collection[str]], Iterable[SourceFile]] = lambda keys: ()
@@ -140,38 +149,44 @@ class Closure(NamedTuple):
 class Targets:
     """An index of everything that references can name, built from documents sorted by digest and position."""
 
-    def __init__(self, closure: Closure, documents: Sequence[tuple[Target, Named]]) -> None:
+    def __init__(self, closure: Closure, documents: Iterable[Entry]) -> None:
         self._closure = closure
         self._first: dict[str, dict[str, Target]] = defaultdict(dict)
         self._further: dict[_Name, list[Target]] = defaultdict(list)
         self._candidates: dict[tuple[str, str, Place | None], Candidates[Target]] = {}
         self._files: dict[str, SourceFile] = {}
         self._loaded: tuple[Digest | None, Locator] = (None, Locator(None))
-        for document, named in documents:
-            self._add(document, named)
-        distinct = {id(named.mentions): named.mentions for _, named in documents}
-        self._prepare({each for mentions in distinct.values() for _, each in mentions if each.digest or each.path})
-
-    def _add(self, document: Target, named: Named) -> None:
-        if named.id:
-            self._declare(IDENTITIES[document.contract][0], named.id, document)
-        for part in named.parts:
-            if part.kind and part.id:
-                self._declare(part.kind, part.id, document._replace(version=part.version, steps=part.steps))
+        outlines: dict[int, Outline] = {}
+        for (digest, position), name, outline in documents:
+            outlines[id(outline)] = outline
+            contract = outline.contract
+            if name:
+                self._declare(IDENTITIES[contract][0], name, Target(digest, position, contract, outline.version))
+            for part in outline.parts:
+                if part.kind and part.id:
+                    self._declare(part.kind, part.id, Target(digest, position, contract, part.version, part.steps))
+        references = (reference for outline in outlines.values() for _, reference in outline.references)
+        self._prepare({each for each in references if each.digest or each.path})
 
     def _declare(self, kind: str, name: str, target: Target) -> None:
         if self._first[kind].setdefault(name, target) is not target:
             self._further[kind, name].append(target)
 
-    def locator(self, file: SourceFile) -> Locator:
+    def _locator(self, digest: Digest) -> Locator:
         """A `Locator` over a file's JSON. Only the last file is cached, so visit files in order."""
-        if self._loaded[0] != file.digest:
-            self._loaded = (file.digest, Locator(self._closure.load(file)))
+        if self._loaded[0] != digest:
+            self._loaded = (digest, Locator(self._closure.load(digest)))
         return self._loaded[1]
+
+    def locate(self, place: Place, steps: Steps) -> str:
+        """The pointer, safe to publish, to a location that a document has. The file is parsed only if need be."""
+        digest, position = place
+        steps = steps if position is None else (position, *steps)
+        return "".join(f"/{step}" for step in steps) if is_quotable(steps) else self._locator(digest)(steps)
 
     def value(self, target: Target) -> Json:
         """The JSON value of a target."""
-        value = self.locator(target.file).value
+        value = self._locator(target.digest).value
         for step in target.steps if target.position is None else (target.position, *target.steps):
             value = value[step]
         return value
@@ -190,7 +205,7 @@ class Targets:
             (name, each) for name in asked for each in (self._first[name[0]][name[1]], *self._further.get(name, ()))
         ]
         groups: dict[tuple[str, str, Place | None], list[Candidate[Target]]] = defaultdict(list)
-        for (kind, name), target in sorted(work, key=lambda pair: (pair[1].file.digest, pair[1].position or 0)):
+        for (kind, name), target in sorted(work, key=lambda pair: (pair[1].digest, pair[1].position or 0)):
             candidate = self._candidate(kind, target, algorithms[kind, name])
             groups[kind, name, None].append(candidate)
             if target.steps:
@@ -207,7 +222,8 @@ class Targets:
                         self._files[key] = file
 
     def _candidate(self, kind: str, target: Target, algorithms: Collection[str]) -> Candidate[Target]:
-        value, file = self.value(target), target.file
+        """Read a target, and list the versions, digests and paths that a reference to it may give."""
+        value = self.value(target)
         content = content_of(value)
         if kind == "evidence":
             # RAES compares the digest and the path of such a reference with the artifact's checksum and URI.
@@ -216,6 +232,7 @@ class Targets:
         versions = (target.version,) if target.version or kind in DOCUMENT_KINDS else None
         if kind not in DOCUMENT_KINDS and kind != "manifest":
             return Candidate(target, content, versions, None, None)
+        file = self._closure.file(target.digest)
         digests = [file.digest, *file.checksums]
         if algorithms:
             dumped = self._closure.dump(paths.APPARATUS if target.steps else target.contract, value)
@@ -248,7 +265,7 @@ class Targets:
         if reference.kind in DOCUMENT_KINDS:
             return UNRESOLVED, None
         if file := self._files.get(reference.digest or reference.path or ""):
-            return (RESOLVED, Target(file)) if reference.path in (None, *file.names) else (MISMATCH, None)
+            return (RESOLVED, Target(file.digest)) if reference.path in (None, *file.names) else (MISMATCH, None)
         if reference == Reference("evidence", reference.id):
             return self.resolve(Reference(REQUIREMENT, reference.id))
         return EXTERNAL, None

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from evibag.bundle import paths
-from evibag.bundle.evidence.references import Named, Naming
-from evibag.bundle.evidence.targets import Closure, Target, Targets
+from evibag.bundle.evidence.references import Outline, id_of, outline_of
+from evibag.bundle.evidence.targets import Closure, Entry, Targets, pointer_to
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.contents import Document
@@ -98,17 +98,20 @@ class Picture:
         self._flawed = {
             (row.source, row.at or "") for row in bundle.limitations() if row.check == "json" and row.reason
         }
-        self._naming = Naming()
-        self._named: list[tuple[Target, Named]] = []
+        self._files: dict[Digest, _File] = {}
+        self._entries: list[Entry] = []
+        self._outlines: dict[Outline, Outline] = {}
         self._documents = Counter[str]()
         self._arrows: dict[str, Counter[str]] = defaultdict(Counter)
 
     def add(self, document: Document) -> None:
         """Count a document, and note its ID and references."""
         member = document.member
-        target = Target(_File(member.digest, member.checksums, member.path), document.position, document.contract)
-        named = self._naming(document.contract, document.value, flawed=(member.digest, target.at) in self._flawed)
-        self._named.append((target._replace(version=named.version), named))
+        self._files[member.digest] = _File(member.digest, member.checksums, member.path)
+        flawed = (member.digest, pointer_to(document.position)) in self._flawed
+        outline = outline_of(document.contract, document.value, flawed=flawed)
+        outline = self._outlines.setdefault(outline, outline)  # Most records have equal outlines: hold one.
+        self._entries.append(((member.digest, document.position), id_of(document.contract, document.value), outline))
         self._documents[member.role] += 1
 
     def _point(self, referrers: Iterable[Digest], role: str) -> None:
@@ -119,13 +122,17 @@ class Picture:
 
     def _follow(self) -> None:
         """Count the arrows for every resolved reference, and every pointer to a file."""
-        self._named.sort(key=lambda pair: (pair[0].file.digest, pair[0].position or 0))
-        targets = Targets(Closure(lambda file: strict_json.parse_lenient(self._bundle.read(file.path))), self._named)
-        for document, named in self._named:
-            for _, reference in named.mentions:
-                _, target = targets.resolve(reference, document.place)
-                if target and target.file.digest != document.file.digest:
-                    self._point([document.file.digest], self._roles[target.file.digest])
+
+        def load(digest: Digest) -> strict_json.Json:
+            return strict_json.parse_lenient(self._bundle.read(self._files[digest].path))
+
+        self._entries.sort(key=lambda entry: entry[0])
+        targets = Targets(Closure(self._files.__getitem__, load), self._entries)
+        for (digest, position), _, outline in self._entries:
+            for _, reference in outline.references:
+                _, target = targets.resolve(reference, (digest, position))
+                if target and target.digest != digest:
+                    self._point([digest], self._roles[target.digest])
         for member in self._bundle.members():
             if member.role in paths.SOURCE_ROLES:
                 self._point(member.referrers, member.role)

@@ -1,13 +1,12 @@
-"""One document alone: its JSON, its published schema, and RAES's own validators for it.
+"""Checking one document on its own: its JSON, its published schema, and RAES's validators for its contract.
 
-Each fault is a row, up to a bound for each document.
+Each fault becomes a limitation, up to `FAULTS_PER_DOCUMENT` of them.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import NamedTuple
 
 from evibag.bundle import paths
 from evibag.bundle.evidence.locating import Locator
@@ -16,8 +15,8 @@ from evibag.bundle.metadata.limitations import Limitation
 from evibag.cas.base.strict_json import Json
 from evibag.stages.validate import raes_release as raes
 from evibag.stages.validate.faults import MORE_FAULTS, REFUSED_VALUE, Fault, in_order, reason_for, schema_of
-from evibag.stages.validate.raes_release import Model, Published
-from evibag.stages.validate.report import Tally
+from evibag.stages.validate.raes_release import Model
+from evibag.stages.validate.report import Published, Tally
 from evibag.stages.values.rows import finding
 from evibag.stages.values.sealed import SealedDocument
 
@@ -30,16 +29,11 @@ _DATETIME_CHECKS = {
 }
 
 _Faults = dict[str, Sequence[Fault]]
-"""For each check that ran."""
-
-
-class Outcome(NamedTuple):
-    conforms: bool | None
-    model: Model = None
+"""The faults found by each check that ran."""
 
 
 def _first(faults: Iterable[Fault]) -> list[Fault]:
-    """The distinct faults, and one past the bound if there are that many."""
+    """The first distinct faults. One more than the bound is kept, to show that there are more."""
     found: dict[Fault, None] = {}
     for fault in faults:
         found[fault] = None
@@ -49,7 +43,7 @@ def _first(faults: Iterable[Fault]) -> list[Fault]:
 
 
 def _schema_faults(entries: Sequence[Published], value: Json) -> tuple[Published, Sequence[Fault]]:
-    """Of the contracts that share a `schema_version`, the one that the value is nearest to."""
+    """Of the contracts that share a `schema_version`, the one that the value fits best, and its faults there."""
     for entry in entries:
         if compile_schema(entry.schema)(value):
             return entry, ()
@@ -58,6 +52,7 @@ def _schema_faults(entries: Sequence[Published], value: Json) -> tuple[Published
 
 
 def _semantic_faults(contract: str, model: Model) -> _Faults:
+    """Run the `datetimes` and `observability` checks, where they apply."""
     faults: _Faults = {}
     if datetimes := raes.public(_DATETIME_CHECKS[contract]):
         try:
@@ -71,9 +66,9 @@ def _semantic_faults(contract: str, model: Model) -> _Faults:
 
 
 def _distinct(faults: _Faults) -> Iterable[tuple[str, Fault]]:
-    """The model mostly refuses what the schema does, and that is one fault.
+    """Each (check, fault), without the model's faults that repeat one of the schema's.
 
-    Whether it applies its rules to an object that has a faulty field depends on the release of pydantic.
+    The model's rules on an object that has a faulty field are dropped too: only some releases of pydantic apply them.
     """
     places = {fault.steps for fault in faults["schema"]}
     around = {steps[:length] for steps in places for length in range(len(steps))}
@@ -87,6 +82,7 @@ def _distinct(faults: _Faults) -> Iterable[tuple[str, Fault]]:
 
 
 def _disclose(document: SealedDocument, value: Json, entry: Published, faults: _Faults, tally: Tally) -> None:
+    """Add a limitation for each fault, located without quoting the document."""
     locate, names = Locator(value), schema_of(entry.schema).field_names
     for number, (check, fault) in enumerate(islice(_distinct(faults), FAULTS_PER_DOCUMENT + 1)):
         steps, reason = fault if number < FAULTS_PER_DOCUMENT else ((), MORE_FAULTS)
@@ -94,44 +90,47 @@ def _disclose(document: SealedDocument, value: Json, entry: Published, faults: _
         tally.findings.append(finding(Limitation.NONCONFORMING, document.file.digest, at, check, reason))
 
 
-def _unchecked(document: SealedDocument, tally: Tally) -> Outcome:
-    file, contract = document.file, document.contract
+def _skip(document: SealedDocument, tally: Tally) -> bool | None:
+    """Tally a document that cannot be checked. Returns False for flawed JSON, None for an unknown contract."""
+    digest, contract = document.file.digest, document.contract
     reason = "The JSON is flawed." if document.flaw else "This RAES release does not have the contract."
+    tally.count("json", not document.flaw, contract)
     tally.not_run("schema", reason, contract)
     tally.not_run("model", reason, contract)
     if document.flaw:
         tally.count("conformance", False)
-        tally.findings.append(finding(Limitation.NONCONFORMING, file.digest, document.at, "json", document.flaw))
-        return Outcome(False)
+        tally.findings.append(finding(Limitation.NONCONFORMING, digest, document.at, "json", document.flaw))
+        return False
     tally.not_run("conformance", reason)
-    tally.findings.append(finding(Limitation.NOT_VALIDATED, file.digest, document.at))
-    return Outcome(None)
+    tally.findings.append(finding(Limitation.NOT_VALIDATED, digest, document.at))
+    return None
 
 
-def check_document(document: SealedDocument, value: Json, tally: Tally) -> Outcome:
+def check_document(document: SealedDocument, value: Json, tally: Tally) -> tuple[bool | None, Model]:
+    """Check a parsed document, and add the outcomes to `tally`.
+
+    Returns whether it conforms, which is None if nothing could check it, and RAES's model of it if it does.
+    """
     contract = document.contract
     entries = raes.published(contract)
-    tally.count("json", not document.flaw, contract)
     if document.flaw or not entries:
-        return _unchecked(document, tally)
-    entry, broken = _schema_faults(entries, value)
-    faults: _Faults = {"schema": broken}
-    if contract == paths.CAPTURE_SPEC:
-        with raes.remembering_output_contracts():
-            checked = raes.check_model(contract, entry, value)
+        return _skip(document, tally), None
+    entry, schema_faults = _schema_faults(entries, value)
+    model, model_faults, not_run = raes.check_model(contract, entry, value)
+    if not (schema_faults or model_faults or not_run or contract in _DATETIME_CHECKS):
+        tally.count_conforming(contract)
+        return True, model
+    faults: _Faults = {"json": (), "schema": schema_faults}
+    if not_run:
+        tally.not_run("model", not_run, contract)
     else:
-        checked = raes.check_model(contract, entry, value)
-    if checked.not_run:
-        tally.not_run("model", checked.not_run, contract)
-    else:
-        faults["model"] = checked.faults
-    if contract in _DATETIME_CHECKS and checked.model is not None:
-        faults |= _semantic_faults(contract, checked.model)
+        faults["model"] = model_faults
+    if contract in _DATETIME_CHECKS and model is not None:
+        faults |= _semantic_faults(contract, model)
     for check, found in faults.items():
         tally.count(check, not found, contract)
     conforms = not any(faults.values())
     tally.count("conformance", conforms)
-    if conforms:
-        return Outcome(True, checked.model)
-    _disclose(document, value, entry, faults, tally)
-    return Outcome(False)
+    if not conforms:
+        _disclose(document, value, entry, faults, tally)
+    return conforms, model if conforms else None

@@ -1,8 +1,7 @@
-"""RAES's model of each conforming document, for the checks across documents.
+"""RAES's public checks across documents, such as a run against its task.
 
-RAES's public checks across documents. Each runs wherever its inputs ship, or says why not.
-
-An input that could be any of several documents is not chosen among: its check is not run.
+A check runs when the bundle has its inputs, and otherwise the report says why it did not. If an input could be any
+of several documents, none is chosen and the check is not run.
 """
 
 from __future__ import annotations
@@ -16,55 +15,92 @@ from typing import Any
 
 from evibag.bundle import paths
 from evibag.bundle.evidence.references import Reference
-from evibag.bundle.evidence.targets import AMBIGUOUS, MISMATCH, Place, Target, Targets, content_of
+from evibag.bundle.evidence.targets import AMBIGUOUS, MISMATCH, Entry, Place, Target, Targets, content_of
 from evibag.cas.base.streams import Cursor
 from evibag.stages.validate import raes_release as raes
 from evibag.stages.validate.faults import reason_for
 from evibag.stages.validate.raes_release import Model
 from evibag.stages.validate.report import NotRun, Tally
 from evibag.stages.validate.study_check import RUN_ROLES, TASK_ROLES, MemberRun, study_faults
+from evibag.stages.values.rows import Verdict
 from evibag.stages.values.sealed import Sealed
 
+RAES_ITEM_BOUND = 1024
+"""RAES refuses to check a run against more evidence records, or more capture specs, than this."""
+_BOUNDS = "It is past RAES's own bounds on the number or size of the items."
 
-def reference_of(model: Model) -> Reference:
-    return Reference(model.ref_kind, model.ref_id, model.ref_version)
+_Reasons = list[str] | None
+"""The reasons why a check fails. A check may also fail by letting RAES's exception through."""
 
 
-def distinct(models: Iterable[Model]) -> dict[bytes, Model]:
+def abridge(run: Model) -> Model:
+    """Cut a run's list of evidence records to one past RAES's bound: 100,000 of them take 70 MB as models.
+
+    An abridged run serves only to find the inputs of its checks. RAES is always given the whole run, from `Models.at`.
+    """
+    del run.traceability.evidence_record_refs[RAES_ITEM_BOUND + 1 :]
+    return run
+
+
+def _may_be_abridged(run: Model) -> bool:
+    return len(run.traceability.evidence_record_refs) > RAES_ITEM_BOUND
+
+
+def _distinct(models: Iterable[Model]) -> dict[bytes, Model]:
+    """The models without duplicates, by the hash of their content."""
     return {content_of(model.model_dump(mode="json")): model for model in models}
 
 
 class Models:
-    def __init__(self, kept: list[tuple[Target, Model]], refused: Iterable[Place], targets: Targets) -> None:
-        """A model that was not kept, as those of records are not, is built again when a check needs it."""
-        self.targets = targets
-        self._by_place = {target.place: model for target, model in kept} | dict.fromkeys(refused)
-        self._by_contract: dict[str, list[tuple[Target, Model]]] = defaultdict(list)
-        for target, model in kept:
-            self._by_contract[target.contract].append((target, model))
+    """RAES's model of each conforming document. A model that was not kept is built again when it is asked for."""
 
-    def documents(self, contract: str) -> list[tuple[Target, Model]]:
-        """With None for each that does not conform."""
-        return self._by_contract[contract]
+    def __init__(
+        self, entries: Iterable[Entry], kept: dict[Place, Model], refused: Iterable[Verdict], targets: Targets
+    ) -> None:
+        self.targets = targets
+        self._built = kept | {(verdict.digest, verdict.position): None for verdict in refused}
+        self._abridged: dict[Place, Model] = {}
+        self._documents: dict[str, list[Target]] = defaultdict(list)
+        for place, _, outline in entries:
+            # No check goes through all the evidence records, and there may be very many.
+            if outline.contract != paths.RECORD:
+                self._documents[outline.contract].append(Target(*place, outline.contract))
+                if outline.contract == paths.RUN and place in kept and _may_be_abridged(kept[place]):
+                    self._abridged[place] = self._built.pop(place)
+
+    def _whole(self, target: Target) -> Model:
+        """The model of the document that is or holds the target, or None if the document does not conform."""
+        if target.place not in self._built:
+            entry, value = raes.published(target.contract)[0], self.targets.value(target._replace(steps=()))
+            self._built[target.place] = raes.check_model(target.contract, entry, value).model
+        return self._built[target.place]
+
+    def documents(self, contract: str) -> Iterator[tuple[Target, Model]]:
+        """Each document of a contract, with its model: None if it does not conform, and abridged for a large run."""
+        for document in self._documents[contract]:
+            yield document, self._abridged.get(document.place) or self._whole(document)
 
     def conforming(self, contract: str) -> list[Model]:
-        return [model for _, model in self._by_contract[contract] if model is not None]
+        """The models of a contract's conforming documents."""
+        return [model for _, model in self.documents(contract) if model is not None]
 
     def find(self, reference: Model, what: str) -> Target:
-        """By kind, ID and version, so that a check can judge a wrong digest. A right one tells copies apart."""
-        plain, digest = reference_of(reference), getattr(reference, "ref_digest", None)
-        status, target = self.targets.resolve(Reference(plain.kind, plain.id, plain.version, digest and digest.lower()))
+        """The target of a reference. Raises `NotRun`, naming the input as `what`, if there is not exactly one.
+
+        A digest that matches chooses among documents with the same ID. A wrong digest is left for the check to judge.
+        """
+        plain = Reference(reference.ref_kind, reference.ref_id, reference.ref_version)
+        digest = getattr(reference, "ref_digest", None)
+        status, target = self.targets.resolve(plain._replace(digest=digest and digest.lower()))
         if status == MISMATCH:
             status, target = self.targets.resolve(plain)
         if target is None or not target.contract:
             raise NotRun.for_want_of(what, status)
         return target
 
-    def at(self, target: Target, what: str) -> Model:
-        if target.place not in self._by_place:
-            entry = raes.published(target.contract)[0]
-            self._by_place[target.place] = raes.check_model(target.contract, entry, self.targets.value(target)).model
-        model = self._by_place[target.place]
+    def at(self, target: Target, what: str = "The document") -> Model:
+        """The whole model of a target. Raises `NotRun` if its document does not conform."""
+        model = self._whole(target)
         if model is None:
             raise NotRun.for_want_of(what)
         for step in target.steps:
@@ -72,25 +108,20 @@ class Models:
         return model
 
     def of(self, reference: Model, what: str) -> Model:
+        """The model of a reference's target."""
         return self.at(self.find(reference, what), what)
 
     def by_id(self, references: Iterable[Model], what: str) -> dict[str, Model]:
+        """The model of each reference's target, by its ID."""
         found = [(reference.ref_id, self.find(reference, what)) for reference in references]
-        for _, target in sorted(found, key=lambda pair: pair[1].file.digest):
+        # Build them in digest order, so that a file of many documents is parsed once.
+        for _, target in sorted(found, key=lambda pair: pair[1].digest):
             self.at(target, what)
         return {name: self.at(target, what) for name, target in found}
 
 
-# RAES refuses to check more evidence items than this.
-RAES_ITEM_BOUND = 1024
-_BOUNDS = "It is past RAES's own bounds on the number or size of the items."
-
-_Reasons = list[str] | None
-"""Why a check fails, unless RAES raises that."""
-
-
 class _Reader(io.RawIOBase):
-    """Opens its content on the first read, so a thousand readers are not a thousand open files."""
+    """A binary file that is opened at the first read and closed at its end, so that few are open at once."""
 
     def __init__(self, chunks: Iterator[bytes], size: int) -> None:
         self._cursor, self._size = Cursor(chunks), size
@@ -103,19 +134,23 @@ class _Reader(io.RawIOBase):
 
 
 def _only(models: list[Model], what: str) -> Model:
+    """The one model in the list. Raises `NotRun` if there are none or several."""
     if len(models) != 1:
         raise NotRun.for_want_of(what, AMBIGUOUS if models else "")
     return models[0]
 
 
 class CrossChecks:
+    """One method for each check of `report.CHECKS` that compares documents. Each takes a document and its model."""
+
     def __init__(self, sealed: Sealed, models: Models) -> None:
         self._sealed = sealed
         self._models = models
         self._indexes: dict[str, dict[str, list[Model]]] = {}
 
     def run(self, tally: Tally) -> None:
-        checks: dict[str, tuple[str, Callable[[Model], _Reasons]]] = {
+        """Run each check on each document that it applies to."""
+        checks: dict[str, tuple[str, Callable[[Target, Model], _Reasons]]] = {
             "run-task": (paths.RUN, self._run_task),
             "run-evidence": (paths.RUN, self._run_evidence),
             "run-time-model": (paths.RUN, self._run_time_model),
@@ -130,26 +165,22 @@ class CrossChecks:
                 try:
                     if model is None:
                         raise NotRun("The document does not conform.")
-                    reasons = attempt(model)
+                    tally.record(check, document.place, attempt(document, model) or ())
                 except NotRun as reason:
                     tally.not_run(check, str(reason))
-                    continue
                 except (LookupError, TypeError, ValueError) as error:
-                    reasons = [reason_for(str(error))]
-                if reasons:
-                    tally.fail(check, document.file.digest, document.at, *reasons)
-                else:
-                    tally.count(check, True)
+                    tally.record(check, document.place, [reason_for(str(error))])
 
     def _by(self, contract: str, field: str) -> dict[str, list[Model]]:
-        """The documents of a contract that is named by a plain ID, and not by a reference."""
+        """Index a contract's documents by an ID field, for documents that are named by a plain ID."""
         if contract not in self._indexes:
             index = self._indexes[contract] = {}
-            for model in distinct(self._models.conforming(contract)).values():
+            for model in _distinct(self._models.conforming(contract)).values():
                 index.setdefault(getattr(model, field), []).append(model)
         return self._indexes[contract]
 
     def _readers(self, artifacts: Iterable[Model], held: ExitStack) -> dict[str, _Reader]:
+        """A reader of each artifact's bytes, by artifact ID. `held` closes them."""
         readers = {}
         for artifact in artifacts:
             file = self._sealed.by_checksum.get(f"{artifact.checksum.algorithm}:{artifact.checksum.value.lower()}")
@@ -159,12 +190,13 @@ class CrossChecks:
             readers[artifact.artifact_id] = _Reader(held.enter_context(closing(chunks)), file.size)
         return readers
 
-    def _run_task(self, run: Model) -> None:
-        # Before RAES split the two, its one check of a run against its task was structural.
-        check = raes.public("validate_experiment_run_structure_against_task")
-        (check or raes.required("validate_experiment_run_against_task"))(self._models.of(run.task_ref, "The task"), run)
+    def _run_task(self, document: Target, run: Model) -> None:
+        # Early releases have only the second function, and there it checks structure alone.
+        structural = raes.public("validate_experiment_run_structure_against_task")
+        check = structural or raes.required("validate_experiment_run_against_task")
+        check(self._models.of(run.task_ref, "The task"), self._models.at(document))
 
-    def _run_evidence(self, run: Model) -> None:
+    def _run_evidence(self, document: Target, run: Model) -> None:
         inputs = raes.required("ExperimentRunEvidenceInputs")
         task, links = self._models.of(run.task_ref, "The task"), run.traceability
         if max(len(links.capture_spec_refs), len(links.evidence_record_refs)) > RAES_ITEM_BOUND:
@@ -173,11 +205,13 @@ class CrossChecks:
             raise NotRun("It needs the scenario, which is not a sealed JSON document.")
         specs = self._models.by_id(links.capture_spec_refs, "A capture spec")
         records = self._models.by_id(links.evidence_record_refs, "An evidence record")
-        with raes.remembering_output_contracts(), ExitStack() as held:
+        with ExitStack() as held:
             readers = self._readers(run.evidence_artifacts, held)
             evidence = inputs(capture_specs=specs, evidence_records=records, artifact_readers=readers)
             try:
-                raes.required("validate_experiment_run_against_task")(task, run, evidence=evidence)
+                raes.required("validate_experiment_run_against_task")(
+                    task, self._models.at(document), evidence=evidence
+                )
             except ValueError as error:
                 if str(error).endswith("the bounded validation limit"):
                     raise NotRun(_BOUNDS) from None
@@ -187,17 +221,18 @@ class CrossChecks:
 
     @cached_property
     def _time_models(self) -> dict[bytes, Model]:
-        return distinct(self._models.conforming("time-model/v1"))
+        return _distinct(self._models.conforming("time-model/v1"))
 
-    def _run_time_model(self, run: Model) -> None:
+    def _run_time_model(self, document: Target, run: Model) -> None:
         check, sealed = raes.required("validate_experiment_run_time_model"), self._time_models
         if not sealed:
             raise NotRun.for_want_of("The time model")
-        # A run holds a copy of the time model that it ran under. If that is none of these, any of them fails it.
-        own = distinct([run.realized_time_model.declared_model] if run.realized_time_model else [])
-        check(run, next((sealed[content] for content in own if content in sealed), next(iter(sealed.values()))))
+        # A run holds a copy of its time model. If no sealed model equals that copy, the run fails against any.
+        own = _distinct([run.realized_time_model.declared_model] if run.realized_time_model else [])
+        time_model = next((sealed[content] for content in own if content in sealed), next(iter(sealed.values())))
+        check(self._models.at(document), time_model)
 
-    def _run_trial_plan(self, run: Model) -> _Reasons:
+    def _run_trial_plan(self, document: Target, run: Model) -> _Reasons:
         check, linkage = raes.required("validate_admitted_trial_run"), run.trial_provenance
         plans = self._by("admitted-trial-plan/v1", "plan_id")
         if linkage is None and plans:
@@ -205,29 +240,30 @@ class CrossChecks:
         named = plans.get(linkage.plan_id, []) if linkage else []
         plan = _only([each for each in named if each.plan_digest == linkage.plan_digest] or named, "The trial plan")
         sealed = self._by("trial-cleanup-receipt/v1", "receipt_id")
-        attempts = linkage.execution_attempts
-        check(plan, run, [_only(sealed.get(each.cleanup_receipt_ref, []), "A cleanup receipt") for each in attempts])
+        names = [attempt.cleanup_receipt_ref for attempt in linkage.execution_attempts]
+        receipts = [_only(sealed.get(name, []), "A cleanup receipt") for name in names]
+        check(plan, self._models.at(document), receipts)
         return None
 
-    def _run_difficulty(self, run: Model) -> _Reasons:
+    def _run_difficulty(self, document: Target, run: Model) -> _Reasons:
         check = raes.required("validate_experiment_difficulty_against_spec")
         if run.difficulty_provenance is None:
             raise NotRun("The run has no difficulty provenance.")
         spec = self._models.of(run.difficulty_provenance.design_ref, "The authoring input")
         reasons = set()
-        # The run does not name its condition, so it must suit one. What the others say of its policy is no fault.
+        # The run does not name its condition, so it passes if it suits any. "other-difficulty" rules one out.
         allocation = spec.run_plan.allocation
         conditions = allocation.condition_assignments if allocation else ()
         for condition in conditions:
             try:
-                check(spec, run, condition)
+                check(spec, self._models.at(document), condition)
             except ValueError as error:
                 reasons.add(reason_for(str(error)))
             else:
                 return None
         return sorted(reasons - {"other-difficulty"}) or ["other-difficulty"]
 
-    def _apparatus_manifests(self, run: Model) -> None:
+    def _apparatus_manifests(self, document: Target, run: Model) -> None:
         check = raes.required("validate_experiment_apparatus_context_against_manifests")
         manifests, digests = [], {}
         for kind in ("processor", "backend"):
@@ -236,12 +272,10 @@ class CrossChecks:
             manifests.append(self._models.at(target, what))
             if given := reference.ref_digest:
                 exact = Reference("manifest", reference.ref_id, reference.ref_version, given.lower())
-                digests[f"{kind}_manifest_digest"] = (
-                    given if self._models.targets.resolve(exact)[1] else target.file.digest
-                )
+                digests[f"{kind}_manifest_digest"] = given if self._models.targets.resolve(exact)[1] else target.digest
         check(run.apparatus_context, *manifests, **digests)
 
-    def _study(self, study: Model) -> _Reasons:
+    def _study(self, document: Target, study: Model) -> _Reasons:
         tasks, memberships, runs = {}, defaultdict[Place, list[str]](list), {}
         for key, member in study.membership.items():
             if member.role in TASK_ROLES:
@@ -251,12 +285,10 @@ class CrossChecks:
                 model = self._models.at(target, "A run of the study")
                 memberships[target.place].append(key)
                 controls = [control.control_id for control in model.stochastic_controls]
-                runs[target.place] = MemberRun(
-                    memberships[target.place], controls, partial(self._models.at, target, "")
-                )
+                runs[target.place] = MemberRun(memberships[target.place], controls, partial(self._models.at, target))
         return study_faults(study, tasks, list(runs.values()))
 
-    def _artifact_manifest(self, manifest: Model) -> _Reasons:
+    def _artifact_manifest(self, document: Target, manifest: Model) -> _Reasons:
         parent = self._models.of(manifest.parent_ref, "The manifest's parent")
         with ExitStack() as held:
             codes = raes.artifact_manifest_faults(manifest, parent, self._readers(manifest.artifacts.values(), held))

@@ -1,12 +1,10 @@
-"""A fault: a place in a document and a reason, which is always a word of ours.
+"""Saying where a document is at fault and why, without quoting it.
 
-RAES's messages quote source values, so they are only matched, from their start, against the table here.
-`bundle/report/reasons.py` says each word in a sentence.
+A reason is always one of evibag's own codes, which `bundle/report/reasons.py` puts into a sentence. RAES's messages
+quote source values, so they are only matched against the table `RULES`.
 
-Where a document breaks its JSON Schema, and how.
-
-The schema library is asked only whether a value passes a subschema, which the standard fixes. The places,
-their order and the reasons are decided here, so they are the same under each of its releases.
+For a JSON Schema, the library is asked only whether a value passes a subschema, which the standard fixes. `Schema`
+decides the locations, their order and the reasons, so that these are the same under every release of the library.
 """
 
 from __future__ import annotations
@@ -22,13 +20,14 @@ from evibag.cas.base import strict_json
 from evibag.cas.base.strict_json import Json
 
 BROKEN_RULE = "raes-rule"
-"""A rule of RAES's that the table does not have."""
+"""The reason for a message of RAES's that matches nothing in `RULES`."""
 REFUSED_VALUE = "refused-value"
-"""Any of pydantic's own errors. Their types change between its releases."""
+"""The reason for any of pydantic's own errors, whose types change between its releases."""
 MORE_FAULTS = "more-faults"
 
 _COMPONENT = "(?:apparatus|participant implementation) component '[^']*' "
 
+# Each reason, with a pattern for the start of RAES's messages.
 RULES = {
     # One document
     "bad-time": r"[\w .\[\]-]{1,200} must (?:be|use) a valid RFC 3339",
@@ -105,18 +104,20 @@ _REASONS = (BROKEN_RULE, *RULES)
 
 
 class Fault(NamedTuple):
+    """A location in a document, and the code of what is wrong there."""
+
     steps: Steps
     reason: str
 
 
 def reason_for(message: str) -> str:
-    """Our word for one of RAES's messages or diagnostic codes."""
+    """The reason code for one of RAES's messages or diagnostic codes."""
     match = _RULE.match(message)
     return _REASONS[match.lastindex or 0] if match else BROKEN_RULE
 
 
 def in_order(faults: Iterable[Fault]) -> tuple[Fault, ...]:
-    """Each once, in an order that owes nothing to the library that found them."""
+    """The distinct faults, sorted, so that their order does not depend on the library that found them."""
     # Where two places first differ they are in the same list or object, so their steps have the same type.
     return tuple(sorted(set(faults)))
 
@@ -144,6 +145,7 @@ _QUOTABLE = re.compile("[a-z0-9_]{1,64}")
 
 
 def _objects(value: Json) -> Iterator[dict[str, Json]]:
+    """Every object at any depth of a JSON value."""
     pending = [value]
     for part in pending:
         if type(part) is dict:
@@ -154,6 +156,8 @@ def _objects(value: Json) -> Iterator[dict[str, Json]]:
 
 
 class Schema:
+    """A JSON Schema that explains why a value fails it."""
+
     def __init__(self, data: bytes) -> None:
         self._root = strict_json.parse_lenient(data)
         self._definitions = self._root.get("$defs", {})
@@ -167,11 +171,11 @@ class Schema:
         """The schema's own property names, which a location may quote."""
 
     def faults(self, value: Json) -> Iterator[Fault]:
-        """The faults of a value that fails: an object's own before its fields', in the document's order."""
+        """The faults of a value that fails the schema, in document order, with an object's before its fields'."""
         return self._failing(self._root, value, ())
 
     def _test(self, schema: Json, *keywords: str) -> Test:
-        """The test of a subschema, or of some of its keywords, with only the definitions that it needs."""
+        """Compile a subschema, or just some of its keywords, together with the definitions that it refers to."""
         test = self._tests.get((id(schema), keywords))
         if test is None:
             part = {keyword: schema[keyword] for keyword in keywords if keyword in schema} if keywords else schema
@@ -188,11 +192,12 @@ class Schema:
     def _referred(self, schema: Json) -> Json:
         return self._definitions[schema["$ref"].removeprefix(_DEFINITION)]
 
-    def _any(self, schema: Json, value: Json, steps: Steps) -> Iterator[Fault]:
+    def _if_failing(self, schema: Json, value: Json, steps: Steps) -> Iterator[Fault]:
         if not self._test(schema)(value):
             yield from self._failing(schema, value, steps)
 
     def _failing(self, schema: Json, value: Json, steps: Steps) -> Iterator[Fault]:
+        """At least one fault for a value, at `steps`, that is known to fail a subschema."""
         if schema is False:
             yield Fault(steps, FORBIDDEN)
             return
@@ -207,6 +212,7 @@ class Schema:
             yield Fault(steps, BROKEN_SCHEMA)
 
     def _by_keyword(self, schema: Json, value: Json, steps: Steps) -> Iterator[Fault]:
+        """Test each keyword of a subschema, and descend into the subschemas that the value fails."""
         if id(schema) not in self._keywords:
             used = [(reason, names) for reason, names in KEYWORDS.items() if not schema.keys().isdisjoint(names)]
             self._keywords[id(schema)] = [(reason, self._test(schema, *names)) for reason, names in used]
@@ -214,7 +220,7 @@ class Schema:
             if not test(value):
                 yield Fault(steps, reason)
         if "$ref" in schema:
-            yield from self._any(self._referred(schema), value, steps)
+            yield from self._if_failing(self._referred(schema), value, steps)
         if type(value) is dict:
             yield from self._fields(schema, value, steps)
         elif type(value) is list:
@@ -223,14 +229,17 @@ class Schema:
                 if not self._test(part := first[position] if position < len(first) else rest)(item):
                     yield from self._failing(part, item, (*steps, position))
         for part in schema.get("allOf", ()):
-            yield from self._any(part, value, steps)
+            yield from self._if_failing(part, value, steps)
         if "if" in schema:
-            yield from self._any(schema.get("then" if self._test(schema["if"])(value) else "else", True), value, steps)
+            yield from self._if_failing(
+                schema.get("then" if self._test(schema["if"])(value) else "else", True), value, steps
+            )
         for keyword in ("anyOf", "oneOf"):
             if keyword in schema and not self._test(schema, keyword)(value):
                 yield from self._choice(schema[keyword], value, steps)
 
     def _fields(self, schema: Json, value: dict[str, Json], steps: Steps) -> Iterator[Fault]:
+        """The faults of an object's missing, unknown and invalid fields."""
         for name in schema.get("required", ()):
             if name not in value:
                 yield Fault((*steps, name), MISSING_FIELD) if name in self.field_names else Fault(steps, MISSING_PART)
@@ -248,18 +257,19 @@ class Schema:
                     yield from self._failing(part, field, (*steps, name))
 
     def _choice(self, forms: list[Json], value: Json, steps: Steps) -> Iterator[Fault]:
-        """The faults under the one form that the value's type and tags point to. Failing that, one fault for all."""
-        typed = [form for form in map(self._plain, forms) if self._test(form, "type")(value)]
+        """Explain `anyOf` or `oneOf` by the one form that fits the value's type and tags, or else by one fault."""
+        typed = [form for form in map(self._dereferenced, forms) if self._test(form, "type")(value)]
         meant = typed if len(typed) < 2 else [form for form in typed if self._has_tags(form, value)]
         if len(meant) == 1 and not self._test(meant[0])(value):
             yield from self._failing(meant[0], value, steps)
         else:
             yield Fault(steps, NO_FORM if typed else WRONG_TYPE)
 
-    def _plain(self, form: Json) -> Json:
+    def _dereferenced(self, form: Json) -> Json:
         return self._referred(form) if "$ref" in form else form
 
     def _has_tags(self, form: Json, value: Json) -> bool:
+        """True if the value agrees with every `const` field of the form that it has."""
         fields = form.get("properties", {}).items() if type(value) is dict else ()
         tags = ((name, field) for name, field in fields if name in value and type(field) is dict and "const" in field)
         return all(self._test(field, "const")(value[name]) for name, field in tags)
@@ -272,4 +282,5 @@ def _matcher(pattern: str) -> Test:
 
 @cache
 def schema_of(data: bytes) -> Schema:
+    """The `Schema` of a schema file, made once."""
     return Schema(data)

@@ -1,142 +1,117 @@
-"""References that lead to no one target. Each target is one row, with every file that refers to it.
+"""Resolving every reference in a run's documents, conforming or not.
 
-Reference closure: the fate of every reference in the sealed documents. They need not conform to take part.
+Each reference becomes a `Link`, a row of the `references` table. Each target that is missing becomes one limitation,
+which lists every file that refers to it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from evibag.bundle.evidence.documents import Steps
-from evibag.bundle.evidence.references import DOCUMENT_KINDS, Named, Reference
-from evibag.bundle.evidence.targets import AMBIGUOUS, EXTERNAL, MISMATCH, UNRESOLVED, Closure, Target, Targets
+from evibag.bundle.evidence.references import DOCUMENT_KINDS, Outline, Reference
+from evibag.bundle.evidence.targets import AMBIGUOUS, EXTERNAL, MISMATCH, UNRESOLVED, Entry, Place, Targets
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.cas.base.digest import Digest
-from evibag.cas.base.strict_json import Json
 from evibag.stages.validate.report import Tally
-from evibag.stages.values.rows import Finding, Link, SealedFile
+from evibag.stages.values.rows import Finding, Link
 
-KINDS = DOCUMENT_KINDS | {
+_KNOWN_KINDS = DOCUMENT_KINDS | {
     *("analysis-artifact", "backend", "capability", "evidence", "manifest", "materialization-attestation"),
     *("measurement-channel", "metric-definition", "participant-implementation", "processor", "profile"),
     *("protocol", "result", "scenario", "scenario-snapshot"),
 }
-"""Those that a row may name. Any other is source text."""
+"""The reference kinds that a limitation may quote. Any other kind is source text, and is reported as "other"."""
 _LIMITATIONS = {
     MISMATCH: Limitation.REFERENCE_MISMATCH,
     AMBIGUOUS: Limitation.REFERENCE_AMBIGUOUS,
     UNRESOLVED: Limitation.REFERENCE_UNRESOLVED,
     EXTERNAL: Limitation.REFERENCE_EXTERNAL,
 }
+_CACHED_OUTLINES = 4096
 
 
-@dataclass(slots=True)
-class Gap:
+class Gap(NamedTuple):
+    """A target that references name and that does not resolve. `source` and `at` locate the first reference."""
+
+    status: str
+    kind: str
     source: Digest
     at: str
-    places: int = 0
-    referrers: list[Digest] = field(default_factory=list)
+    referrers: list[Digest]
+    """The file of each reference to the target, with repeats."""
 
-    def met_in(self, file: Digest) -> None:
-        self.places += 1
-        self.referrers.append(file)
+    def finding(self) -> Finding:
+        """The limitation that discloses the gap."""
+        return Finding(
+            code=_LIMITATIONS[self.status].code,
+            source=self.source,
+            at=self.at or None,
+            check="references",
+            reason=self.kind if self.kind in _KNOWN_KINDS else "other",
+            places=len(self.referrers),
+            referrers=tuple(sorted(dict.fromkeys(self.referrers))),
+        )
 
 
-class Gaps:
-    def __init__(self) -> None:
-        self._gaps: dict[tuple[str, str, str, str | None, str | None], Gap] = {}
+class Gaps(dict[tuple[str | None, ...], Gap]):
+    """The gaps, in the order in which they were met."""
 
     def of(self, status: str, reference: Reference, source: Digest, locate: Callable[[], str]) -> Gap:
-        """The gap of this target. Only the first place that names it is located."""
+        """The gap for a reference's target. `locate` is called only if the gap is new."""
         key = (status, reference.kind, reference.id, reference.version, reference.digest)
-        if key not in self._gaps:
-            self._gaps[key] = Gap(source, locate())
-        return self._gaps[key]
-
-    def findings(self) -> Iterator[Finding]:
-        for (status, kind, *_), gap in self._gaps.items():
-            yield Finding(
-                code=_LIMITATIONS[status].code,
-                source=gap.source,
-                at=gap.at or None,
-                check="references",
-                reason=kind if kind in KINDS else "other",
-                places=gap.places,
-                referrers=tuple(sorted(dict.fromkeys(gap.referrers))),
-            )
+        if key not in self:
+            self[key] = Gap(status, reference.kind, source, locate(), [])
+        return self[key]
 
 
-_REMEMBERED = 4096
+_Resolved = tuple[tuple[Any, ...], Gap | None]
+"""The fields of a `Link` from `at` on, and the reference's gap if it has no target."""
 
 
-class _Fates(NamedTuple):
-    """Of the references of one document, and of every other that makes the same."""
-
-    links: list[tuple[Any, ...]]
-    """The fields of each link, from `at` on."""
-    gaps: list[Gap]
-    passed: int
-    failed: int
-
-
+@lru_cache(maxsize=256)
 def _pointer(steps: Steps) -> str:
-    return "".join(
-        [f"/{step if type(step) is int else str(step).replace('~', '~0').replace('/', '~1')}" for step in steps]
-    )
+    """The exact JSON Pointer of a location. The cache serves the items of an array, which share their parent."""
+    if not steps:
+        return ""
+    last = steps[-1]
+    return f"{_pointer(steps[:-1])}/{last.replace('~', '~0').replace('/', '~1') if type(last) is str else last}"
 
 
-class References:
-    def __init__(
-        self,
-        load: Callable[[SealedFile], Json],
-        tally: Tally,
-        read: Iterable[tuple[Target, Named]],
-        **further: Any,
-    ) -> None:
-        """`read` are the documents, and `further` the other fields of a `Closure`."""
-        self._tally = tally
-        self._documents = sorted(read, key=lambda pair: (pair[0].file.digest, pair[0].position or 0))
-        self.targets = Targets(Closure(load, **further), self._documents)
-        self._gaps = Gaps()
+def _resolve(place: Place, outline: Outline, targets: Targets, gaps: Gaps) -> Iterator[_Resolved]:
+    """Resolve the references of one document."""
+    within = place if outline.parts else None
+    for steps, reference in outline.references:
+        status, target = targets.resolve(reference, within)
+        gap = None if target else gaps.of(status, reference, place[0], partial(targets.locate, place, steps))
+        kind, name, version, digest, _ = reference
+        yield (_pointer(steps), kind, name, version, digest, target is not None, status, target and target.digest), gap
 
-    def _locate(self, document: Target, steps: Steps) -> str:
-        return self.targets.locator(document.file)(steps if document.position is None else (document.position, *steps))
 
-    def _follow(self, document: Target, named: Named) -> _Fates:
-        links, gaps, external = [], [], 0
-        resolve, within = self.targets.resolve, document.place if named.parts else None
-        for steps, reference in named.mentions:
-            status, target = resolve(reference, within)
-            if target is None:
-                external += status == EXTERNAL
-                gaps.append(
-                    self._gaps.of(status, reference, document.file.digest, partial(self._locate, document, steps))
-                )
-            named_as = (_pointer(steps), reference.kind, reference.id, reference.version, reference.digest)
-            links.append((*named_as, target is not None, status, target and target.file.digest))
-        return _Fates(links, gaps, len(links) - len(gaps), len(gaps) - external)
-
-    def links(self) -> Iterator[Link]:
-        """Resolve every reference, and tally the outcome."""
-        known: dict[int, _Fates] = {}
-        passed = failed = 0
-        for document, named in self._documents:
-            fates = known.get(id(named.mentions)) if not named.parts else None
-            if fates is None:
-                fates = self._follow(document, named)
-                if len(known) >= _REMEMBERED:
-                    known.clear()
-                if not named.parts:
-                    known[id(named.mentions)] = fates
-            digest, position, contract, name = document.file.digest, document.position, document.contract, named.id
-            passed, failed = passed + fates.passed, failed + fates.failed
-            for gap in fates.gaps:
-                gap.met_in(digest)
-            for fields in fates.links:
-                yield Link(digest, position, contract, name, *fields)
-        self._tally.count("references", True, times=passed)
-        self._tally.count("references", False, times=failed)
-        self._tally.findings += self._gaps.findings()
+def links_of(entries: Sequence[Entry], targets: Targets, tally: Tally) -> Iterator[Link]:
+    """Yield a link for each reference. After the last, the `references` check and the gaps are added to `tally`."""
+    gaps, total = Gaps(), 0
+    by_outline: dict[int, list[_Resolved]] = {}
+    for place, name, outline in entries:
+        resolved: Iterator[_Resolved] | list[_Resolved] | None = by_outline.get(id(outline))
+        if resolved is None:
+            resolved = _resolve(place, outline, targets, gaps)
+            # Documents that share an outline resolve alike, unless a reference may name the document's own parts.
+            if not outline.parts:
+                if len(by_outline) >= _CACHED_OUTLINES:
+                    by_outline.clear()
+                resolved = by_outline[id(outline)] = list(resolved)
+        digest, position = place
+        total += len(outline.references)
+        for fields, gap in resolved:
+            if gap:
+                gap.referrers.append(digest)
+            yield Link(digest, position, outline.contract, name, *fields)
+    tally.count("references", True, times=total - sum(len(gap.referrers) for gap in gaps.values()))
+    for gap in gaps.values():
+        # A target outside the bundle is disclosed, but is no failure.
+        if gap.status != EXTERNAL:
+            tally.count("references", False, times=len(gap.referrers))
+        tally.findings.append(gap.finding())

@@ -1,4 +1,7 @@
-"""Where a RAES study puts each run. What its memberships do not agree on is left null."""
+"""The role, condition and factor levels that RAES study documents give each run of a study.
+
+A run may have several memberships. A value on which they disagree is left null.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from evibag.cas.base.strict_json import Json
 from evibag.stages.values.sealed import SealedDocument
 from evibag.stages.values.study import Placement
 
-Said = TypeVar("Said")
+Value = TypeVar("Value")
 
 
 class Added(NamedTuple):
@@ -25,12 +28,14 @@ class Added(NamedTuple):
     """The value of its file."""
 
 
-def _agreed(claims: Iterable[Said | None]) -> Said | None:
-    said = [claim for claim in claims if claim is not None]
-    return said[0] if said and all(claim == said[0] for claim in said) else None
+def _agreed(values: Iterable[Value | None]) -> Value | None:
+    """The value that all the given values equal, ignoring None. None if they differ."""
+    given = [value for value in values if value is not None]
+    return given[0] if given and all(value == given[0] for value in given) else None
 
 
-def _claim(label: str, study: Json, member: Json) -> Placement:
+def _placement(label: str, study: Json, member: Json) -> Placement:
+    """What one entry of a study's `membership` says about its run."""
     grouping, allocation = text_at(member, "grouping"), study.get("run_allocation")
     assignments = allocation.get("condition_assignments") if type(allocation) is dict else None
     # A grouping is free text. In a study that declares its conditions, it is a condition only if it names one.
@@ -45,11 +50,13 @@ def _claim(label: str, study: Json, member: Json) -> Placement:
 
 
 class Placements:
+    """Collects the memberships of each run, by the label of the run's row in the roster."""
+
     def __init__(self, rows: Iterable[RunRow]) -> None:
         self._labels: set[str] = set()
         self._left_out: dict[str, set[str]] = defaultdict(set)
         self._absent: dict[Reference, RunRow] = {}
-        self._claims: dict[str, list[Placement]] = defaultdict(list)
+        self._placements: dict[str, list[Placement]] = defaultdict(list)
         self._suffixes: dict[str, Iterator[int]] = defaultdict(lambda: count(2))
         for row in rows:
             self._labels.add(row.label)
@@ -57,10 +64,11 @@ class Placements:
                 self._left_out[row.run_id or row.label].add(row.label)
 
     def place(self, label: str, study: Json, member: Json) -> None:
-        self._claims[label].append(_claim(label, study, member))
+        """Note that `member`, an entry of the study's `membership`, names the run with this label."""
+        self._placements[label].append(_placement(label, study, member))
 
     def place_absent(self, reference: Reference, study: Json, member: Json) -> None:
-        """A run that no included run is. One that was refused or unsealed has its row already."""
+        """Note a member that names no included run. It gets an `absent` row, unless the roster has a row for it."""
         if labels := self._left_out.get(reference.id):
             if len(labels) == 1:
                 self.place(min(labels), study, member)
@@ -74,12 +82,13 @@ class Placements:
         self.place(self._absent[reference].label, study, member)
 
     def absent(self) -> list[RunRow]:
+        """The roster rows for the runs that are named but absent, by label."""
         return sorted(self._absent.values(), key=lambda row: row.label)
 
     def rows(self) -> Iterator[Placement]:
-        """One for each label, in order."""
+        """The placement of every run, by label."""
         for label in sorted(self._labels):
-            claims = self._claims.get(label, ())
-            condition = _agreed(claim.condition for claim in claims)
-            levels = _agreed(claim.factor_levels for claim in claims) if condition else None
-            yield Placement(label, _agreed(claim.role for claim in claims), condition, levels)
+            placements = self._placements.get(label, ())
+            condition = _agreed(each.condition for each in placements)
+            levels = _agreed(each.factor_levels for each in placements) if condition else None
+            yield Placement(label, _agreed(each.role for each in placements), condition, levels)

@@ -1,9 +1,12 @@
-"""The installed RAES release. This is the only module that imports RAES, and its checks are all public ones.
+"""Calls into the installed RAES release. No other module imports RAES, and only RAES's public checks are called.
 
-A check that an early release does not have yet is None here, and is not run. Anything else that a release lacks
-stops the export, so that a later RAES never passes a document because a check was renamed.
+A check that an early release does not have yet is reported as not run. Anything else that a release lacks stops
+the export, so that a later RAES never passes a document just because a check was renamed.
 
-RAES's errors quote source values, and pydantic's vary by release: only a place and a reason of ours leave this module.
+RAES's errors quote source values, and pydantic's vary by release. So only a location and one of evibag's own reason
+codes leave this module.
+
+Two speed-ups change a global setting for a moment. Both are skipped while the process has another thread.
 """
 
 from __future__ import annotations
@@ -13,7 +16,6 @@ import importlib
 import importlib.util
 import inspect
 import re
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -29,13 +31,15 @@ from evibag.bundle.evidence.documents import Steps
 from evibag.bundle.evidence.locating import holds
 from evibag.cas.base import strict_json
 from evibag.cas.base.errors import EvibagError, printable
+from evibag.cas.base.parallel import is_only_thread
 from evibag.cas.base.strict_json import Json
 from evibag.stages.validate.faults import BROKEN_RULE, REFUSED_VALUE, Fault, in_order, reason_for
-from evibag.stages.validate.report import NotRun
+from evibag.stages.validate.report import NotRun, Published
 
 Model = Any
 """An instance of one of RAES's models."""
 
+# The `schema_version` values whose contracts are not named after them.
 _CONTRACT_IDS = {
     "runtime-operation/v1": ("operation-receipt-v1", "operation-status-v1"),
     "scenario-instantiation/v1": ("scenario-instantiation-request-v1",),
@@ -45,6 +49,7 @@ _CONTRACTS, _CORPUS, _CONFORMANCE = "raes_contracts.contracts", "raes_contracts.
 
 
 def _lacks(what: str) -> EvibagError:
+    """The error for a release that lacks something that evibag calls."""
     return Code.RELEASES_UNAVAILABLE(
         f"RAES {printable(metadata.version('raes'))} lacks {what}, which evibag needs to validate documents.",
         f"Use a later evibag, or RAES {'.'.join(map(str, _HAS_EVERY_CHECK))}: install it, or name it with --raes.",
@@ -58,20 +63,14 @@ def _import(name: str) -> ModuleType:
         raise _lacks(f"a working module {name}") from error
 
 
-def _undisturbed() -> bool:
-    """Whether no thread of the host program could see a setting that is changed for a moment."""
-    this = threading.current_thread()
-    return all(thread is this or thread.name.startswith("evibag") for thread in threading.enumerate())
-
-
 @cache
 def _module(name: str) -> ModuleType:
-    """Import with pydantic's `defer_build`: RAES defines a thousand models, and an export uses a few.
+    """Import a module of RAES, with pydantic's `defer_build` on and the garbage collector off.
 
-    That and pausing the collector more than halve the import, and change no model's behaviour. Both are
-    settings of the whole process, so beside another thread the import is a plain one.
+    RAES defines a thousand models, and an export uses a few. Building each on first use more than halves the import,
+    which the benchmark row `medium, cold` needs, and changes no model's behaviour.
     """
-    if not _undisturbed():
+    if not is_only_thread():
         return _import(name)
     config, collecting = pydantic.BaseModel.model_config, gc.isenabled()
     before = config.copy()
@@ -87,6 +86,7 @@ def _module(name: str) -> ModuleType:
 
 
 def _member(module: str, name: str) -> Any:
+    """An attribute that a module of RAES must have."""
     found = getattr(_module(module), name, None)
     if found is None:
         raise _lacks(f"{module}.{name}")
@@ -94,7 +94,7 @@ def _member(module: str, name: str) -> Any:
 
 
 def _guarded(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Callers take a TypeError for a fault of the document, so a changed signature must not raise one."""
+    """Wrap a function so that a changed signature stops the export. Its TypeError would count against the document."""
     signature = inspect.signature(function)
 
     def call(*args: Any, **keywords: Any) -> Any:
@@ -109,16 +109,8 @@ def _guarded(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
 @cache
 def _function(module: str, name: str) -> Callable[..., Any]:
+    """A function that a module of RAES must have."""
     return _guarded(name, _member(module, name))
-
-
-class Published(NamedTuple):
-    """One contract, as the corpus publishes it."""
-
-    contract_id: str
-    schema: bytes
-    publication: bytes | None
-    model_name: str
 
 
 class Checked(NamedTuple):
@@ -146,6 +138,7 @@ def public(name: str) -> Callable[..., Any] | None:
 
 
 def required(name: str) -> Callable[..., Any]:
+    """As `public`, but raises `NotRun` if this release is too early to have the check."""
     if function := public(name):
         return function
     raise NotRun("This RAES release does not have the check.")
@@ -153,7 +146,7 @@ def required(name: str) -> Callable[..., Any]:
 
 @cache
 def published(contract: str) -> tuple[Published, ...]:
-    """What the corpus publishes for a `schema_version`. A few versions are shared by two contracts."""
+    """The contracts that RAES publishes for a `schema_version`: none, one, or rarely two."""
     found, schemas = [], _function(_CORPUS, "corpus_family_root")(_member(_CORPUS, "SCHEMAS"))
     for contract_id in _CONTRACT_IDS.get(contract, (contract.replace("/", "-"),)):
         for path in sorted(schemas.glob(f"*/{contract_id}.json")):
@@ -170,30 +163,33 @@ _RESOLVING = ("raes_contracts.evidence_output_validation", "raes_contracts._evid
 
 @cache
 def _resolvers() -> list[tuple[ModuleType, Callable[[str], object], Callable[[str], object]]]:
+    """Each module of RAES that looks up output contracts, with its own function and a caching one."""
     modules = [_module(name) for name in _RESOLVING if importlib.util.find_spec(name)]
     plain = {module: getattr(module, _RESOLVER) for module in modules if hasattr(module, _RESOLVER)}
-    remembering = {function: cache(function) for function in plain.values()}
-    return [(module, function, remembering[function]) for module, function in plain.items()]
+    caching = {function: cache(function) for function in plain.values()}
+    return [(module, function, caching[function]) for module, function in plain.items()]
 
 
 @contextmanager
-def remembering_output_contracts() -> Iterator[None]:
-    """RAES checks its own schema against the metaschema each time that it looks up an output contract.
+def caching_output_contracts() -> Iterator[None]:
+    """Cache RAES's look-up of output contracts inside the block, unless another thread could see the patch.
 
-    That is 90 ms, several times for each capture requirement, and nearly all the time that a small run takes.
-    The answer is frozen and follows from the contract's name, so inside this block RAES's own function is memoised.
+    At each look-up RAES checks its own schema against the metaschema. That takes 90 ms, several times for each capture
+    requirement, and would be nearly all the time of the benchmark row `A study of 1,000 small runs`. The result is
+    immutable, and depends only on the contract's name.
     """
+    resolvers = _resolvers() if is_only_thread() else []
     try:
-        for module, _, remembering in _resolvers():
-            setattr(module, _RESOLVER, remembering)
+        for module, _, caching in resolvers:
+            setattr(module, _RESOLVER, caching)
         yield
     finally:
-        for module, plain, _ in _resolvers():
+        for module, plain, _ in resolvers:
             setattr(module, _RESOLVER, plain)
 
 
 def _place(value: Json, location: Steps, *, into_unions: bool) -> Steps:
-    """The steps of pydantic's location that are in the value. The others are its own labels for a union's branches."""
+    """Reduce pydantic's error location to steps in the value. Its other steps label the branches of a union."""
     steps = []
     for step in location:
         if holds(value, step):
@@ -205,12 +201,14 @@ def _place(value: Json, location: Steps, *, into_unions: bool) -> Steps:
 
 
 def _fault(value: Json, error: Json) -> Fault:
+    """The fault for one of pydantic's errors: either a rule of RAES's, or a value that pydantic refused."""
     if error["type"] in ("value_error", "assertion_error"):
         return Fault(_place(value, error["loc"], into_unions=True), reason_for(str(error["ctx"]["error"])))
     return Fault(_place(value, error["loc"], into_unions=False), REFUSED_VALUE)
 
 
 def _build(model: Any, value: Json) -> Checked:
+    """Validate a value with a model class."""
     try:
         return Checked(model.model_validate(value))
     except pydantic.ValidationError as refusal:
@@ -232,11 +230,9 @@ def check_model(contract: str, entry: Published, value: Json) -> Checked:
     codes = {diagnostic.code for diagnostic in found} - {"conformance.semantic-context-required"}
     if codes - {"conformance.contract-unknown"}:
         return Checked(faults=(Fault((), BROKEN_RULE),))
-    return (
-        Checked(not_run="This RAES release publishes no validator for the contract.")
-        if codes and not model
-        else checked
-    )
+    if codes and not model:
+        return Checked(not_run="This RAES release publishes no validator for the contract.")
+    return checked
 
 
 def dumped(contract: str, value: Json) -> Json | None:
@@ -248,16 +244,18 @@ def dumped(contract: str, value: Json) -> Json | None:
 
 
 def observability_faults(run: Model) -> list[str]:
+    """The codes of RAES's diagnostics for a run's augmentation and realized-form disclosures."""
     found = _function(_CONFORMANCE, "observability_evidence_conformance_diagnostics")(run)
     return sorted(diagnostic.code for diagnostic in found)
 
 
 def artifact_manifest_faults(manifest: Model, parent: Model, readers: object) -> list[str]:
+    """The codes of RAES's diagnostics for an artifact manifest. `readers` has a binary file for each artifact ID."""
     validate = _function("raes_contracts.associated_artifacts", "validate_associated_artifact_manifest")
     return sorted(diagnostic.code for diagnostic in validate(manifest, parent=parent, artifact_readers=readers))
 
 
-# Nearly every export needs these two, and this module is loaded while the source is being hashed.
+# Nearly every export needs these two models. Building them at import lets every forked worker inherit them.
 for _contract, _name in ((paths.RUN, "ExperimentRunModel"), (paths.RECORD, "ExperimentEvidenceRecordModel")):
     _member(_CONTRACTS, _name).model_rebuild()
     if not published(_contract):

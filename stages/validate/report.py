@@ -1,18 +1,15 @@
-"""The account of what was checked: `data/validation.json`, and the limitations that go with it.
-
-What validation adds to a bundle, a run's or a study's: the report, its limitations and the schemas that it used.
-"""
+"""The report `data/validation.json`: counting the outcome of each check, and writing the stage's outputs."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from evibag.bundle import paths
+from evibag.bundle.evidence.targets import AMBIGUOUS, Place, pointer_to
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.cas.base.canonical import canonical_json
-from evibag.cas.base.digest import Digest
 from evibag.cas.base.strict_json import Json
 from evibag.cas.objects import Blob
 from evibag.stages.values import ports
@@ -47,58 +44,79 @@ _SCOPE = (
 )
 
 
+class Published(NamedTuple):
+    """A contract as RAES publishes it: its JSON Schema, its entry in the publication ledger, and its model's name."""
+
+    contract_id: str
+    schema: bytes
+    publication: bytes | None
+    model_name: str
+
+
 class NotRun(Exception):
     """A check lacks one of its inputs. The message is the reason that the report gives."""
 
     @classmethod
     def for_want_of(cls, what: str, status: str = "") -> NotRun:
-        """`status` is the fate of the reference to it."""
-        if status == "ambiguous":
+        """The input `what` is missing. `status` is how the reference to it resolved."""
+        if status == AMBIGUOUS:
             return cls(f"{what} could be any of several documents.")
         return cls(f"{what} is not in the bundle, or does not conform.")
 
 
 class Tally:
+    """How often each check passed, failed or was not run, and the limitations that disclose the failures."""
+
     def __init__(self) -> None:
         self.findings: list[Finding] = []
         self._counts: Counter[tuple[str, str | None, str, str | None]] = Counter()
+        """By check, contract, outcome, and the reason why the check was not run."""
+        self._conforming: Counter[str] = Counter()
 
     def add(self, other: Tally) -> None:
+        """Add the counts and findings of another block."""
         self.findings += other.findings
         self._counts.update(other._counts)
+        self._conforming.update(other._conforming)
 
     def count(self, check: str, passed: bool, contract: str | None = None, times: int = 1) -> None:
+        """Count a check that ran."""
         if times:
             self._counts[check, contract, "passed" if passed else "failed", None] += times
 
+    def count_conforming(self, contract: str) -> None:
+        """Count a document that passed `json`, `schema` and `model`, and to which no other check applies."""
+        self._conforming[contract] += 1
+
     def not_run(self, check: str, reason: str, contract: str | None = None, times: int = 1) -> None:
+        """Count a check that could not run."""
         self._counts[check, contract, "not_run", reason] += times
 
-    def fail(self, check: str, source: Digest, at: str, *reasons: str) -> None:
-        """Count one failure of a cross-document check, and disclose each of its reasons."""
-        self.count(check, False)
-        self.findings += (finding(Limitation.CHECK_FAILED, source, at, check, reason) for reason in reasons)
+    def record(self, check: str, place: Place, reasons: Sequence[str]) -> None:
+        """Count a check across documents, which passed if there are no `reasons`, and disclose each reason."""
+        digest, position = place
+        self.count(check, not reasons)
+        self.findings += (finding(Limitation.CHECK_FAILED, digest, pointer_to(position), check, why) for why in reasons)
 
     def report(self, release: str, expected: Iterable[str] = CHECKS) -> Json:
-        """An `expected` check is listed even if nothing was there for it."""
+        """The value of `validation.json`. An `expected` check is listed even if it applied to nothing."""
+        while self._conforming:
+            contract, number = self._conforming.popitem()
+            for check in ("json", "schema", "model"):
+                self.count(check, True, contract, number)
+            self.count("conformance", True, times=number)
+        for check in set(expected) - {check for check, *_ in self._counts}:
+            self.not_run(check, "The bundle holds nothing that it applies to.", times=0)
         entries: dict[tuple[int, str, str], Json] = {}
         order = list(CHECKS)
-        counted = {check for check, *_ in self._counts}
-        for check in set(expected) - counted:
-            self._counts[check, None, "not_run", "The bundle holds nothing that it applies to."] = 0
-        for (check, contract, outcome, reason), number in self._counts.items():
-            entry = entries.setdefault((order.index(check), contract or "", reason or ""), {"check": check})
-            entry |= {
-                name: value for name, value in (("contract", contract), ("reason", reason), (outcome, number)) if value
-            }
+        for (check, of_contract, outcome, reason), number in self._counts.items():
+            entry = entries.setdefault((order.index(check), of_contract or "", reason or ""), {"check": check})
+            fields = {"contract": of_contract, "reason": reason, outcome: number}
+            entry |= {name: value for name, value in fields.items() if value}
             ran = "failed" if "failed" in entry else "passed"
             entry["status"] = "not-run" if reason else ran
             entry["description"] = CHECKS[check]
         return {"raes": release, "scope": _SCOPE, "checks": [entries[key] for key in sorted(entries)]}
-
-
-if TYPE_CHECKING:
-    from evibag.stages.validate.raes_release import Published
 
 
 def _stored(task: Task, data: bytes) -> Blob:
@@ -108,6 +126,7 @@ def _stored(task: Task, data: bytes) -> Blob:
 def put_outputs(
     task: Task, tally: Tally, used: Mapping[str, Iterable[Published]], expected: Iterable[str] = CHECKS
 ) -> None:
+    """Write the report and its limitations, and ship the schemas of the contracts that were `used`."""
     release, members, entries = task.settings(Recorded).libraries["raes"], [], []
     for contract in sorted(used):
         for published in used[contract]:

@@ -1,4 +1,4 @@
-"""The stage that validates a study: the RAES study documents among its added files, against all its runs."""
+"""The stage that validates a study: it checks each RAES study document among the added files against the runs."""
 
 from __future__ import annotations
 
@@ -21,17 +21,17 @@ _CHECKS = ("conformance", "study", "references")
 
 
 def _looks_like_a_study(data: bytes) -> bool:
-    """JSON in any encoding that names the contract. A protocol may name it too, in prose."""
+    """True if the bytes start like JSON, in any encoding, and name the study contract. Prose may name it too."""
     text = data.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n")
     return text.startswith((b"{", b"[")) and f'"{paths.STUDY}"'.encode() in text
 
 
 def _added(task: Task, tally: Tally) -> Iterator[Added]:
-    """The studies and tasks among the added files, known by their content."""
+    """The RAES studies and tasks among the added files. A study that cannot be parsed is disclosed."""
     for about in {about.digest: about for about in task.rows(study.ABOUT)}.values():
-        if about.size > limits.DOCUMENT_BYTES or b"experiment-" not in (
-            data := task.objects.read(about.digest)
-        ).replace(b"\0", b""):
+        data = task.objects.read(about.digest) if about.size <= limits.DOCUMENT_BYTES else b""
+        # Dropping the zero bytes finds the contract's name in UTF-16 and UTF-32 too.
+        if b"experiment-" not in data.replace(b"\0", b""):
             continue
         try:
             value, flaw = strict_json.parse_flawed(data)
@@ -50,11 +50,12 @@ def _added(task: Task, tally: Tally) -> Iterator[Added]:
 
 
 def run(task: Task) -> None:
+    """Write the validation report, each run's role and condition, and the runs that a study names but lacks."""
     tally, used = Tally(), {}
     added = list(_added(task, tally))
     placements = Placements(each.row for each in task.rows(study.COLLECTED))
     if any(each.document.contract == paths.STUDY for each in added):
-        # Importing RAES takes longer than all the rest of a small study that has no such document.
+        # Imported here: most studies have no such document, and importing RAES takes longer than a small study.
         from evibag.stages.validate.study_members import check_studies
 
         used = check_studies(task, added, placements, tally)

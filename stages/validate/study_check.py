@@ -1,8 +1,11 @@
 """RAES's check of a study against its tasks and runs, in time and memory that grow no faster than the runs.
 
-RAES compares every member with every run, and needs all their models at once. So a large study is put to it in
-batches. Three of its rules span runs, and each is kept: all the memberships of a run go in one batch; a batch
-also gets the first run to declare each of its stochastic controls; and the runs of each condition are counted here.
+RAES compares every member with every run, and needs all their models at once. So a large study is checked in batches.
+Three of RAES's rules span runs, and each still holds:
+
+- No run is in several conditions: all the memberships of a run go in one batch.
+- Runs agree on their stochastic controls: a batch also gets the first run to declare each control that it has.
+- Each condition has enough runs: they are counted here.
 """
 
 from __future__ import annotations
@@ -21,6 +24,8 @@ RUN_ROLES = ("calibration-run", "evaluation-run")
 
 
 class MemberRun(NamedTuple):
+    """A run that a study names. `model` builds RAES's model of it, so that few are held at once."""
+
     memberships: list[str]
     """The keys of the study's `membership` that name it."""
     controls: Sequence[str]
@@ -29,6 +34,7 @@ class MemberRun(NamedTuple):
 
 
 def _batches(study: Model, runs: Sequence[MemberRun]) -> Iterator[list[MemberRun]]:
+    """`BATCH` runs at a time, each time with the runs that their stochastic controls must be compared with."""
     evaluated = [
         number
         for number, run in enumerate(runs)
@@ -40,13 +46,14 @@ def _batches(study: Model, runs: Sequence[MemberRun]) -> Iterator[list[MemberRun
             first_with.setdefault(control, number)
     for start in range(0, len(runs), BATCH):
         own = range(start, min(start + BATCH, len(runs)))
-        witnesses = {first_with.get(control, number) for number in own for control in runs[number].controls}
+        compared = {first_with.get(control, number) for number in own for control in runs[number].controls}
         # RAES asks for one evaluation run at least.
-        yield [runs[number] for number in sorted({*own, *witnesses, *evaluated[:1]})]
+        yield [runs[number] for number in sorted({*own, *compared, *evaluated[:1]})]
 
 
 def _reason(study: Model, tasks: Sequence[Model], runs: Sequence[MemberRun]) -> str | None:
-    # Before RAES split the two, its one check of a study was structural.
+    """Run RAES's check once. Returns the reason why it fails, or None."""
+    # Early releases have only the second function, and there it checks structure alone.
     check = raes.public("validate_experiment_study_structure_against_tasks_and_runs") or raes.required(
         "validate_experiment_study_against_tasks_and_runs"
     )

@@ -1,6 +1,7 @@
-"""Finding the runs and tasks that a RAES study names, among a study's runs and added files, and checking it with them.
+"""Finding the runs and tasks that a RAES study document names, and checking the document against them.
 
-A run's record is read once to find it and once to check it. Between the two, only its place is held.
+They are looked for in the study's runs and added files. A run record is read once to find it and once to check it,
+and is not held in between.
 """
 
 from __future__ import annotations
@@ -28,8 +29,8 @@ from evibag.stages.validate import raes_release as raes
 from evibag.stages.validate.conformance import check_document
 from evibag.stages.validate.links import Gaps
 from evibag.stages.validate.placing import Added, Placements
-from evibag.stages.validate.raes_release import Model, Published
-from evibag.stages.validate.report import NotRun, Tally
+from evibag.stages.validate.raes_release import Model
+from evibag.stages.validate.report import NotRun, Published, Tally
 from evibag.stages.validate.study_check import RUN_ROLES, TASK_ROLES, MemberRun, study_faults
 from evibag.stages.values import ports
 from evibag.stages.values.sealed import Sealed, SealedDocument, parse_again
@@ -37,12 +38,13 @@ from evibag.stages.values.study import COLLECTED, Collected
 from evibag.stages.values.task import Task
 
 _KINDS = {"run": "A run of the study", "task": "A task of the study"}
+# The ports of a run that are needed to read one of its documents again.
 _READ_AGAIN = {port.name for port in (ports.FILES, ports.DOCUMENTS, *ports.PACKS)}
 
 
 @dataclass(eq=False, slots=True)
 class _Found:
-    """A run or a task. A run may have no RAES record, and a task that was added is in no run."""
+    """A run or a task that a study may name. A run may lack a `document`; an added task has a `value`, no `source`."""
 
     label: str
     source: Task | None = None
@@ -51,18 +53,20 @@ class _Found:
     value: Json = None
 
     def model(self, what: str) -> Model:
+        """Build RAES's model of it. Raises `NotRun`, naming it as `what`, if it is absent or does not conform."""
         value, document = self.value, self.document
         if document and self.source:
             with Sealed(self.source) as sealed:
                 whole = parse_again(sealed.read(document.file), document.file.flaw)
             value = whole if document.position is None else whole[document.position]
-        model = check_document(document, value, Tally()).model if document else None
+        model = check_document(document, value, Tally())[1] if document else None
         if model is None:
             raise NotRun.for_want_of(what)
         return model
 
 
 def _memberships(study: Json) -> Iterator[tuple[str | int, Json, Reference]]:
+    """The key, entry and reference of each membership that names a run or a task."""
     for key, member in parts_at(study, "membership"):
         reference = reference_in(member.get("target_ref")) if type(member) is dict else None
         if reference and reference.kind in _KINDS:
@@ -70,24 +74,25 @@ def _memberships(study: Json) -> Iterator[tuple[str | int, Json, Reference]]:
 
 
 class _Members:
-    """The runs and tasks whose IDs the references name."""
+    """An index of the runs and tasks whose IDs the study documents' references name."""
 
     def __init__(self, references: list[Reference]) -> None:
-        self._asked: dict[tuple[str, str], set[str]] = defaultdict(set)
+        self._algorithms: dict[tuple[str, str], set[str]] = defaultdict(set)
         for reference in references:
-            self._asked[reference.kind, reference.id] |= algorithms_in([reference])
+            self._algorithms[reference.kind, reference.id] |= algorithms_in([reference])
         self._with_paths = any(reference.path for reference in references)
         self._found: dict[tuple[str, str], list[Candidate[_Found]]] = defaultdict(list)
         self._tasks: set[tuple[str, int | None]] = set()
         self._indexed: dict[tuple[str, str], Candidates[_Found]] = {}
 
     def add(self, found: _Found, document: SealedDocument, value: Json, *identities: str) -> None:
+        """Index a run or task if it is named. `identities` are further digests that name a run: its seal and root."""
         (kind, id_field, version_field), file = IDENTITIES[document.contract], document.file
         key = (kind, text_at(value, id_field) or "")
-        if key not in self._asked:
+        if key not in self._algorithms:
             return
         digests, names = [], []
-        if algorithms := self._asked[key]:
+        if algorithms := self._algorithms[key]:
             digests = [file.digest, *file.checksums, *identities]
             digests += canonical_digests((value, raes.dumped(document.contract, value)), algorithms)
         if self._with_paths:
@@ -97,6 +102,7 @@ class _Members:
         self._found[key].append(Candidate(found, content, (text_at(value, version_field),), digests, names))
 
     def add_run(self, study: Task, run: Collected) -> None:
+        """Index an included run and the tasks in it. A run without a RAES record is known by its roster row."""
         label, identities = run.row.label, [each for each in (run.row.seal, run.row.root) if each]
         kept = {name: digest for name, digest in run.ports.items() if name.rpartition("/")[2] in _READ_AGAIN}
         source, recorded = Task(study.objects, kept), False
@@ -115,6 +121,7 @@ class _Members:
             self._found["run", run.row.run_id].append(Candidate(_Found(label), label, None, identities, (label,)))
 
     def choose(self, reference: Reference) -> tuple[str, _Found | None]:
+        """The status of a reference, and the run or task that it names if it is resolved."""
         key = (reference.kind, reference.id)
         if key not in self._found:
             return UNRESOLVED, None
@@ -125,17 +132,22 @@ class _Members:
         # A label starts at the folder that was given, and the study's path may start above it.
         path = reference.path or ""
         while status == MISMATCH and "/" in (path := path.partition("/")[2]):
-            status, found = choose(Reference(*key, reference.version, reference.digest, path))
+            status, found = choose(reference._replace(path=path))
         return status, found
 
 
-def _check(study: Model, fates: dict[str | int, tuple[str, _Found | None]]) -> list[str]:
+_Resolved = dict[str | int, tuple[str, _Found | None]]
+"""The status and target of each membership, by its key."""
+
+
+def _check(study: Model, resolved: _Resolved) -> list[str]:
+    """The reasons why a study document fails RAES's check. Raises `NotRun` if a member is missing."""
     if study is None:
         raise NotRun("The document does not conform.")
     tasks, models, runs = {}, {}, dict[_Found, MemberRun]()
     for key, member in study.membership.items():
         if member.role in (*TASK_ROLES, *RUN_ROLES):
-            (status, found), what = fates[key], _KINDS[member.target_ref.ref_kind]
+            (status, found), what = resolved[key], _KINDS[member.target_ref.ref_kind]
             if found is None:
                 raise NotRun.for_want_of(what, status)
             if member.role in TASK_ROLES:
@@ -143,38 +155,37 @@ def _check(study: Model, fates: dict[str | int, tuple[str, _Found | None]]) -> l
                     models[found] = found.model(what)
                 tasks[key] = models[found]
             else:
-                runs.setdefault(found, MemberRun([], found.controls, partial(found.model, what))).memberships.append(
-                    key
-                )
+                run = runs.setdefault(found, MemberRun([], found.controls, partial(found.model, what)))
+                run.memberships.append(key)
     return study_faults(study, tasks, list(runs.values()))
 
 
-def _follow(
-    study: Added, members: _Members, placements: Placements, gaps: Gaps, tally: Tally
-) -> dict[str | int, tuple[str, _Found | None]]:
-    fates, locate, (file, position, *_) = {}, Locator(study.whole), study.document
+def _follow(study: Added, members: _Members, placements: Placements, gaps: Gaps, tally: Tally) -> _Resolved:
+    """Resolve a study document's memberships, tally them as references, and place each run."""
+    resolved, locate, (file, position, *_) = {}, Locator(study.whole), study.document
     for key, member, reference in _memberships(study.value):
-        status, found = fates[key] = members.choose(reference)
+        status, found = resolved[key] = members.choose(reference)
         tally.count("references", found is not None)
         if found is None:
             steps = (*(() if position is None else (position,)), "membership", key, "target_ref")
-            gaps.of(status, reference, file.digest, partial(locate, steps, ("membership",))).met_in(file.digest)
+            gap = gaps.of(status, reference, file.digest, partial(locate, steps, ("membership",)))
+            gap.referrers.append(file.digest)
         if reference.kind == "run" and found:
             placements.place(found.label, study.value, member)
         elif reference.kind == "run" and status != AMBIGUOUS:
             placements.place_absent(reference, study.value, member)
-    return fates
+    return resolved
 
 
 def check_studies(
     task: Task, added: list[Added], placements: Placements, tally: Tally
 ) -> dict[str, tuple[Published, ...]]:
-    """Returns the contracts that were used."""
-    models = [check_document(each.document, each.value, tally).model for each in added]
+    """Check the added documents alone, and each study against its members. Returns the contracts that were used."""
+    models = [check_document(each.document, each.value, tally)[1] for each in added]
     studies = [
         (each, model) for each, model in zip(added, models, strict=True) if each.document.contract == paths.STUDY
     ]
-    # A flawed document has no one value, so it names nothing.
+    # Parsers disagree on the value of flawed JSON, so a flawed study names nothing.
     sound = [each for each, _ in studies if not each.document.flaw]
     members, gaps = _Members([reference for each in sound for *_, reference in _memberships(each.value)]), Gaps()
     for document, value, _ in added:
@@ -184,15 +195,10 @@ def check_studies(
         if run.row.state == "included":
             members.add_run(task, run)
     for study, model in studies:
-        fates = {} if study.document.flaw else _follow(study, members, placements, gaps, tally)
+        resolved = {} if study.document.flaw else _follow(study, members, placements, gaps, tally)
         try:
-            reasons = _check(model, fates)
+            tally.record("study", (study.document.file.digest, study.document.position), _check(model, resolved))
         except NotRun as reason:
             tally.not_run("study", str(reason))
-            continue
-        if reasons:
-            tally.fail("study", study.document.file.digest, study.document.at, *reasons)
-        else:
-            tally.count("study", True)
-    tally.findings += gaps.findings()
+    tally.findings += (gap.finding() for gap in gaps.values())
     return {each.document.contract: raes.published(each.document.contract) for each in added}

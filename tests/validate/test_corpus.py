@@ -38,7 +38,7 @@ def test_each_fixture_is_reported_as_the_corpus_labels_it(builder):
 
 def verdict(contract, fixture):
     file = SealedFile(digest=sha256(b""), size=0, role="raes/document", media_type="application/json", bound_by=())
-    return check_document(SealedDocument(file, None, contract, fixture.data), fixture.value, Tally()).conforms
+    return check_document(SealedDocument(file, None, contract, fixture.data), fixture.value, Tally())[0]
 
 
 def test_fixtures_without_a_schema_version_are_judged_right_once_their_contract_is_given():

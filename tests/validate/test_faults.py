@@ -9,10 +9,12 @@ import evibag
 from evibag.bundle.metadata.rows import LimitationRow
 from evibag.bundle.report import reasons
 from evibag.bundle.report.reasons import reason_in_words
-from evibag.stages.validate import faults, raes_release, reading
+from evibag.stages.validate import faults, raes_release
 from evibag.stages.validate.conformance import FAULTS_PER_DOCUMENT
 from evibag.stages.validate.faults import Schema, schema_of
 from evibag.stages.validate.report import CHECKS
+from evibag.stages.values.rows import Block, encode
+from evibag.stages.values.sealed import Sealed
 from tests.bundles import ANYONE, Contents, export
 from tools.mutants import mutants, tally_of
 from tools.run_builder import compact, ref
@@ -79,8 +81,17 @@ def test_the_root_does_not_depend_on_the_blocks(builder, monkeypatch):
     builder.write("flawed.json", compact(builder.record_document({"payload_summary": "x"}))[:-1] + b',"a":NaN}')
     run = builder.seal()
     whole = export(run, withheld="include").root
-    monkeypatch.setattr(reading, "BLOCK", 2)
-    monkeypatch.setattr(reading, "_HELD_BYTES", 6000)
+    as_gathered = Sealed.document_blocks
+
+    def one_for_each_file(sealed):
+        (block,), offset = as_gathered(sealed), 0
+        blocks = []
+        for file in sealed.files_in(block):
+            blocks.append(Block(offset, len(encode(file)) + 1, 1, file.size))
+            offset += blocks[-1].size
+        return blocks
+
+    monkeypatch.setattr(Sealed, "document_blocks", one_for_each_file)
     assert export(run, "blocks.tar", withheld="include", store="another").root == whole
 
 
