@@ -16,8 +16,6 @@ from typing import TYPE_CHECKING
 # These lines are the public API. At run time `__getattr__` carries out each one when its name is first used,
 # so that the command, and any script, loads only the modules that it needs.
 if TYPE_CHECKING:
-    from evibag.api.depositing import Deposited as Deposited
-    from evibag.api.depositing import deposit as deposit
     from evibag.api.exporting import export as export
     from evibag.api.exporting import export_many as export_many
     from evibag.api.exporting import plan as plan
@@ -35,6 +33,9 @@ if TYPE_CHECKING:
     from evibag.api.sealing import seal_many as seal_many
     from evibag.api.signing import Signed as Signed
     from evibag.api.signing import sign as sign
+    from evibag.api.studies import Deposited as Deposited
+    from evibag.api.studies import deposit as deposit
+    from evibag.api.studies import study as study
     from evibag.api.transfer import Pulled as Pulled
     from evibag.api.transfer import Pushed as Pushed
     from evibag.api.transfer import pull as pull
@@ -55,7 +56,6 @@ if TYPE_CHECKING:
     from evibag.pipeline.export import Exported as Exported
     from evibag.pipeline.export import Plan as Plan
     from evibag.pipeline.studies.making import Study as Study
-    from evibag.pipeline.studies.making import study as study
     from evibag.sources.discovery import Failed as Failed
     from evibag.sources.sealing import SealedRun as SealedRun
 else:

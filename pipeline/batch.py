@@ -29,14 +29,18 @@ from evibag.stages.attest.stage import Signer
 
 @dataclass(frozen=True)
 class Batch:
+    """The outcome of exporting many runs, each to its own bundle."""
+
     results: list[Exported | Failed]
     """One for each run, in the order given."""
     passed_over: list[Path]
     """What a folder of runs holds that has neither a marker nor an attestation."""
     unmatched_pins: list[Digest]
+    """The pins that belong to none of the sources."""
 
     @property
     def failures(self) -> list[Failed]:
+        """The runs that were not exported, each with its error."""
         return [result for result in self.results if isinstance(result, Failed)]
 
     @property
@@ -57,12 +61,14 @@ def _as_typed(result: Exported | Failed, job: Job) -> Exported | Failed:
 
 
 def _presigned(root: Digest, attestation: bytes, rebuilt: Digest) -> bytes:
+    """Act as a signer on a worker: return the attestation that the caller made for `root`."""
     if rebuilt != root:
         raise Code.SOURCE_CHANGED("The run's root changed after it was signed.", "Export it again.")
     return attestation
 
 
-def _ended(jobs: list[Job], signer: Signer | None, workers: Workers) -> Iterator[tuple[int, Exported | EvibagError]]:
+def _run_jobs(jobs: list[Job], signer: Signer | None, workers: Workers) -> Iterator[tuple[int, Exported | EvibagError]]:
+    """Yield each job's index and result. To sign, a worker finds the root, the caller signs, and the worker goes on."""
     if not (signer and workers.are_needed_for(len(jobs))):
         return workers.results([partial(run_job, job, signer) for job in jobs])
 
@@ -75,7 +81,7 @@ def _ended(jobs: list[Job], signer: Signer | None, workers: Workers) -> Iterator
 
 
 def _lost_runs(discovered: Discovered, unmatched: list[Digest]) -> list[Failed]:
-    """A pin that nothing matches may be that of a run which was passed over."""
+    """If a pin matched no run, fail each folder that was passed over, since it may be that run without its marker."""
     if not unmatched:
         return []
     suspects = [each.path for each in discovered.unsealed] or discovered.passed_over
@@ -95,6 +101,7 @@ def run_batch(
     workers: Workers,
     progress: Progress,
 ) -> Batch:
+    """Export each discovered run into `folder`, under a name that comes from its root."""
     if options.attestation:
         raise CasCode.USAGE("--attestation names the file for one run.")
     output, pins = Output.of(folder, many=True), Pins(trust, discovered)
@@ -103,7 +110,9 @@ def run_batch(
     queue = [Job(each.path, output.path, True, pins.trust_for(each), options, tidy=False) for each in discovered.found]
     results: dict[int, Exported | Failed] = {}
     with workers.limited():
-        for index, ended in _ended([job.portable() for job in queue] if workers.scheduler else queue, signer, workers):
+        for index, ended in _run_jobs(
+            [job.portable() for job in queue] if workers.scheduler else queue, signer, workers
+        ):
             result = Failed(queue[index].source, ended) if isinstance(ended, EvibagError) else ended
             results[index] = _as_typed(result, queue[index]) if workers.scheduler else result
             progress("Exporting runs", len(results), len(queue))

@@ -12,7 +12,7 @@ from __future__ import annotations
 import importlib
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Self, TypeVar
@@ -113,13 +113,14 @@ class Executor:
         store: Store,
         origin: list[Digest],
         *,
+        made_from: Sequence[Digest] = (),
         recheck: bool = False,
         progress: Progress = silent,
     ) -> None:
         self.store = store
         self.origin = origin
-        self.made_from: list[Digest] = []
-        """Other sources that the graph has taken in so far, which each record then names."""
+        self.made_from = list(made_from)
+        """The other sources whose content the graph takes in, which each record names."""
         self.recheck = recheck
         self.results: dict[str, Result] = {}
         self._runs: dict[str, StageRun] = {}

@@ -1,9 +1,4 @@
-"""One export, as a value that can be sent to a worker. It holds no private key.
-
-Exporting one run, or one bundle again.
-
-What an export would run, and why. It runs no stage and publishes nothing.
-"""
+"""Exporting one run, or one bundle again, and planning such an export without running it."""
 
 from __future__ import annotations
 
@@ -31,6 +26,7 @@ from evibag.cas.results import Result
 from evibag.cas.settings import capped_store, store_path
 from evibag.pipeline import export_graph
 from evibag.pipeline.executor import Executor, StageRun
+from evibag.pipeline.export_graph import Rooted
 from evibag.pipeline.graph import Node
 from evibag.pipeline.options import Options
 from evibag.pipeline.origins import open_origin
@@ -41,41 +37,49 @@ from evibag.stages.publish.destination import Destination
 from evibag.stages.values import ports
 from evibag.stages.values.task import Task
 
+Value = TypeVar("Value")
+
 
 @dataclass(frozen=True)
 class Job:
+    """One export, as a value that can be sent to a worker. It holds no private key."""
+
     source: Path
     output: Path
     into_folder: bool
     trust: Trust
     options: Options
     tidy: bool = True
-    """False where a batch has already cleared the output folder's litter."""
+    """False where a batch has already removed stale temporary files from the output folder."""
 
     def destination(self, root: Digest) -> Path:
+        """The path at which a bundle with this root is published."""
         return Output(self.output, self.into_folder).path_for(root, self.options.compress == "zstd")
 
     def portable(self) -> Job:
-        """For a worker, which has a working folder of its own."""
+        """The same job with absolute paths, for a worker that has another working folder."""
         options = replace(self.options, store=self.options.store and os.path.abspath(self.options.store))
         return replace(self, source=self.source.absolute(), output=self.output.absolute(), options=options)
 
 
-Value = TypeVar("Value")
-
-
 @dataclass(frozen=True)
 class Exported:
+    """A bundle that was written and verified."""
+
     source: Path
     path: Path
     root: Digest
+    """The digest that identifies the bundle's content, for a reader to pin."""
     digest: Digest
     """The SHA-256 of the file, which unlike the root depends on signing and compression."""
     size: int
+    """The file's size in bytes."""
     signed: bool
     envelope: Envelope
     status: RunStatus | None
+    """The status and outcome in the run's RAES record, if it has one."""
     stages: tuple[StageRun, ...]
+    """Each stage, with its time and whether it came from the store."""
     written_with: str | None
     """The RAES release that the run says it was written with."""
     key_ids: tuple[str, ...]
@@ -83,14 +87,17 @@ class Exported:
 
     @property
     def classes(self) -> tuple[ClassTotal, ...]:
+        """How many files of each class were shipped and omitted."""
         return self.envelope.classes
 
     @property
     def limitations(self) -> tuple[LimitationCount, ...]:
+        """The limitations that the bundle discloses, with their counts."""
         return self.envelope.limitations
 
 
 def signer_for(key: StrPath | None, passphrase: Passphrase) -> Signer | None:
+    """Load a private key, and return a function that signs roots with it. None without a key."""
     if key is None:
         return None
     signing_key = load_signing_key(Path(key), passphrase)
@@ -98,7 +105,7 @@ def signer_for(key: StrPath | None, passphrase: Passphrase) -> Signer | None:
 
 
 @contextmanager
-def prepared(job: Job, progress: Progress) -> Iterator[tuple[Executor, Node]]:
+def _prepared(job: Job, progress: Progress) -> Iterator[tuple[Executor, Rooted]]:
     """Authenticate the source and open the store. Yield an executor, and the graph as far as the root."""
     options, root = job.options, store_path(job.options.store)
     with attempting("export"), open_origin(job.source, job.trust, options, progress) as origin:
@@ -112,31 +119,34 @@ def prepared(job: Job, progress: Progress) -> Iterator[tuple[Executor, Node]]:
             yield executor, export_graph.rooted(origin, options)
 
 
-def check_output(job: Job) -> None:
+def _check_output(job: Job) -> None:
     Output(job.output, job.into_folder).check([job.source], job.options.compress == "zstd", job.options.store)
 
 
-def _explained(error: EvibagError, path: Path, root: Digest) -> EvibagError:
-    if error.code == CasCode.OUTPUT_EXISTS.code and path.is_file():
-        # Only this failure needs the verifier, which is a tenth of a warm export.
-        from evibag.bundle.reader.verifying import verify
-
-        with suppress(EvibagError):
-            verify(path, Trust.pinned(root))
-            return CasCode.OUTPUT_EXISTS(
-                f"{shown(path)} already holds this root, with other signatures or compression."
-            )
-    return error
-
-
 def publish(executor: Executor, last: Node, path_for: Callable[[Digest], Path], read: Callable[[Task], Value]) -> Value:
+    """Run a graph that ends in `publish`, and return what `read` makes of its ports.
+
+    If the output exists and has the same root, the error says so.
+    """
     try:
         return executor.run_then(last, read)
     except EvibagError as error:
-        if not executor.made.has(ports.ENVELOPE):
-            raise
-        root = executor.made.digest(ports.ENVELOPE)
-        raise _explained(error, path_for(root), root) from None
+        if error.code == CasCode.OUTPUT_EXISTS.code and executor.made.has(ports.ENVELOPE):
+            root = executor.made.digest(ports.ENVELOPE)
+            if _holds_root(path := path_for(root), root):
+                raise CasCode.OUTPUT_EXISTS(
+                    f"{shown(path)} already holds this root, with other signatures or compression."
+                ) from None
+        raise
+
+
+def _holds_root(path: Path, root: Digest) -> bool:
+    # Imported here: loading the verifier would add a tenth to a warm export.
+    from evibag.bundle.reader.verifying import verify
+
+    with suppress(EvibagError):
+        return path.is_file() and verify(path, Trust.pinned(root)).root == root
+    return False
 
 
 def key_ids_of(made: Task, sealers: Iterable[str]) -> tuple[str, ...]:
@@ -146,13 +156,15 @@ def key_ids_of(made: Task, sealers: Iterable[str]) -> tuple[str, ...]:
 
 
 def root_of(job: Job) -> Digest:
-    """The first half of a signed export, for a worker that must not hold the key."""
-    check_output(job)
-    with prepared(job, silent) as (executor, inventory):
-        return executor.run(inventory).digest(ports.ENVELOPE)
+    """Export as far as the root, and return it. This lets a worker do a signed export without holding the key."""
+    _check_output(job)
+    with _prepared(job, silent) as (executor, graph):
+        return executor.run(graph.inventory).digest(ports.ENVELOPE)
 
 
 def run_job(job: Job, signer: Signer | None, progress: Progress = silent) -> Exported:
+    """Export one source, and publish its bundle."""
+
     def exported(made: Task) -> Exported:
         root, envelope = made.digest(ports.ENVELOPE), parse_envelope(made.read(ports.ENVELOPE))
         summary, blob = made.value(ports.SUMMARY), made.value(ports.PUBLISHED)
@@ -162,21 +174,24 @@ def run_job(job: Job, signer: Signer | None, progress: Progress = silent) -> Exp
             job.source, path, root, *blob, bool(signer), envelope, status, stages, summary.written_with, key_ids
         )
 
-    check_output(job)
-    with prepared(job, progress) as (executor, inventory):
+    _check_output(job)
+    with _prepared(job, progress) as (executor, graph):
         destination = Destination(job.destination, progress, job.tidy)
-        last = export_graph.published(inventory, signer, job.options.compress, destination)
+        last = export_graph.published(graph, signer, job.options.compress, destination)
         return publish(executor, last, job.destination, exported)
 
 
 @dataclass(frozen=True)
 class Plan:
+    """What an export of `source` would do: the state of each stage, and why."""
+
     source: Path
     stages: tuple[PlannedStage, ...]
     refusal: EvibagError | None
     """What would stop the export, if that can be told without running a stage."""
 
     def mermaid(self) -> str:
+        """Draw the stages and their states as a Mermaid flowchart."""
         ids = {stage.name: f"s{number}" for number, stage in enumerate(self.stages)}
         lines = [f'{ids[stage.name]}["{stage.name}<br/>{stage.state}"]:::{stage.state}' for stage in self.stages]
         lines += [f"{ids[name]} --> {ids[stage.name]}" for stage in self.stages for name in stage.after]
@@ -194,20 +209,21 @@ def _never_signs(root: Digest) -> bytes:
 
 def _output_refusal(job: Job) -> EvibagError | None:
     try:
-        check_output(job)
+        _check_output(job)
     except EvibagError as error:
         return error
     return None
 
 
 def _plan(job: Job, signed: bool, writes: bool, progress: Progress, by_origin: dict[Digest, list[Result]]) -> Plan:
-    with prepared(job, progress) as (executor, inventory):
+    """Plan one export. `by_origin` caches the store's records by source; the first call fills it."""
+    with _prepared(job, progress) as (executor, graph):
         if not by_origin:
             for result in results.latest_first(executor.store):
                 for digest in result.origin:
                     by_origin.setdefault(digest, []).append(result)
         destination = Destination(job.destination if writes else None, progress, tidy=False)
-        last = export_graph.published(inventory, _never_signs if signed else None, job.options.compress, destination)
+        last = export_graph.published(graph, _never_signs if signed else None, job.options.compress, destination)
         earlier = [result for digest in executor.origin for result in by_origin.get(digest, ())]
         stages, refusal = plan_graph(executor, last, earlier)
     return Plan(job.source, stages, (_output_refusal(job) if writes else None) or refusal)

@@ -1,11 +1,14 @@
-"""The export graph.
+"""The graph of stages that exports one run.
 
     verify-seal -> validate -> project:* -> inventory -> (attest) -> encode -> publish
 
-Each function gives the node that ends one part of it.
+`rooted` defines the part that decides the root. `encoded` and `published` add the rest, for a run or for a study.
 """
 
 from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from evibag.bundle.metadata.envelope import parse_envelope
 from evibag.pipeline.graph import Node
@@ -17,10 +20,21 @@ from evibag.stages.values.settings import Encoding
 from evibag.stages.verify_seal.origin import Origin
 
 VALIDATORS = ("raes", "pydantic", "jsonschema", "jsonschema-rs", "rfc8785")
+"""The libraries whose releases can change what validation finds."""
 
 
-def rooted(origin: Origin, options: Options) -> Node:
-    """As far as the root."""
+class Rooted(NamedTuple):
+    """A graph as far as the bundle's root."""
+
+    evidence: Node
+    """Stores the evidence: a run's sealed files, or a study's runs."""
+    validation: Node
+    inventory: Node
+    """Writes the envelope, whose digest is the root."""
+
+
+def rooted(origin: Origin, options: Options) -> Rooted:
+    """Define the stages that gather, validate, project and list one run."""
     seal = Node("verify-seal", "evibag.stages.verify_seal.stage", settings=origin.choices, world=origin)
     validate = Node("validate", "evibag.stages.validate.stage", (seal,), VALIDATORS, options.recording("raes"))
     projections = [
@@ -29,28 +43,32 @@ def rooted(origin: Origin, options: Options) -> Node:
         )
         for each in options.projections
     ]
+    return Rooted(seal, validate, inventory_of((seal, validate, *projections), options))
+
+
+def inventory_of(nodes: Sequence[Node], options: Options) -> Node:
+    """Define the stage that lists the members and limitations of `nodes`. `--strict` is applied to its output."""
     return Node(
         "inventory",
         "evibag.stages.inventory.stage",
-        (seal, validate, *projections),
+        tuple(nodes),
         settings=options.recorded(),
-        check=lambda made: options.accept(parse_envelope(made.read(ports.ENVELOPE)).limitations),
+        check=lambda made: options.require_allowed(parse_envelope(made.read(ports.ENVELOPE)).limitations),
     )
 
 
-def encoded(inventory: Node, signer: Signer | None) -> Node:
-    """As far as the archive's layout. The first node that an inventory needs holds the evidence."""
-    needs: tuple[Node, ...] = (inventory.needs[0], inventory)
-    if signer:
-        needs += (Node("attest", "evibag.stages.attest.stage", (inventory,), world=Signing(signer)),)
-    return Node("encode", "evibag.stages.encode.stage", needs)
+def encoded(graph: Rooted, signer: Signer | None) -> Node:
+    """Add the stages that sign the root, if there is a signer, and lay out the archive."""
+    attest = [Node("attest", "evibag.stages.attest.stage", (graph.inventory,), world=Signing(signer))] if signer else []
+    return Node("encode", "evibag.stages.encode.stage", (graph.evidence, graph.inventory, *attest))
 
 
-def published(inventory: Node, signer: Signer | None, compress: str, destination: Destination) -> Node:
+def published(graph: Rooted, signer: Signer | None, compress: str, destination: Destination) -> Node:
+    """Add the stages of `encoded`, and the one that writes and verifies the file."""
     return Node(
         "publish",
         "evibag.stages.publish.stage",
-        (inventory, encoded(inventory, signer)),
+        (graph.inventory, encoded(graph, signer)),
         ("zstandard",) if compress == "zstd" else (),
         Encoding(compress),
         destination,

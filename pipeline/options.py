@@ -1,4 +1,4 @@
-"""What may be asked of an export, apart from its source, its output, its trust input and its key."""
+"""The options of an export, apart from its source, output, trust input and key: as they are given, and once checked."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Keywords(TypedDict, total=False):
     store: StrPath | None
 
 
-def _one_of(value: str | None, choices: Iterable[str], what: str) -> None:
+def _require_one_of(value: str | None, choices: Iterable[str], what: str) -> None:
     if value is not None and value not in choices:
         raise CasCode.USAGE(f"{shown(value)} is not {what}.", f"Choose from: {', '.join(choices)}.")
 
@@ -46,12 +46,12 @@ def _listed(values: str | Iterable[str]) -> list[str]:
 
 
 def words_in(values: str | Iterable[str]) -> list[str]:
-    """Repeated or comma-separated words, in any letter case."""
+    """Split repeated or comma-separated values into sorted, distinct, lower-case words."""
     return sorted({word.strip().lower() for listed in _listed(values) for word in listed.split(",")})
 
 
-def _taken_in(name: str) -> set[str]:
-    """Whoever may not see a sensitivity may see nothing stricter, and what nothing describes may be internal."""
+def _classes_omitted_by(name: str) -> set[str]:
+    """A sensitivity stands for all stricter classes too. So does `internal` for `undeclared`, which may be internal."""
     if name in (WITHHELD, UNDECLARED):
         return {name}
     stricter = {WITHHELD, *SENSITIVITIES[0 if name == _CONTENT else SENSITIVITIES.index(name) :]}
@@ -59,11 +59,12 @@ def _taken_in(name: str) -> set[str]:
 
 
 def _choices(withheld: str | None, omit: list[str], globs: list[str]) -> Choices:
-    _one_of(withheld, ("include", "omit"), "a choice for withheld content")
+    """Check `--withheld`, `--omit` and `--omit-path` against each other."""
+    _require_one_of(withheld, ("include", "omit"), "a choice for withheld content")
     omitted: set[str] = set()
     for name in omit:
-        _one_of(name, (*CLASSES, _CONTENT), "a class")
-        omitted |= _taken_in(name)
+        _require_one_of(name, (*CLASSES, _CONTENT), "a class")
+        omitted |= _classes_omitted_by(name)
         if WITHHELD in omitted and withheld == "include":
             raise CasCode.USAGE(
                 f"--omit {name} leaves out withheld files too, which contradicts --withheld include.",
@@ -90,13 +91,14 @@ class Options:
 
     @classmethod
     def of(cls, **given: Unpack[Keywords]) -> Options:
+        """Check the keywords. Raises `EvibagError` for a bad value, and `TypeError` for an unknown keyword."""
         if unknown := given.keys() - Keywords.__optional_keys__:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         compress, attestation = given.get("compress", "none"), given.get("attestation")
-        _one_of(compress, ("none", "zstd"), "a compression")
+        _require_one_of(compress, ("none", "zstd"), "a compression")
         allowed = words_in(given.get("allow", ()))
         for code in allowed:
-            _one_of(code, BY_CODE, "a limitation's code")
+            _require_one_of(code, BY_CODE, "a limitation's code")
         if allowed and not given.get("strict"):
             raise CasCode.USAGE("--allow has a meaning only with --strict.")
         return cls(
@@ -110,16 +112,18 @@ class Options:
         )
 
     def recording(self, *libraries: str) -> Recorded:
+        """The releases of these libraries that a bundle is to record: the installed ones, unless it is replayed."""
         replayed = self.replayed.libraries if self.replayed else {}
         return Recorded({name: replayed.get(name) or release_of(name) for name in sorted(libraries)})
 
     def recorded(self) -> Recorded:
-        """All that the envelope records of the request."""
+        """What the envelope records: the releases of RAES and the projections' libraries, and the rules revision."""
         libraries = self.recording("raes", *(name for mapping in self.projections for name in mapping.libraries))
         rules = RULES if self.replayed is None or self.replayed.rules is None else self.replayed.rules
         return Recorded(libraries.libraries, rules)
 
-    def accept(self, limitations: Iterable[LimitationCount]) -> None:
+    def require_allowed(self, limitations: Iterable[LimitationCount]) -> None:
+        """Under `--strict`, refuse any limitation that `--allow` does not name."""
         if self.allowed is None:
             return
         if met := [f"{row.code} ({row.count:,})" for row in limitations if row.code not in self.allowed]:

@@ -1,7 +1,4 @@
-"""A verified bundle as the source of another.
-
-The two kinds of source, a run and a bundle of one, each authenticated and ready to be gathered.
-"""
+"""Opening the source of an export, a run or a bundle of one, and authenticating it. This happens on every export."""
 
 from __future__ import annotations
 
@@ -31,7 +28,7 @@ if TYPE_CHECKING:
 
 
 def bundle_origin(bundle: Bundle, choices: Choices, progress: Progress) -> Origin:
-    """It keeps the bundle's account of the run, its classes and its omissions."""
+    """Use a verified bundle as a source. Its account of the seal, its classes and its omissions carry over."""
     envelope = bundle.verified.envelope
     if envelope.profile.is_study:
         raise CasCode.USAGE(
@@ -52,7 +49,7 @@ def bundle_origin(bundle: Bundle, choices: Choices, progress: Progress) -> Origi
 
 @contextmanager
 def _hinting_at_runs(source: Path) -> Iterator[None]:
-    """Whatever is no run's archive is tried as a bundle, but a file that is neither may hold a run all the same."""
+    """Add to "not a bundle" that the file may be a run in an archive format that evibag does not read."""
     try:
         yield
     except EvibagError as error:
@@ -65,6 +62,7 @@ def _hinting_at_runs(source: Path) -> Iterator[None]:
 
 @contextmanager
 def open_origin(source: Path, trust: Trust, options: Options, progress: Progress) -> Iterator[Origin]:
+    """Open a run's folder, a run's archive or a bundle, and check its seal against `trust`."""
     attestation = options.attestation
     if not source.exists() and source != Path("-"):
         raise CasCode.NOT_FOUND(f"There is no run or bundle {shown(source)}.")
@@ -73,7 +71,7 @@ def open_origin(source: Path, trust: Trust, options: Options, progress: Progress
     if attestation and (is_bundle(source) or not trust.keys):
         raise CasCode.USAGE("--attestation has a meaning only for a run, with --trust.")
     if is_bundle(source):
-        # The verifier is a tenth of a warm export of a run, which does not need it.
+        # Imported here: loading the verifier would add a tenth to a warm export of a run.
         from evibag.bundle.reader.opening import open_bundle
 
         trust.require_authentication("Exporting from a bundle")

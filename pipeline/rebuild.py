@@ -1,64 +1,171 @@
-"""The graph that makes a bundle again: from its own sealed bytes, from its run, or from a larger edition."""
+"""Making a bundle again in an empty store, and comparing it with the original byte for byte.
+
+The sealed bytes come from the bundle itself, from its run, or from a larger edition. The releases and the rules
+revision that the bundle records are replayed, so any others that give the same output pass.
+"""
 
 from __future__ import annotations
 
+import re
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 from unicodedata import normalize
 
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
+from evibag.bundle.comparing import compare_members
 from evibag.bundle.metadata.classes import Ground
-from evibag.bundle.metadata.envelope import CATALOGUE, Envelope
+from evibag.bundle.metadata.envelope import CATALOGUE, Envelope, parse_envelope
 from evibag.bundle.metadata.limitations import OMISSIONS, Limitation
-from evibag.bundle.metadata.rows import Member
+from evibag.bundle.metadata.rows import Member, parse_members
 from evibag.bundle.profiles.registry import RULES
 from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.opening import open_bundle
 from evibag.bundle.report.words import counted
 from evibag.bundle.trust.rules import INTEGRITY_ONLY
 from evibag.bundle.verifier.deposit_check import is_deposit
-from evibag.cas.base.digest import Digest
-from evibag.cas.base.errors import CasCode, EvibagError, shown
-from evibag.cas.base.streams import Progress, silent
-from evibag.cas.store import Store
-from evibag.pipeline import export_graph, study_graph
-from evibag.pipeline.graph import Node
+from evibag.cas.base.digest import Digest, digest_of_chunks
+from evibag.cas.base.errors import CasCode, EvibagError, Exit, first_few, shown, unforeseen
+from evibag.cas.base.files import scratch, sweep
+from evibag.cas.base.streams import Progress, ahead, reporting, silent
+from evibag.cas.store import Store, open_store
+from evibag.pipeline import export_graph
+from evibag.pipeline.executor import Executor, StageRun, reading
+from evibag.pipeline.export_graph import Rooted
 from evibag.pipeline.options import Options
 from evibag.pipeline.origins import bundle_origin
-from evibag.pipeline.studies.collecting import Collector, Expectation, Wanted
-from evibag.pipeline.studies.expected import about_files, replay_lacking
+from evibag.pipeline.studies.collecting import Collector
+from evibag.pipeline.studies.expected import Expected, Run, about_files, lacking_from
 from evibag.pipeline.workers import Workers
 from evibag.sources.discovery import discover, peek
 from evibag.sources.run_files import RunFiles, is_bundle, open_run, read_marker
-from evibag.stages.collect.about import Added
-from evibag.stages.collect.runs import Runs
+from evibag.stages.publish.destination import Destination
+from evibag.stages.values import ports
+from evibag.stages.values.sealed import archive_chunks
 from evibag.stages.values.settings import Choices
 from evibag.stages.verify_seal.origin import Origin
 
 _ONE_RUN = "Give --from that run, or a larger edition of its bundle."
+_ABOUT_A_SOURCE = {code.code for code in (Code.SOURCE_CHANGED, Code.SOURCE_ABSENT, CasCode.NOT_REGULAR)}
 
 
-@dataclass(frozen=True)
-class RebuildGraph:
-    """All that `reproduce` needs to know of a graph. It ends as every graph does."""
+class MismatchError(Exception):
+    """The rebuilt bundle differs from the original, or could not be made. The caller decides what that shows."""
 
-    rooted: Callable[[Store], Node]
+    def __init__(self, finding: str, crash: Exception | None = None) -> None:
+        super().__init__(finding)
+        self.crash = crash
+        """The unexpected exception that stopped the rebuild, if one did."""
+
+
+class Rebuilt(NamedTuple):
+    """A rebuild that gave the original's bytes."""
+
+    digest: Digest
+    """The SHA-256 of the uncompressed archive."""
+    size: int
     unseen: int
-    """How many of the files that the bundle leaves out are not in the source either."""
+    """How many of the files that the bundle leaves out were not in the source either."""
+    written: Digest | None
+    """The SHA-256 of the file that was written, if one was."""
+    stages: tuple[StageRun, ...]
+
+
+class _Recipe(NamedTuple):
+    graph: Callable[[Store], Rooted]
+    """Defines the graph. For a study, it first exports the runs into the store."""
+    unseen: int
+
+
+@contextmanager
+def private_folder() -> Iterator[Path]:
+    """Yield a new owner-only folder in the system's temporary folder, and remove it afterwards."""
+    sweep(temporary := Path(tempfile.gettempdir()))
+    with scratch(temporary, folder=True) as (folder, _):
+        yield folder
+
+
+def rebuild_and_compare(
+    original: Bundle, source: Path | None, output: Path | None, compress: str, progress: Progress
+) -> Rebuilt:
+    """Rebuild `original`, from `source` if given, and write it to any `output`. Raise `MismatchError` if it differs."""
+    attestation, written = original.attestation, None
+    # The verifier has shown that this attestation's subject is the root, which the rebuilt one must equal first.
+    signer = (lambda root: attestation) if attestation else None
+    with (
+        (_study_recipe if original.verified.is_study else _run_recipe)(original, source, progress) as recipe,
+        private_folder() as folder,
+        open_store(folder) as store,
+        Executor(store, original.envelope.account.origin, progress=progress) as executor,
+    ):
+        with _refusal_as_mismatch(source):
+            graph = recipe.graph(store)
+            root = executor.run(graph.inventory).digest(ports.ENVELOPE)
+        if root != original.root:
+            raise MismatchError(_differences(original, executor))
+        last = export_graph.encoded(graph, signer)
+        parts = list(executor.run(last).rows(ports.LAYOUT))
+        size = sum(part.size for part in parts)
+        digest = digest_of_chunks(ahead(reporting(archive_chunks(store, parts), progress, "Comparing", size)))
+        if digest != digest_of_chunks(ahead(original.archive(attestation))):
+            raise MismatchError("The rebuilt archive has the same root, but other bytes.")
+        if output:
+            last = export_graph.published(graph, signer, compress, Destination(lambda _: output, progress))
+            written = executor.run(last).value(ports.PUBLISHED).digest
+        return Rebuilt(digest, size, recipe.unseen, written, executor.runs(last))
+
+
+@contextmanager
+def _refusal_as_mismatch(source: Path | None) -> Iterator[None]:
+    """Count a failure to rebuild as a difference, unless it is a fault of the machine or of `source`."""
+    try:
+        yield
+    except EvibagError as error:
+        if error.exit_code == Exit.ENVIRONMENT or (source and error.code in _ABOUT_A_SOURCE):
+            raise
+        raise MismatchError(f"It could not be rebuilt: {error.message} [{error.code}]") from None
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:
+        raise MismatchError(f"It could not be rebuilt: {unforeseen(error).message}", error) from None
+
+
+def _differences(original: Bundle, executor: Executor) -> str:
+    """Describe each member that differs, with the stage and the releases that rebuilt it."""
+    made, envelope = executor.made, parse_envelope(executor.made.read(ports.ENVELOPE))
+    changes = compare_members(original.members(), parse_members(made.blocks(ports.INVENTORY), envelope.profile))
+    kinds = {
+        "differs": changes.changed,
+        "was not rebuilt": changes.removed,
+        "is new": changes.added,
+        "has another row": changes.relabelled,
+    }
+    stages = [(reading(executor.store, result), result.parts) for result in executor.results.values()]
+    listed_by = {member.path: stage for task, stage in stages for member in task.rows(ports.MEMBERS)}
+    _, last = stages[-1]
+    gatherer = next((stage for task, stage in stages if task.has(ports.FILES)), last)
+    lines = []
+    for path, how in [(path, how) for how, found in kinds.items() for path in found] or [(paths.ENVELOPE, "differs")]:
+        # A member that no stage lists is a sealed file if a digest is in its path, and otherwise the inventory's own.
+        stage = listed_by.get(path) or (gatherer if re.search("[0-9a-f]{64}", path) else last)
+        releases = [f"{name} {release}" for name, release in stage.libraries.items() if name in envelope.libraries]
+        lines.append(f"{path} {how} (stage {', '.join([stage.name, *releases])})")
+    return "\n  ".join([f"The rebuilt root is {made.digest(ports.ENVELOPE)}, not {original.root}:", *first_few(lines)])
 
 
 def _omitted(bundle: Bundle) -> tuple[Digest, ...]:
-    """What this edition chose to leave out. Keys are left out unasked, so that is decided again."""
+    """The files that this edition chose to omit. Private keys are omitted unasked, so a rebuild finds those."""
     chosen = set(OMISSIONS) - {Limitation.SECRET_OMITTED.code}
     return tuple(sorted({row.digest for row in bundle.limitations() if row.code in chosen and row.digest}))
 
 
 def _by_other_runs(bundle: Bundle) -> tuple[Digest, ...]:
-    """What is withheld because of another run. That run may have been refused, so this is taken as stated."""
+    """The files withheld because of another run. That run may have been refused, so this is taken as stated."""
     rows = bundle.by_checksum.values()
     return tuple(sorted({row.digest for row in rows if row.digest and row.ground == Ground.ANOTHER_RUN}))
 
@@ -68,6 +175,7 @@ def _not_its_source(source: Path, cause: str) -> EvibagError:
 
 
 def _check_edition(small: Bundle, large: Bundle, source: Path) -> None:
+    """Require `large` to be an edition of the same run that has every file that `small` ships or names."""
     if set(small.verified.envelope.account.origin).isdisjoint(large.verified.envelope.account.origin):
         raise _not_its_source(source, "is not an edition of the bundle's run: it has another seal")
     shipped = (member for member in small.members() if member.role in paths.SOURCE_ROLES)
@@ -82,7 +190,7 @@ def _check_edition(small: Bundle, large: Bundle, source: Path) -> None:
 
 @contextmanager
 def _source_files(original: Bundle, origin: Origin, source: Path, progress: Progress) -> Iterator[RunFiles | Bundle]:
-    """The original's seal is the authority, and every byte is checked against it, so a source needs no trust."""
+    """Open `--from` for one run. It needs no trust input, since every byte is checked against the original's seal."""
     if not source.exists() and source != Path("-"):
         raise CasCode.NOT_FOUND(f"There is no run or bundle {shown(source)}.")
     if is_bundle(source):
@@ -108,19 +216,15 @@ def _source_files(original: Bundle, origin: Origin, source: Path, progress: Prog
         yield run
 
 
-def _unseen(original: Bundle, origin: Origin) -> int:
-    files = origin.files
-    if not isinstance(files, Bundle):
-        return 0
-    return sum(not isinstance(files.by_checksum.get(digest), Member) for digest in _omitted(original))
-
-
 def _options(envelope: Envelope) -> Options:
-    return replace(Options.of(projections=set(envelope.projections) - {CATALOGUE}), replayed=envelope)
+    """The options that make this bundle again. What it omits is given by digest, run by run."""
+    projections = set(envelope.projections) - {CATALOGUE}
+    return replace(Options.of(projections=projections, withheld="include"), replayed=envelope)
 
 
 @contextmanager
 def _origin(original: Bundle, source: Path | Bundle | None, name: Path, progress: Progress) -> Iterator[Origin]:
+    """Yield the original's seal and choices, with the files of `source` or its own. Messages call the source `name`."""
     choices = Choices(withheld="include", omit_digests=_omitted(original), withheld_elsewhere=_by_other_runs(original))
     origin = replace(bundle_origin(original, Choices(), progress), choices=choices, proving=True)
     if isinstance(source, Path):
@@ -148,11 +252,18 @@ def _left_out(study: Bundle) -> int:
 
 
 @contextmanager
-def _study_graph(study: Bundle, source: Path | None, progress: Progress) -> Iterator[RebuildGraph]:
+def _run_recipe(original: Bundle, source: Path | None, progress: Progress) -> Iterator[_Recipe]:
+    with _origin(original, source, source or Path(), progress) as origin:
+        unseen = 0
+        if isinstance(files := origin.files, Bundle):
+            unseen = sum(not isinstance(files.by_checksum.get(each), Member) for each in origin.choices.omit_digests)
+        yield _Recipe(lambda store: export_graph.rooted(origin, _options(original.envelope)), unseen)
+
+
+@contextmanager
+def _study_recipe(study: Bundle, source: Path | None, progress: Progress) -> Iterator[_Recipe]:
     """Each run is rebuilt from its own bundle, or from the run with its label in a larger edition or a folder."""
-    expected, options = Expectation(), _options(study.verified.envelope)
-    replay_lacking(study, expected)
-    labels = [row.label for row in study.runs() if row.root]
+    options, labels = _options(study.envelope), [row.label for row in study.runs() if row.root]
     with ExitStack() as held:
         sources: Mapping[str, Path | Bundle | None] = dict.fromkeys(labels)
         unseen = _left_out(study)
@@ -161,28 +272,15 @@ def _study_graph(study: Bundle, source: Path | None, progress: Progress) -> Iter
             sources, unseen = {row.label: large for row in large.runs() if row.root}, min(unseen, _left_out(large))
         elif source:
             sources, unseen = {normalize("NFC", found.label): found.path for found in discover([source]).found}, 0
-        # In an edition a class may have risen for want of an omitted document, and that does not reach other runs.
-        expected.classed_together = bool(unseen) and study.envelope.rules == RULES
         if source and (absent := [label for label in labels if label not in sources]):
             raise _not_its_source(source, f"has no run with the label {shown(absent[0])}")
-        expected.wanted += (
-            Wanted(label, partial(_member_origin, study, label, sources[label], source or Path())) for label in labels
-        )
+        runs = [Run(label, partial(_member_origin, study, label, sources[label], source or Path())) for label in labels]
+        # In an edition a class may have risen for want of an omitted document, and that does not reach other runs.
+        classed_together = bool(unseen) and study.envelope.rules == RULES
+        expected = Expected(runs, *lacking_from(study), classed_together)
 
-        def rooted(store: Store) -> Node:
-            collector = Collector(expected, options, Workers(), store, None, progress, {})
-            whole = partial(collector.require_whole, incomplete=False)
-            return study_graph.rooted(Runs(collector.collect), Added(about_files(study)), options, whole)
+        def graph(store: Store) -> Rooted:
+            collection = Collector(store, options, Workers(), None, {}, progress).collect(expected)
+            return collection.graph(about_files(study), options, incomplete=False)
 
-        yield RebuildGraph(rooted, unseen)
-
-
-@contextmanager
-def rebuild_graph(original: Bundle, source: Path | None, progress: Progress) -> Iterator[RebuildGraph]:
-    if original.verified.is_study:
-        with _study_graph(original, source, progress) as graph:
-            yield graph
-        return
-    with _origin(original, source, source or Path(), progress) as origin:
-        envelope = original.verified.envelope
-        yield RebuildGraph(lambda store: export_graph.rooted(origin, _options(envelope)), _unseen(original, origin))
+        yield _Recipe(graph, unseen)

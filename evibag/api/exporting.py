@@ -1,4 +1,4 @@
-"""`export`, `export_many` and `plan`."""
+"""The public functions that export runs to bundles: `export`, `export_many` and `plan`."""
 
 from __future__ import annotations
 
@@ -32,7 +32,13 @@ def export(
         done = evibag.export("runs/trial-7", "trial-7.tar", Trust.of(keys="lab.pub"), projections=["parquet"], key="me")
         print(done.root)
 
-    The keywords are the flags of `evibag export`. Raises `EvibagError`, having published nothing.
+    `source` is a run's folder or archive, or a bundle, and `trust` must vouch for it. `output` is a new file, or a
+    folder in which the bundle is named by its root. `key` is a private key file that signs the bundle, and
+    `passphrase` unlocks it. `progress` is called with a description, a count and a total. The other keywords are the
+    flags of `evibag export`: `projections`, `withheld`, `omit`, `omit_path`, `compress`, `strict`, `allow`, `recheck`,
+    `attestation` and `store`.
+
+    Returns an `Exported`. Raises `EvibagError`, having published nothing.
     """
     job = Job(Path(source), Path(output), names_folder(output), trust, Options.of(**options))
     return run_job(job, signer_for(key, passphrase), progress)
@@ -55,6 +61,12 @@ def export_many(
         batch = evibag.export_many("runs", "bundles", Trust.of(pin_file="pins.txt"), projections=["parquet"])
         assert not batch.failures
 
+    `jobs` is the number of local workers, and `scheduler` the address of a Dask scheduler to use in their place. The
+    other keywords are those of `export`.
+
+    Returns a `Batch`, in which a run that could not be exported is a `Failed`. Raises `EvibagError` only for a fault
+    of the whole request.
+
     Unless `jobs` is 1 this starts processes, so a script must call it under `if __name__ == "__main__":`.
     """
     # Imported here, because an export of one run needs no discovery and no pool.
@@ -76,7 +88,15 @@ def plan(
     progress: Progress = silent,
     **options: Unpack[Keywords],
 ) -> Plan:
-    """Say which stages of this export are cached, what changed for each of the others, and what would refuse it."""
+    """Say which stages of this export are cached, what changed for each of the others, and what would refuse it.
+
+        for stage in evibag.plan("runs/trial-7", Trust.of(keys="lab.pub"), projections=["parquet"]).stages:
+            print(stage.name, stage.state, *stage.reasons)
+
+    The arguments are those of `export`, with `signed` in place of a key. No stage runs, and nothing is published.
+
+    Returns a `Plan`. Raises `EvibagError` if the source cannot be opened or authenticated.
+    """
     (planned,) = plan_many([Path(source)], output, trust, Options.of(**options), signed, progress)
     if planned.refusal and not planned.stages:
         raise planned.refusal

@@ -1,1 +1,1 @@
-"""Making a study from its sources, and a deposit from a study."""
+"""Making a study: `expected` lists its runs, `members` exports one, `collecting` all, and `making` joins them."""

@@ -1,4 +1,4 @@
-"""Making one bundle of a whole study.
+"""Making one bundle of a whole study: find the runs, check the added files, export the runs, and run the study's graph.
 
 There is no state to resume from but the store: run it again, and each finished run is found there.
 """
@@ -6,63 +6,118 @@ There is no state to resume from but the store: run it again, and each finished 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Unpack
 
 from msgspec import structs
 
+from evibag.bundle import paths
+from evibag.bundle.codes import Code
 from evibag.bundle.metadata.envelope import parse_envelope
 from evibag.bundle.metadata.limitations import LimitationCount, count_of
 from evibag.bundle.metadata.mappings import select
 from evibag.bundle.metadata.rows import RunRow
-from evibag.bundle.trust.keys import Passphrase
+from evibag.bundle.profiles import limits
 from evibag.bundle.trust.rules import Trust
-from evibag.cas.base.arguments import StrPath, one_or_many
+from evibag.cas.base.arguments import read_bounded
 from evibag.cas.base.create_once import is_within
 from evibag.cas.base.digest import digest_of
-from evibag.cas.base.errors import CasCode, attempting
+from evibag.cas.base.errors import CasCode, EvibagError, attempting, shown
 from evibag.cas.base.files import make_folders, scratch
-from evibag.cas.base.streams import Progress, silent
+from evibag.cas.base.streams import Progress
 from evibag.cas.settings import capped_store, store_path
-from evibag.pipeline import export_graph, study_graph
+from evibag.pipeline import export_graph
 from evibag.pipeline.executor import Executor
-from evibag.pipeline.export import Exported, key_ids_of, publish, signer_for
-from evibag.pipeline.options import Keywords, Options
+from evibag.pipeline.export import Exported, key_ids_of, publish
+from evibag.pipeline.options import Options
 from evibag.pipeline.output_paths import Output
-from evibag.pipeline.studies.added_files import added_files
 from evibag.pipeline.studies.collecting import Collector
-from evibag.pipeline.studies.expected import Sources
+from evibag.pipeline.studies.expected import Expected, about_files, open_sources
 from evibag.pipeline.studies.members import Handover
 from evibag.pipeline.workers import Workers
 from evibag.sources.discovery import discover
-from evibag.stages.collect.about import Added
-from evibag.stages.collect.runs import Runs
+from evibag.stages.attest.stage import Signer
+from evibag.stages.catalogue import file_set
+from evibag.stages.project import parquet_tables
 from evibag.stages.publish.destination import Destination
 from evibag.stages.values import ports
-from evibag.stages.values.study import COLLECTED, ROSTER
+from evibag.stages.values.study import ROSTER
 from evibag.stages.values.task import Task
+from evibag.stages.verify_seal.classes import secret_files
+
+_RETRIES = 3
+_TABLES = (*parquet_tables.BY_NAME, "tool_calls")
+_RESERVED_NAMES = {
+    name.lower()
+    for name in (*file_set.FILE_NAMES, paths.DEPOSITED, paths.ENVELOPE, *(f"{each}.parquet" for each in _TABLES))
+}
+_KNOWN_NAMES = {name.lower(): name for name in file_set.READ_NAMES}
 
 
 @dataclass(frozen=True)
 class Study(Exported):
-    """`source` is the first that was given, and `stages` are the study's own."""
+    """A study that was written and verified. `source` is the first that was given; `stages` are the study's own."""
 
     runs: tuple[RunRow, ...]
+    """A row for every expected run, included or not, by label."""
     run_limitations: Mapping[str, tuple[LimitationCount, ...]]
-    """Each included run's own, by label."""
+    """The limitations of each included run's own bundle, by label."""
     why_lacking: Mapping[str, str]
-    """For each run that is not included, by label."""
+    """The reason for each run that is not included, by label."""
     cached: frozenset[str]
     """The labels of the runs for which no stage ran."""
     passed_over: tuple[Path, ...]
-    """What the folders hold that shows no sign of being a run."""
+    """What the source folders hold that shows no sign of being a run."""
 
 
-def _for_a_study(options: Options, workers: Workers) -> Options:
+@dataclass(frozen=True)
+class StudyJob:
+    """All that is asked of one study."""
+
+    sources: Sequence[Path]
+    output: Output
+    trust: Trust
+    options: Options
+    add: Sequence[Path]
+    incomplete: bool
+    signer: Signer | None
+
+
+def make_study(job: StudyJob, workers: Workers, progress: Progress) -> Study:
+    """Make and publish a study. The output's name and the added files are checked before any run is exported."""
+    options, output = _options_for_a_study(job.options, workers), job.output
+    if not job.sources:
+        raise CasCode.USAGE("A study needs at least one source.")
+    store_root = store_path(options.store)
+    with ExitStack() as held, attempting("make the study"), workers.limited():
+        discovered = discover(job.sources, [output.path, store_root])
+        run_paths = [each.path for each in (*discovered.found, *discovered.unsealed)]
+        output.check(run_paths, options.compress == "zstd", options.store)
+        if is_within(store_root, *run_paths):
+            raise CasCode.STORE_UNSAFE("The store would be inside a run, which is never written to.")
+        remote = bool(workers.scheduler)
+        expected, studies = open_sources(discovered, job.trust, options, held, progress, portable=remote)
+        added, handover = _added_files(job.add, about_files(*studies)), None
+        if remote:
+            make_folders(folder := (output.path if output.is_folder else output.path.parent).absolute())
+            handover = Handover(held.enter_context(scratch(folder, folder=True))[0])
+        collector = Collector(held.enter_context(capped_store(store_root)), options, workers, handover, added, progress)
+        attempt = partial(_collect_and_publish, job, expected, collector, tuple(discovered.passed_over))
+        # The study's stages drop any object that they find damaged. If it is a run's, only that run's graph remakes it.
+        for _ in range(_RETRIES):
+            try:
+                return attempt()
+            except EvibagError as error:
+                if error.code != CasCode.STORE_DAMAGED.code:
+                    raise
+        return attempt()
+
+
+def _options_for_a_study(options: Options, workers: Workers) -> Options:
     if options.attestation:
         raise CasCode.USAGE("--attestation names the file for one run.", "Keep each run's attestation beside it.")
     return replace(
@@ -73,75 +128,69 @@ def _for_a_study(options: Options, workers: Workers) -> Options:
     )
 
 
-def study(
-    sources: StrPath | Iterable[StrPath],
-    output: StrPath,
-    trust: Trust,
-    *,
-    add: StrPath | Iterable[StrPath] = (),
-    incomplete: bool = False,
-    key: StrPath | None = None,
-    passphrase: Passphrase = None,
-    jobs: int | None = None,
-    scheduler: str | None = None,
-    progress: Progress = silent,
-    **options: Unpack[Keywords],
+def _collect_and_publish(
+    job: StudyJob, expected: Expected, collector: Collector, passed_over: tuple[Path, ...]
 ) -> Study:
-    """Export runs, folders of runs, archives or bundles, or an earlier study, to one verified bundle with tables.
+    options, progress, collection = collector.options, collector.progress, collector.collect(expected)
+    path_for = partial(job.output.path_for, compressed=options.compress == "zstd")
+    graph = collection.graph(collector.added, options, incomplete=job.incomplete)
+    last = export_graph.published(graph, job.signer, options.compress, Destination(path_for, progress))
 
-        done = evibag.study("runs", "study.tar", Trust.of(keys="lab.pub"), add="CITATION.cff", withheld="omit")
-
-    Unless `jobs` is 1 this starts processes, so a script must call it under `if __name__ == "__main__":`.
-    """
-    workers, given, out = Workers(jobs, scheduler), [Path(each) for each in one_or_many(sources)], Output.of(output)
-    asked, signer = _for_a_study(Options.of(**options), workers), signer_for(key, passphrase)
-    root, compressed = store_path(asked.store), asked.compress == "zstd"
-    if not given:
-        raise CasCode.USAGE("A study needs at least one source.")
-
-    def made_study(made: Task) -> Study:
-        digest, rows = made.digest(ports.ENVELOPE), tuple(made.rows(ROSTER))
-        limitations, sealers = {}, set[str]()
-        for each in made.rows(COLLECTED):
-            if each.tar:
-                limitations[each.row.label] = tuple(count_of(*pair) for pair in each.limitations.items())
-                sealers.update(each.key_ids)
+    def study_of(made: Task) -> Study:
+        root, rows = made.digest(ports.ENVELOPE), tuple(made.rows(ROSTER))
+        included = [run.collected for run in collection.included]
         return Study(
-            given[0],
-            out.path_for(digest, compressed),
-            digest,
+            job.sources[0],
+            path_for(root),
+            root,
             *made.value(ports.PUBLISHED),
-            signed=bool(signer),
+            signed=bool(job.signer),
             envelope=parse_envelope(made.read(ports.ENVELOPE)),
             status=None,
             stages=executor.runs(last),
-            written_with=next((release for release, _ in collector.written_with.most_common(1)), None),
-            key_ids=key_ids_of(made, sealers),
+            written_with=collection.nonconforming_release,
+            key_ids=key_ids_of(made, (key_id for run in included for key_id in run.key_ids)),
             runs=rows,
-            run_limitations=limitations,
-            why_lacking={row.label: collector.why(row) for row in rows if not row.root},
-            cached=frozenset(collector.cached),
-            passed_over=tuple(discovered.passed_over),
+            run_limitations={
+                run.row.label: tuple(count_of(*pair) for pair in run.limitations.items()) for run in included
+            },
+            why_lacking={row.label: collection.why_lacking(row) for row in rows if not row.root},
+            cached=frozenset(run.collected.row.label for run in collection.included if run.cached),
+            passed_over=passed_over,
         )
 
-    with ExitStack() as held, attempting("make the study"), workers.limited():
-        discovered = discover(given, [out.path, root])
-        runs = [each.path for each in (*discovered.found, *discovered.unsealed)]
-        out.check(runs, compressed, asked.store)
-        if any(is_within(root, path) for path in runs):
-            raise CasCode.STORE_UNSAFE("The store would be inside a run, which is never written to.")
-        found = Sources(discovered, trust, asked, held, progress, portable=bool(scheduler))
-        added, handover = Added(added_files(one_or_many(add), found.about)), None
-        if scheduler:
-            make_folders(folder := (out.path if out.is_folder else out.path.parent).absolute())
-            handover = Handover(held.enter_context(scratch(folder, folder=True))[0])
-        store = held.enter_context(capped_store(root))
-        collector = Collector(found.expected, asked, workers, store, handover, progress, added.files)
-        identity = digest_of("\n".join(sorted(each.label for each in found.expected.wanted)).encode())
-        executor = held.enter_context(Executor(store, [identity], recheck=asked.recheck, progress=progress))
-        executor.made_from = collector.seals
-        whole = partial(collector.require_whole, incomplete=incomplete)
-        inventory = study_graph.rooted(Runs(collector.collect), added, asked, whole)
-        path_for = partial(out.path_for, compressed=compressed)
-        last = export_graph.published(inventory, signer, asked.compress, Destination(path_for, progress))
-        return publish(executor, last, path_for, made_study)
+    identity = digest_of("\n".join(sorted(run.label for run in expected.runs)).encode())
+    with Executor(
+        collector.store, [identity], made_from=collection.seals, recheck=options.recheck, progress=progress
+    ) as executor:
+        return publish(executor, last, path_for, study_of)
+
+
+def _added_files(given: Iterable[Path], inherited: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Read the files given to `--add`. Each replaces a source study's file of that name, in any letter case."""
+    files: dict[str, tuple[str, bytes]] = {}
+    for name, data in map(_read_added, given):
+        if name.lower() in files:
+            raise Code.ADD_REFUSED(f"Two added files are named {shown(name)}.", "Rename one, or add it once.")
+        files[name.lower()] = name, data
+    chosen = {name: data for name, data in inherited.items() if name.lower() not in files} | dict(files.values())
+    file_set.check_about(chosen)
+    return chosen
+
+
+def _read_added(path: Path) -> tuple[str, bytes]:
+    """Return a file's name in the study and its bytes. Refuse a secret, and a name that is unsafe or taken."""
+    data, name = read_bounded(path, limits.DOCUMENT_BYTES), _KNOWN_NAMES.get(path.name.lower(), path.name)
+    text, names = secret_files.as_ascii(data), (name, path.resolve().name)
+    if secret_files.holds_key(text) or secret_files.is_secret(names, data) or secret_files.named_as_env(names):
+        raise Code.ADD_REFUSED(
+            f"{shown(path)} holds a private key, or is a .env file.", "Whatever is added is published. Leave it out."
+        )
+    if not re.fullmatch(paths.ABOUT_NAME, name):
+        raise Code.ADD_REFUSED(
+            f"{shown(name)} is not a name that is safe on every system.",
+            "Rename it, with up to 100 ASCII letters, digits, `_`, `-` and `.`, and neither of the last two first.",
+        )
+    if name.lower() in _RESERVED_NAMES:
+        raise Code.ADD_REFUSED(f"{shown(name)} is the name of a file that evibag writes beside it.", "Rename it.")
+    return name, data

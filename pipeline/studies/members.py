@@ -1,33 +1,41 @@
-"""One run of a study, through its own graph: in the study's store, or on a worker that has another."""
+"""What a worker does with one run of a study: survey its classes, and export it through its own graph.
+
+Every call authenticates the run. Bytes are stored before the runs have been compared only if no byte can be omitted.
+"""
 
 from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import structs
 
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.classes import UNDECLARED, WITHHELD, is_stricter
 from evibag.bundle.metadata.envelope import parse_envelope
+from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.metadata.rows import INCLUDED, RunRow
 from evibag.bundle.reader.opening import open_bundle
 from evibag.bundle.trust.rules import INTEGRITY_ONLY
 from evibag.cas.base.digest import Digest, hex_of
 from evibag.cas.base.errors import EvibagError, Exit, attempting, shown
+from evibag.cas.base.parallel import caught
 from evibag.cas.base.streams import file_chunks, silent
 from evibag.cas.base.tree import Tree
 from evibag.cas.settings import capped_store, store_path
 from evibag.cas.store import Store, damaged
 from evibag.pipeline import study_graph
 from evibag.pipeline.executor import Executor
+from evibag.pipeline.graph import Node
 from evibag.pipeline.options import Options
 from evibag.pipeline.origins import bundle_origin
+from evibag.pipeline.studies.expected import Run
 from evibag.sources.run_files import is_bundle, open_run
 from evibag.stages.values import ports, study
 from evibag.stages.values.rows import encode
@@ -38,28 +46,39 @@ from evibag.stages.verify_seal.classes.across_runs import SURVEY, Survey
 from evibag.stages.verify_seal.origin import Origin
 from evibag.stages.verify_seal.survey import survey_unchecked
 
-Opener = Callable[[], AbstractContextManager[Origin]]
-"""Authenticates a source."""
 
+class ExportedRun(NamedTuple):
+    """One run that has been through its graph."""
 
-@dataclass(frozen=True)
-class ExportedMember:
     collected: Collected
     seals: list[Digest]
+    """The digests of its marker and its attestation."""
     files: Digest
-    idle_globs: tuple[str, ...]
-    written_with: str | None
+    """Equal for two runs exactly if they have the same sealed files."""
+    unmatched_globs: tuple[str, ...]
+    nonconforming_release: str | None
+    """The RAES release that wrote it, if it has documents that do not conform."""
     cached: bool
-    handed_over: tuple[Digest, ...]
+    """True if no stage ran."""
+
+
+class Outcome(NamedTuple):
+    """What a worker returns for one run: its stored survey, its export, or both."""
+
+    survey: Digest | None = None
+    exported: ExportedRun | None = None
+    handed_over: tuple[Digest, ...] = ()
+    """The objects that wait in the `Handover` folder."""
 
 
 @dataclass(frozen=True)
 class Handover:
-    """A private folder on shared storage, through which a worker's objects reach the study's store."""
+    """A private folder on shared storage, through which a Dask worker's objects reach the study's store."""
 
     folder: Path
 
     def give(self, store: Store, objects: Iterable[Digest]) -> None:
+        """Copy objects from a worker's store into the folder."""
         for digest in objects:
             if not (path := self.folder / hex_of(digest)).exists():
                 with store.open(digest) as stored, tempfile.NamedTemporaryFile(dir=self.folder, delete=False) as copy:
@@ -67,6 +86,7 @@ class Handover:
                 os.replace(copy.name, path)
 
     def take(self, store: Store, objects: Iterable[Digest]) -> None:
+        """Copy objects from the folder into the study's store, and check their digests."""
         for digest in objects:
             if not store.touch(digest):
                 with (self.folder / hex_of(digest)).open("rb") as file:
@@ -74,47 +94,144 @@ class Handover:
                         raise damaged(digest)
 
 
-def _refuse_to_add_what_is_withheld(made: Task, added: Mapping[Digest, str]) -> None:
-    for row in made.rows(ports.FINDINGS, containing=b'omitted"'):
-        if row.digest and row.digest in added and is_stricter(row.file_class or WITHHELD, UNDECLARED):
-            raise Code.ADD_REFUSED(
-                f"The added file {shown(added[row.digest])} is a {row.file_class or WITHHELD} file of this run, "
-                "which this edition omits.",
-                "Do not add it. If it comes from the source study, --add another file of that name in its place.",
-            )
+def is_about_the_run(error: EvibagError) -> bool:
+    """False for a choice that was not made and for a fault of this machine, which stop the whole study."""
+    return error.exit_code not in (Exit.USAGE, Exit.ENVIRONMENT)
 
 
-def _store_for(place: Store | Handover, options: Options) -> AbstractContextManager[Store]:
-    return nullcontext(place) if isinstance(place, Store) else capped_store(store_path(options.store))
+@dataclass(frozen=True)
+class Worker:
+    """Surveys and exports runs into one store."""
 
+    store: Store
+    handover: Handover | None
+    options: Options
+    added: Mapping[Digest, str]
+    """The names of the files that are added to the study, by digest."""
 
-def _survey(opener: Opener, asked: Surveying, options: Options, place: Store | Handover) -> bytes:
-    with (
-        opener() as origin,
-        _store_for(place, options) as store,
-        Executor(store, origin.seal.account.origin, recheck=options.recheck) as executor,
-    ):
-        return executor.run_then(study_graph.surveyed(origin, asked), lambda made: made.read(SURVEY))
-
-
-def survey_member(
-    opener: Opener | None, path: Path | None, asked: Surveying, options: Options, place: Store | Handover
-) -> bytes:
-    """One run's encoded survey. A run that is refused, or has no opener, is read at `path` as far as it can be."""
-    with attempting("export"):
+    def survey(self, run: Run, asked: Surveying) -> Outcome:
+        """Survey a run, and export it too where that is safe. A run that is refused is read as far as it can be."""
         try:
-            if opener:
-                return _survey(opener, asked, options, place)
+            if run.open:
+                with run.open() as origin, self._executor(origin) as executor:
+                    early = Outcome() if asked.algorithms else self._export_early(run.label, origin, executor)
+                    return early if early.survey else self._run_survey(origin, asked, executor, early)
         except EvibagError as error:
-            if error.exit_code in (Exit.USAGE, Exit.ENVIRONMENT):
+            if not is_about_the_run(error):
                 raise
         with suppress(EvibagError):
-            if path and is_bundle(path):
-                return _survey(partial(_unauthenticated, path), asked, options, place)
-            if path:
-                with Tree(path, links=True) if path.is_dir() else open_run(path) as files:
-                    return encode(survey_unchecked(files, asked.algorithms))
-    return encode(Survey({}))
+            if run.path and is_bundle(run.path):
+                with _unauthenticated(run.path) as origin, self._executor(origin) as executor:
+                    return self._run_survey(origin, asked, executor, Outcome())
+        survey = self.store.fresh().put(encode(_survey_of_files(run.path, asked)))
+        return Outcome(survey, None, self._hand_over([survey]))
+
+    def export(self, run: Run, by_other_runs: Choices | None) -> Outcome:
+        """Export a run. `by_other_runs` has the digests that they withhold or omit; None if runs are not compared."""
+        assert run.open
+        with run.open() as origin, self._executor(origin) as executor:
+            if by_other_runs is not None:
+                own, more = origin.choices, by_other_runs
+                choices = structs.replace(
+                    own,
+                    omit_digests=tuple(sorted({*own.omit_digests, *more.omit_digests})),
+                    withheld_elsewhere=tuple(sorted({*own.withheld_elsewhere, *more.withheld_elsewhere})),
+                )
+                origin = _noting_survey(replace(origin, choices=choices))
+            return self._run_member(run.label, study_graph.member(origin, self.options), executor)
+
+    def _executor(self, origin: Origin) -> Executor:
+        return Executor(self.store.fresh(), origin.seal.account.origin, recheck=self.options.recheck)
+
+    def _export_early(self, label: str, origin: Origin, executor: Executor) -> Outcome:
+        """Export a run as if no other run affected it, unless that could store a byte that will be omitted.
+
+        Most runs are not affected, and are then read once. An error is dropped: the real export meets it again.
+        """
+        choices = origin.choices
+        omits = choices.withheld == "omit" or choices.omit or choices.omit_paths or choices.omit_digests
+        # If the choice is still open, the study removes what turns out to be withheld, but only from its own store.
+        may_store = not omits and (choices.withheld == "include" or not self.handover)
+        origin = _noting_survey(origin)
+        last = study_graph.member(origin, self.options)
+        with suppress(EvibagError):
+            if may_store or not any(executor.misses(last)):
+                return self._run_member(label, last, executor)
+        return Outcome()
+
+    def _run_survey(self, origin: Origin, asked: Surveying, executor: Executor, early: Outcome) -> Outcome:
+        def outcome(made: Task) -> Outcome:
+            made.read(SURVEY)  # Reading checks it, here where a damaged one is made again.
+            survey = made.digest(SURVEY)
+            return Outcome(survey, early.exported, (*early.handed_over, *self._hand_over([survey])))
+
+        return executor.run_then(study_graph.surveyed(origin, asked), outcome)
+
+    def _run_member(self, label: str, last: Node, executor: Executor) -> Outcome:
+        def outcome(made: Task) -> Outcome:
+            summary, envelope = made.value(ports.SUMMARY), parse_envelope(made.read(ports.ENVELOPE))
+            if self.added and any(total.omitted for total in envelope.classes):
+                self._refuse_to_add_what_is_withheld(made)
+            status, result = summary.status or (None, None)
+            row = RunRow(label, INCLUDED, summary.run_id, status, result, summary.source, made.digest(ports.ENVELOPE))
+            limitations = {each.code: each.count for each in envelope.limitations}
+            exported = ExportedRun(
+                Collected(
+                    row, dict(made.inputs), made.value(study.TAR), envelope.classes, limitations, summary.key_ids
+                ),
+                executor.origin,
+                summary.files,
+                summary.idle_globs,
+                summary.written_with if Limitation.NONCONFORMING.code in limitations else None,
+                all(stage.cached for stage in executor.runs(last)),
+            )
+            records = executor.results.values()
+            survey = next((Digest(each.notes[SURVEY.name]) for each in records if SURVEY.name in each.notes), None)
+            if survey:
+                self.store.read(survey)  # Reading checks it, here where a damaged one is made again.
+            return Outcome(survey, exported, self._hand_over(digest for each in records for digest in each.objects))
+
+        return executor.run_then(last, outcome)
+
+    def _hand_over(self, objects: Iterable[Digest]) -> tuple[Digest, ...]:
+        if not self.handover:
+            return ()
+        self.handover.give(self.store, given := tuple(set(objects)))
+        return given
+
+    def _refuse_to_add_what_is_withheld(self, made: Task) -> None:
+        for row in made.rows(ports.FINDINGS, containing=b'omitted"'):
+            if row.digest and row.digest in self.added and is_stricter(row.file_class or WITHHELD, UNDECLARED):
+                raise Code.ADD_REFUSED(
+                    f"The added file {shown(self.added[row.digest])} is a {row.file_class or WITHHELD} file of this "
+                    "run, which this edition omits.",
+                    "Do not add it. If it comes from the source study, --add another file of that name in its place.",
+                )
+
+
+Work = Callable[[Worker], Outcome]
+
+
+def work_through(
+    block: Sequence[Work], place: Store | Handover, options: Options, added: Mapping[Digest, str]
+) -> list[Outcome | EvibagError]:
+    """Do the work for a block of runs: in the study's store, or with a `Handover` in this machine's own store."""
+    handover = place if isinstance(place, Handover) else None
+
+    def attempt(work: Work) -> Outcome:
+        with attempting("export"):
+            return work(Worker(store, handover, options, added))
+
+    with (
+        attempting("export"),
+        nullcontext(place) if isinstance(place, Store) else capped_store(store_path(options.store)) as store,
+    ):
+        return [caught(partial(attempt, work)) for work in block]
+
+
+def _noting_survey(origin: Origin) -> Origin:
+    """Have `verify-seal` note the survey, unless these choices would make it differ from that of the `survey` stage."""
+    return replace(origin, surveying=not (origin.choices.withheld_elsewhere or origin.choices.omit_paths))
 
 
 @contextmanager
@@ -123,45 +240,10 @@ def _unauthenticated(bundle: Path) -> Iterator[Origin]:
         yield bundle_origin(opened, Choices(), silent)
 
 
-def export_member(
-    label: str,
-    opener: Opener,
-    options: Options,
-    place: Store | Handover,
-    added: Mapping[Digest, str],
-    by_other_runs: Choices,
-) -> ExportedMember:
-    """`added` names the study's own files by their digests. `by_other_runs` has the digests that they decide."""
-
-    def exported(made: Task) -> ExportedMember:
-        summary, envelope = made.value(ports.SUMMARY), parse_envelope(made.read(ports.ENVELOPE))
-        if added and any(total.omitted for total in envelope.classes):
-            _refuse_to_add_what_is_withheld(made, added)
-        status, outcome = summary.status or (None, None)
-        row = RunRow(label, INCLUDED, summary.run_id, status, outcome, summary.source, made.digest(ports.ENVELOPE))
-        limitations = {each.code: each.count for each in envelope.limitations}
-        collected = Collected(
-            row, dict(made.inputs), made.value(study.TAR), envelope.classes, limitations, summary.key_ids
-        )
-        objects: tuple[Digest, ...] = ()
-        if isinstance(place, Handover):
-            objects = tuple({each for result in executor.results.values() for each in result.objects})
-            place.give(store, objects)
-        cached = all(stage.cached for stage in executor.runs(last))
-        return ExportedMember(
-            collected, executor.origin, summary.files, summary.idle_globs, summary.written_with, cached, objects
-        )
-
-    with (
-        attempting("export"),
-        opener() as origin,
-        _store_for(place, options) as store,
-        Executor(store, origin.seal.account.origin, recheck=options.recheck) as executor,
-    ):
-        choices = structs.replace(
-            origin.choices,
-            omit_digests=tuple(sorted({*origin.choices.omit_digests, *by_other_runs.omit_digests})),
-            withheld_elsewhere=tuple(sorted({*origin.choices.withheld_elsewhere, *by_other_runs.withheld_elsewhere})),
-        )
-        last = study_graph.member(replace(origin, choices=choices), options)
-        return executor.run_then(last, exported)
+def _survey_of_files(path: Path | None, asked: Surveying) -> Survey:
+    """Survey every file in a run's folder or archive, without its seal. The survey is empty if none can be read."""
+    with suppress(EvibagError):
+        if path and not is_bundle(path):
+            with Tree(path, links=True) if path.is_dir() else open_run(path) as files:
+                return survey_unchecked(files, asked.algorithms)
+    return Survey({})

@@ -1,1 +1,1 @@
-"""`attest`, the only holder of a signer."""
+"""The `attest` stage, the only one that is given a way to sign."""

@@ -11,16 +11,19 @@ from evibag.stages.values.settings import SAW, World
 from evibag.stages.values.task import Task
 
 Signer = Callable[[Digest], bytes]
-"""Gives the attestation for a root."""
+"""Takes a root, and returns the bytes of its signed attestation."""
 
 
 @dataclass(frozen=True)
 class Signing(World):
+    """The means to sign. No key or part of one enters a stage's key or the store."""
+
     signer: Signer
 
     stale = "signing is never cached"
 
 
 def run(task: Task, signing: Signing) -> None:
+    """Sign the digest of the envelope, and store the attestation."""
     task.notes[SAW] = attestation = task.objects.put(signing.signer(task.digest(ports.ENVELOPE)))
     task.give(ports.ATTESTATION, attestation)

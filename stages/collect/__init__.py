@@ -1,1 +1,1 @@
-"""What a study takes in: its runs, each through a graph of its own, and the files that are added to it."""
+"""The stages that take in a study's contents: its `runs`, the files `about` it, and the `roster` of expected runs."""

@@ -1,8 +1,11 @@
-"""The `collect` stage. It is never cached, since trust is checked every time; each run's own stages are."""
+"""The `collect` stage: it lists a study's exported runs, so that the later stages are keyed by every run's outputs.
+
+It is never cached, since trust is checked every time. Each run's own stages are.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evibag.bundle import paths
@@ -15,19 +18,21 @@ from evibag.stages.values.task import Task
 
 @dataclass(frozen=True)
 class Runs(World):
-    collect: Callable[[], list[Collected]]
-    """Runs each run's graph into the study's store."""
+    """The study's runs, each already exported into the store or known to be lacking."""
+
+    rows: Sequence[Collected]
 
     stale = "each run is authenticated every time"
 
     @property
     def is_novel(self) -> bool:
-        """Its own workers fill the cores."""
+        """False: new runs do not mean that the study's own validation needs RAES."""
         return False
 
 
 def run(task: Task, runs: Runs) -> None:
-    rows = sorted(runs.collect(), key=lambda each: each.row.label)
+    """Write a row for each run, and a member for the bundle of each included one."""
+    rows = sorted(runs.rows, key=lambda each: each.row.label)
     task.put_rows(study.COLLECTED, rows)
     for each in rows:
         for digest in each.ports.values():

@@ -1,4 +1,4 @@
-"""The `roster` stage."""
+"""The `roster` stage: a row for every run that the study expects, and a limitation for each that it lacks."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from evibag.stages.values.task import Task
 
 
 def run(task: Task) -> None:
+    """Join the collected runs with what the RAES study says of them, and write `data/runs.jsonl`."""
     rows = {each.row.label: each.row for each in task.rows(study.COLLECTED)}
     placements = {placed.label: placed for placed in task.rows(study.PLACEMENTS)}
     for placed in placements.values():

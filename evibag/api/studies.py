@@ -1,4 +1,4 @@
-"""A deposit: the flat folder that is uploaded to Zenodo, Hugging Face or a release. It uploads nothing itself."""
+"""The public functions that make a `study` from runs, and a `deposit` from a study."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import Unpack
 
 from evibag.bundle import paths
 from evibag.bundle.archive import zstd
@@ -16,25 +17,67 @@ from evibag.bundle.metadata.publicity import check_classes, require_publishable
 from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.opening import open_bundle
 from evibag.bundle.trust.dsse import parse_attestation
+from evibag.bundle.trust.keys import Passphrase
 from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verifier.deposit_check import deposited_name
 from evibag.bundle.verifier.one_pass import Verified, verify_container
-from evibag.cas.base.arguments import StrPath
+from evibag.cas.base.arguments import StrPath, one_or_many
 from evibag.cas.base.create_once import check_destination, publish_folder, require_free
 from evibag.cas.base.errors import CasCode, attempting, shown
 from evibag.cas.base.files import make_folders
 from evibag.cas.base.streams import Progress, ahead, file_chunks, passing_to, reporting, silent
-from evibag.pipeline.options import words_in
+from evibag.pipeline.export import signer_for
+from evibag.pipeline.options import Keywords, Options, words_in
+from evibag.pipeline.output_paths import Output
+from evibag.pipeline.studies.making import Study, StudyJob, make_study
+from evibag.pipeline.workers import Workers
 
 MOST_FILES = 100
 """Zenodo's limit for one record."""
 
 
+def study(
+    sources: StrPath | Iterable[StrPath],
+    output: StrPath,
+    trust: Trust,
+    *,
+    add: StrPath | Iterable[StrPath] = (),
+    incomplete: bool = False,
+    key: StrPath | None = None,
+    passphrase: Passphrase = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress = silent,
+    **options: Unpack[Keywords],
+) -> Study:
+    """Export runs, folders of runs, archives or bundles, or an earlier study, to one verified bundle with tables.
+
+        done = evibag.study("runs", "study.tar", Trust.of(keys="lab.pub"), add="CITATION.cff", withheld="omit")
+
+    `add` names files that ship with the study, such as its citation and its RAES study. With `incomplete`, a run that
+    cannot be included is disclosed and does not stop the study. The other keywords are those of `export_many`.
+
+    Returns a `Study`. Raises `EvibagError`, having published nothing.
+
+    Unless `jobs` is 1 this starts processes, so a script must call it under `if __name__ == "__main__":`.
+    """
+    workers = Workers(jobs, scheduler)
+    given, added = ([Path(path) for path in one_or_many(each)] for each in (sources, add))
+    job = StudyJob(
+        given, Output.of(output), trust, Options.of(**options), added, incomplete, signer_for(key, passphrase)
+    )
+    return make_study(job, workers, progress)
+
+
 @dataclass(frozen=True)
 class Deposited:
+    """A deposit that was written: a flat folder to upload to Zenodo, Hugging Face or a release."""
+
     path: Path
     verified: Verified
+    """What verifying the study found."""
     files: tuple[str, ...]
+    """The names of all the files in the folder."""
     about: tuple[str, ...]
     """Those that were added to the study, which no class covers."""
     key_ids: tuple[str, ...]
@@ -42,6 +85,7 @@ class Deposited:
 
     @property
     def root(self) -> str:
+        """The root of the deposited study."""
         return self.verified.root
 
 
@@ -64,7 +108,9 @@ def deposit(
 
         evibag.deposit("study.tar", "public", Trust.of(keys="lab.pub"), publish=["internal"])
 
-    `publish` must name every class that the study ships, but `public`.
+    `publish` must name every class that the study ships, but `public`. Nothing is uploaded.
+
+    Returns a `Deposited`. Raises `EvibagError`, having created no folder.
     """
     path, named = Path(folder), words_in(publish)
     check_classes(named)
