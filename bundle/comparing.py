@@ -1,4 +1,4 @@
-"""How two bundles differ."""
+"""`diff`: how two bundles or studies differ."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class MemberChanges:
+    """The paths of the members that differ from the first bundle to the second."""
+
     removed: list[str]
     added: list[str]
     changed: list[str]
@@ -33,7 +35,7 @@ class MemberChanges:
 
 @dataclass(frozen=True)
 class Difference:
-    """Each mapping holds only what differs, as the value in the first bundle and the value in the second."""
+    """What `diff` found. Each mapping holds only what differs, as a pair: in the first bundle, and in the second."""
 
     roots: tuple[Digest, Digest]
     members: MemberChanges
@@ -51,16 +53,19 @@ class Difference:
 
     @property
     def identical(self) -> bool:
+        """True if the roots are equal and the same keys claim to have signed both."""
         return self.roots[0] == self.roots[1] and not self.signatures
 
 
 def differing(one: Mapping[str, Value], other: Mapping[str, Value]) -> dict[str, tuple[Value | None, Value | None]]:
+    """Return the pair of values for each key at which two mappings differ. An absent value is None."""
     return {
         name: (one.get(name), other.get(name)) for name in sorted({*one, *other}) if one.get(name) != other.get(name)
     }
 
 
 def compare_members(one: Iterable[Member], other: Iterable[Member]) -> MemberChanges:
+    """Compare two inventories, path by path."""
     changes = MemberChanges([], [], [], [])
     for path, (old, new) in differing(
         {member.path: member for member in one}, {member.path: member for member in other}
@@ -77,6 +82,7 @@ def compare_members(one: Iterable[Member], other: Iterable[Member]) -> MemberCha
 
 
 def _signatures(bundle: Bundle) -> dict[str, bool]:
+    """Return the key ID that each signature claims. One that is no fingerprint is named by its first bytes."""
     claimed = dsse.parse_attestation(bundle.attestation).signatures if bundle.attestation else ()
     return {
         keyid if re.fullmatch("SHA256:[A-Za-z0-9+/]{43}", keyid) else f"unnamed {sig[:8].hex()}": True
@@ -95,7 +101,12 @@ def _format(envelope: Envelope) -> dict[str, str]:
 
 
 def diff(first: StrPath, second: StrPath, *, progress: Progress = silent) -> Difference:
-    """Compare two bundles or studies. Each is checked for integrity, and neither is authenticated."""
+    """Compare the bundles or studies at `first` and `second`. Each is checked for integrity, and not authenticated.
+
+        added = evibag.diff("run.tar", "with-tables.tar").members.added
+
+    Returns a `Difference`. Raises `EvibagError` if either is damaged or is no bundle.
+    """
     with (
         open_bundle(first, INTEGRITY_ONLY, progress=progress) as a,
         open_bundle(second, INTEGRITY_ONLY, progress=progress) as b,

@@ -17,13 +17,13 @@ DEFAULT_CAP = "20GiB"
 
 
 def store_path(store: StrPath | None) -> Path:
-    """`store`, else EVIBAG_STORE, else the user's cache folder."""
+    """Return the store's folder: `store`, else EVIBAG_STORE, else `evibag` in the user's cache folder."""
     if chosen := store or os.environ.get("EVIBAG_STORE"):
         refuse_secret(chosen, "What was given as the store")
         return Path(os.path.expanduser(chosen))
     import platformdirs
 
-    # With no home, it raises or leaves the `~` in place, by its release.
+    # With no home folder, some releases of platformdirs raise, and others leave the `~` in place.
     with suppress(RuntimeError):
         if (default := platformdirs.user_cache_path("evibag")).is_absolute():
             return default
@@ -40,6 +40,7 @@ def parse_size(text: str) -> int:
 
 
 def store_cap() -> int:
+    """Return the size in bytes that the store is kept under: EVIBAG_STORE_CAP, else the default."""
     try:
         return parse_size(os.environ.get("EVIBAG_STORE_CAP") or DEFAULT_CAP)
     except EvibagError as error:

@@ -6,7 +6,8 @@
     with evibag.open("trial-7.tar", evibag.Trust.of(pin=done.root)) as bundle:
         records = bundle.table("evidence_records")
 
-Every function raises `EvibagError`, which has a stable `code`, a `message` and a `hint`.
+Every function raises `EvibagError`, which has a stable `code`, a `message` and a `hint`. A path is a string or a
+`Path`. `progress`, where a function takes it, is called with a label, the amount done, and the total or None.
 """
 
 import functools

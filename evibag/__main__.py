@@ -1,3 +1,5 @@
+"""`python -m evibag`."""
+
 from evibag.cli.main import run
 
 if __name__ == "__main__":

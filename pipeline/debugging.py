@@ -1,7 +1,4 @@
-"""Finding things in the store by what people know them by.
-
-Looking at one recorded stage, and running it alone on its recorded inputs.
-"""
+"""Looking into the store: what takes up its space, an object's bytes, and running a recorded stage again."""
 
 from __future__ import annotations
 
@@ -27,6 +24,8 @@ from evibag.stages.values.task import Task
 
 
 class Usage(NamedTuple):
+    """The bytes that a run or an object takes in the store, and when it was last used."""
+
     digest: Digest
     size: int
     used: float
@@ -34,7 +33,7 @@ class Usage(NamedTuple):
 
 
 def usage(store: Store, *, by_run: bool) -> tuple[int, list[Usage]]:
-    """The store's size, and what each run or each object takes of it, the latest first. Runs may share objects."""
+    """Return the store's size, and the usage of each run or each object, the latest first. Runs may share objects."""
     entries = list(gc.entries(store))
     objects = {entry.digest: Usage(entry.digest, entry.size, entry.used) for entry in entries if entry.digest}
     runs: dict[Digest, set[Usage]] = {}
@@ -56,7 +55,7 @@ def usage(store: Store, *, by_run: bool) -> tuple[int, list[Usage]]:
 
 
 def contents_of(store: Store, digest_or_prefix: str) -> Iterator[bytes]:
-    """An object's checked bytes, or those of a small sealed file inside a pack."""
+    """Yield the checked bytes of the object with this digest, or of a small sealed file that lies inside a pack."""
     prefix = digest_or_prefix.strip().lower().removeprefix("sha256:")
     found = {entry.digest for entry in gc.entries(store) if entry.digest and hex_of(entry.digest).startswith(prefix)}
     if len(found) == 1:
@@ -80,6 +79,8 @@ def contents_of(store: Store, digest_or_prefix: str) -> Iterator[bytes]:
 
 @dataclass(frozen=True)
 class Rerun:
+    """The outcome of running a recorded stage again."""
+
     recorded: Result
     outputs: Mapping[str, Digest]
     seconds: float
@@ -88,6 +89,7 @@ class Rerun:
 
     @property
     def differing(self) -> list[str]:
+        """The names of the outputs that differ from the recorded ones."""
         return self.recorded.differing(self.outputs)
 
 
@@ -106,7 +108,7 @@ def find(store: Store, name_or_key: str, key: str | None = None) -> Result:
 
 
 def _files(store: Store, outputs: Mapping[str, Digest]) -> Iterator[tuple[str, Iterable[Chunk]]]:
-    """The outputs, and with a layout the archive that it describes."""
+    """Yield each output's name and bytes. If one is a bundle's layout, also yield that bundle, as `bundle.tar`."""
     for name, digest in outputs.items():
         with store.open(digest) as file:
             yield name, file_chunks(file)
@@ -117,7 +119,7 @@ def _files(store: Store, outputs: Mapping[str, Digest]) -> Iterator[tuple[str, I
 
 
 def rerun(store: Store, record: Result, folder: Path | None = None) -> Rerun:
-    """Run today's code on a record's inputs, in this process. The record is left as it is."""
+    """Run the installed code on a record's inputs, in this process, and write the outputs to `folder`, if given."""
     parts = as_of_today(record.parts)
     if parts.pure:
         computed = compute(store, parts)

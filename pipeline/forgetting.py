@@ -1,7 +1,7 @@
-"""Removing from the store everything that was ever made from a run.
+"""`store gc --forget`: removing from the store everything that was ever made from a run.
 
-A run may have been sealed again, moved, or exported under an attestation that is now gone, so it is known by
-its files as well as by its seals. The store is a cache: where it cannot tell, it removes too much.
+Records are filed under the digests of a run's seals. But a run may have been sealed again, or exported under an
+attestation that is now gone, so it is recognised by its files too. The store is a cache, so in doubt more is removed.
 """
 
 from __future__ import annotations
@@ -27,15 +27,16 @@ from evibag.sources.run_files import is_bundle, open_run, seal_digests, source_o
 from evibag.sources.source import Opened
 from evibag.stages.values import ports
 
-_LEAST_PREFIX = len("sha256:") + 8
+_SHORTEST_PREFIX = len("sha256:") + 8
 
 
-def _by_digest(records: list[Result], given: str) -> set[Digest]:
+def _seals_by_digest(records: list[Result], given: str) -> set[Digest]:
+    """Return the seals of the one run or study whose seal or root begins with `given`."""
     prefix = "sha256:" + given.strip().lower().removeprefix("sha256:")
     found: dict[Digest, list[Digest]] = {}
     for result in records:
         for digest in filter(None, (*result.origin, result.outputs.get(ports.ENVELOPE.name))):
-            if digest.startswith(prefix) and len(prefix) >= _LEAST_PREFIX:
+            if digest.startswith(prefix) and len(prefix) >= _SHORTEST_PREFIX:
                 found.setdefault(digest, []).extend((*result.origin, *result.made_from))
     if len(found) != 1:
         raise CasCode.NOT_FOUND(
@@ -45,14 +46,17 @@ def _by_digest(records: list[Result], given: str) -> set[Digest]:
     return set(*found.values())
 
 
-def _in_bundle(path: Path) -> Iterator[Digest]:
+def _digests_in_bundle(path: Path) -> Iterator[Digest]:
+    """Yield the digests of a bundle's seals and sealed files."""
     with open_bundle(path, INTEGRITY_ONLY) as bundle:
         yield from bundle.verified.envelope.account.origin
         yield from filter(None, (row.seal for row in bundle.runs()))
         yield from filter(None, (row.digest for row in bundle.by_checksum.values()))
 
 
-def _in_folder(folder: Path, sizes: set[int]) -> Iterator[Digest]:
+def _digests_in_folder(folder: Path, sizes: set[int]) -> Iterator[Digest]:
+    """Yield the digest of each file under `folder` that has one of these sizes."""
+
     def fail(error: OSError) -> None:
         raise error
 
@@ -63,7 +67,8 @@ def _in_folder(folder: Path, sizes: set[int]) -> Iterator[Digest]:
                     yield digest_of_chunks(file_chunks(file))
 
 
-def _in_archive(path: Path, names: set[str]) -> Iterator[Digest]:
+def _digests_in_archive(path: Path, names: set[str]) -> Iterator[Digest]:
+    """Yield the digest of each file of a run's archive that has one of these names."""
     with open_run(path) as files:
         source = source_of(files)
         for opened in (source.open((name,), None) for name in names):
@@ -74,27 +79,33 @@ def _in_archive(path: Path, names: set[str]) -> Iterator[Digest]:
                     opened.close(None)
 
 
-def _by_path(store: Store, records: list[Result], path: Path) -> set[Digest]:
+def _seals_by_path(store: Store, records: list[Result], path: Path) -> set[Digest]:
+    """Return the seals of the stored runs that the runs or bundles at `path` match.
+
+    A stored run matches if `path` holds one of its seals, more than half of its files, or any of its withheld files.
+    """
     closures = []
     for result in records:
         if ports.FILES.name in result.outputs:
             with suppress(EvibagError):
                 closures.append((result, list(reading(store, result).rows(ports.FILES))))
     discovered, sizes = discover([path]), {file.size for _, files in closures for file in files}
-    held = set(_in_folder(path, sizes)) if path.is_dir() else set()
+    held = set(_digests_in_folder(path, sizes)) if path.is_dir() else set()
     for source in (each.path for each in (*discovered.found, *discovered.expected) if each.path.exists()):
         if is_bundle(source):
-            held.update(_in_bundle(source))
+            held.update(_digests_in_bundle(source))
             continue
         held.update(seal_digests(source))
         if not source.is_dir():
-            held.update(_in_archive(source, {name for _, files in closures for file in files for name in file.names}))
+            held.update(
+                _digests_in_archive(source, {name for _, files in closures for file in files for name in file.names})
+            )
     found = {digest for result in records if not held.isdisjoint(result.origin) for digest in result.origin}
     for result, files in closures:
         shared = [file for file in files if file.digest in held]
         if 2 * len(shared) > len(files) or any(file.file_class == WITHHELD and file.size for file in shared):
             found.update(result.origin)
-    # What was made from a closure that is no longer recorded cannot be told to be another run's.
+    # A record whose run's file list is gone from the store cannot be compared, so it is removed too.
     known = {digest for result, _ in closures for digest in result.origin}
     return found.union(
         *(result.origin for result in records if known.isdisjoint(result.origin) and not result.made_from)
@@ -102,11 +113,14 @@ def _by_path(store: Store, records: list[Result], path: Path) -> set[Digest]:
 
 
 def forget(store: Store, runs: Iterable[str]) -> gc.Removed:
-    """Each is a run's folder or archive, a folder of runs, a bundle, a study, a seal's digest or a root."""
+    """Remove all that the store holds of these runs. Raise if another process could store it again.
+
+    Each is a run's folder or archive, a folder of runs, a bundle, a study, a seal's digest or a root.
+    """
     records, found = list(results.all_results(store)), set[Digest]()
     for run in runs:
         with attempting(f"read {shown(run)}"):
-            found |= _by_path(store, records, Path(run)) if Path(run).exists() else _by_digest(records, run)
+            found |= _seals_by_path(store, records, Path(run)) if Path(run).exists() else _seals_by_digest(records, run)
     # A run that was exported both by its marker and by an attestation goes by both.
     found.update(*(result.origin for result in records if not found.isdisjoint(result.origin)))
     removed = gc.forget(store, found)

@@ -1,4 +1,4 @@
-"""What `-o` means, on every command that writes bundles."""
+"""Where a bundle is written: what `-o` means on every command that writes bundles."""
 
 from __future__ import annotations
 
@@ -17,21 +17,25 @@ _OTHER_SUFFIXES = (".bz2", ".gz", ".tgz", ".xz", ".zip")
 
 
 def tar_suffix(compressed: bool) -> str:
+    """Return the suffix of a bundle's file name."""
     return ".tar.zst" if compressed else ".tar"
 
 
 def names_bundle(given: StrPath) -> bool:
+    """True if an output is spelled as a bundle's file, and not as a folder."""
     return os.fspath(given).lower().endswith((".tar", ".tar.zst")) and not names_folder(given)
 
 
 @dataclass(frozen=True)
 class Output:
+    """A bundle's file, or a folder for bundles."""
+
     path: Path
     is_folder: bool
 
     @classmethod
     def of(cls, given: StrPath, *, many: bool = False) -> Output:
-        """A folder if it is one, if it ends in a slash, or if there are many bundles."""
+        """Interpret an output: a folder if one is there, if it ends in a slash, or if there are `many` bundles."""
         is_folder = many or names_folder(given)
         if is_folder and os.path.lexists(Path(given)) and not os.path.isdir(given):
             raise CasCode.USAGE(f"{shown(given)} is a file, and {'many bundles need' if many else 'not'} a folder.")
@@ -43,7 +47,7 @@ class Output:
         return cls(Path(given), is_folder)
 
     def path_for(self, root: Digest, compressed: bool) -> Path:
-        """In a folder, a bundle is named by its root, so two runs that share an ID cannot collide."""
+        """Return a bundle's path. In a folder it is named by its root, so two runs that share an ID cannot collide."""
         if not self.is_folder:
             return self.path
         return self.path / f"evidence-{hex_of(root)[:32]}{tar_suffix(compressed)}"

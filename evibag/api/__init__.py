@@ -1,1 +1,1 @@
-"""The functions of `import evibag`, which the command is a thin layer over."""
+"""The functions of `import evibag`. Each takes arguments as users give them, and calls the layers below."""

@@ -1,9 +1,4 @@
-"""The ways in to a bundle, under their public names. `ls` and `cat` read, and check, only what they are asked for.
-
-What a bundle says of itself. Its integrity is checked, and nothing is authenticated.
-
-Unpacking a bundle: all of it is verified before anything appears, and only code-owned paths are written.
-"""
+"""`open`, `ls`, `cat`, `inspect` and `unpack`: reading a finished bundle."""
 
 from __future__ import annotations
 
@@ -17,7 +12,6 @@ from evibag.bundle.metadata.rows import RunRow
 from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.inspection import Inspection, ListedFile, files_of, row_of, summarize
 from evibag.bundle.reader.opening import open_bundle
-from evibag.bundle.reader.opening import open_bundle as open
 from evibag.bundle.trust.rules import INTEGRITY_ONLY, Trust
 from evibag.bundle.verifier.one_pass import Verified
 from evibag.cas.base.arguments import StrPath, one_or_many
@@ -27,25 +21,27 @@ from evibag.cas.base.errors import CasCode, EvibagError, attempting, shown
 from evibag.cas.base.streams import Progress, silent
 from evibag.pipeline.output_paths import Output
 
-__all__ = ["Listing", "cat", "ls", "open", "open_selected"]
+open = open_bundle
 
 
 @dataclass(frozen=True)
 class Listing:
+    """What `ls` found. Either `runs` or `files` is set."""
+
     runs: Sequence[RunRow] | None = None
-    """For a study, or several bundles."""
+    """The runs of a study, or of several bundles."""
     files: Sequence[ListedFile] | None = None
-    """For one run."""
+    """The files of one run."""
     failed: Mapping[str, EvibagError] = field(default_factory=dict)
-    """Among several bundles, those that could not be read."""
+    """The error for each of several bundles that could not be read, by its path."""
 
 
 @contextmanager
-def open_selected(
+def _open_selected(
     bundle: StrPath, trust: Trust, run: str | None, *, lazy: bool = True, progress: Progress = silent
 ) -> Iterator[Bundle]:
-    """A bundle or, with a label, that run of a study."""
-    with open(bundle, trust, lazy=lazy, progress=progress) as opened:
+    """Open a bundle or, given the label `run`, that run of a study."""
+    with open_bundle(bundle, trust, lazy=lazy, progress=progress) as opened:
         if run is None:
             yield opened
         else:
@@ -54,7 +50,8 @@ def open_selected(
 
 
 def _runs_in(bundle: StrPath, trust: Trust) -> list[RunRow]:
-    with open(bundle, trust, lazy=True) as opened:
+    """Return a row for each run in a bundle or a study, labelled with the bundle's path."""
+    with open_bundle(bundle, trust, lazy=True) as opened:
         if opened.envelope.runs:
             return [replace(row, label=f"{os.fspath(bundle)}:{row.label}") for row in opened.runs()]
         return [row_of(opened, os.fspath(bundle))]
@@ -63,14 +60,17 @@ def _runs_in(bundle: StrPath, trust: Trust) -> list[RunRow]:
 def ls(bundles: StrPath | Iterable[StrPath], trust: Trust, *, run: str | None = None) -> Listing:
     """List the files of one run, or the runs of a study or of several bundles.
 
-        for file in evibag.ls("study.tar", Trust.of(keys="lab.pub"), run="high-tide/1").files:
+        for file in evibag.ls("study.tar", evibag.Trust.of(keys="lab.pub"), run="high-tide/1").files:
             print(file.names, file.size)
 
-    Among several, a run's label is its bundle's path, and one bundle that cannot be read does not stop the rest.
+    `run` is the label of one run of a study. Only what is read is checked against `trust`; `verify` checks the rest.
+
+    Returns a `Listing`. Raises `EvibagError` if a single bundle is damaged or not trusted. Among several, such a
+    bundle goes into `Listing.failed`, and each run is labelled with its bundle's path.
     """
     given = one_or_many(bundles)
     if len(given) == 1:
-        with open_selected(given[0], trust, run) as opened:
+        with _open_selected(given[0], trust, run) as opened:
             return Listing(runs=opened.runs()) if opened.envelope.runs else Listing(files=list(files_of(opened)))
     if run is not None:
         raise CasCode.USAGE("--run goes with one study.")
@@ -84,22 +84,27 @@ def ls(bundles: StrPath | Iterable[StrPath], trust: Trust, *, run: str | None = 
 
 
 def cat(bundle: StrPath, name: str, trust: Trust, *, run: str | None = None) -> Iterator[bytes]:
-    """Stream one file, by its path in the bundle or in the run, its digest, or an ID. A record's gives its content.
+    """Stream one file of a bundle, checked against `trust`.
 
-        log = b"".join(evibag.cat("run.tar", "mcp-side/ocsf.jsonl", Trust.of(keys="lab.pub")))
+        log = b"".join(evibag.cat("run.tar", "mcp-side/ocsf.jsonl", evibag.Trust.of(keys="lab.pub")))
 
-    Nothing is read before the first chunk is asked for. For several files, use `open(..., lazy=True)` and its `cat`.
+    `name` is the file's path in the bundle or in the run, its digest, or a document's ID. An evidence record's ID gives
+    the record's content. `run` is the label of one run of a study. For several files, use `open(..., lazy=True)`.
+
+    Returns an iterator of chunks, and reads nothing before the first is asked for. Iterating raises `EvibagError` if
+    the bundle is not trusted, or the file is absent or damaged.
     """
-    with open_selected(bundle, trust, run) as opened:
+    with _open_selected(bundle, trust, run) as opened:
         yield from opened.cat(name)
 
 
 def _page_for(output: Output, root: Digest) -> Path:
-    """In a folder, a page is named as its bundle would be."""
+    """Return the page's path. In a folder, a page is named as its bundle would be."""
     return output.path_for(root, False).with_suffix(".html") if output.is_folder else output.path
 
 
 def _check_page_destination(page: Path, bundle: Path) -> None:
+    """Refuse stdout, an unusable path, and a place inside the unpacked bundle."""
     if page == Path("-"):
         raise CasCode.USAGE("The page is written to a file, not to standard output.", "Give --html a file name.")
     check_destination(page)
@@ -119,17 +124,19 @@ def inspect(
     every: bool = False,
     progress: Progress = silent,
 ) -> Inspection:
-    """Describe a bundle or a study without a trust input. Use `verify` before relying on any of it.
+    """Describe a bundle or a study. Its integrity is checked, but it is not authenticated: `verify` does that.
 
         evibag.inspect("run.tar", html="run.html")
 
     `html` names a new file for a self-contained page about the bundle, or a folder to put one in. `run` is the label
     of one of a study's runs, to describe in its place. `every` explains each limitation, and not just the first few.
+
+    Returns an `Inspection`. Raises `EvibagError` if the bundle is damaged or the page cannot be written.
     """
     output = None if html is None else Output.of(html)
     if output:
         _check_page_destination(_page_for(output, Digest("sha256:")), Path(bundle))
-    with open_selected(bundle, INTEGRITY_ONLY, run, lazy=False, progress=progress) as opened:
+    with _open_selected(bundle, INTEGRITY_ONLY, run, lazy=False, progress=progress) as opened:
         found = summarize(opened, every=every)
         # A study pins each of its runs, but here nothing vouches for the study.
         found = replace(found, verified=replace(found.verified, pinned=False))
@@ -144,7 +151,13 @@ def inspect(
 
 
 def unpack(bundle: StrPath, destination: StrPath, trust: Trust, *, progress: Progress = silent) -> Verified:
-    """Verify `bundle`, and create the new folder `destination` as its bag. On failure nothing is left."""
+    """Verify all of `bundle` against `trust`, and then write its files into the new folder `destination`.
+
+        evibag.unpack("run.tar", "run", evibag.Trust.of(keys="lab.pub"))
+
+    Returns the `Verified` result. Raises `EvibagError`, leaving no folder, if the bundle fails verification or
+    `destination` is taken.
+    """
     path = Path(destination)
     if os.path.lexists(bundle) or bundle in ("-", Path("-")):
         require_free(path)

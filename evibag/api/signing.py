@@ -1,4 +1,4 @@
-"""Signing or countersigning a finished bundle. The root does not change."""
+"""`sign`: signing or countersigning a finished bundle. The root does not change."""
 
 from __future__ import annotations
 
@@ -20,15 +20,21 @@ from evibag.pipeline.output_paths import Output
 
 @dataclass(frozen=True)
 class Signed:
+    """The bundle that `sign` wrote."""
+
     path: Path
     root: Digest
     digest: Digest
+    """The SHA-256 of the new file."""
     size: int
     signer: str
+    """The fingerprint of the key that signed it now."""
     signatures: int
+    """How many signatures it carries in all."""
 
 
 def countersign(bundle: Path, output: Output, trust: Trust, key: SigningKey, progress: Progress) -> Signed:
+    """Do the work of `sign`, with a key that is already loaded."""
     with open_bundle(bundle, trust, progress=progress) as opened:
         output.check([bundle], opened.compressed)
         path = output.path_for(opened.root, opened.compressed)
@@ -48,11 +54,15 @@ def sign(
     passphrase: Passphrase = None,
     progress: Progress = silent,
 ) -> Signed:
-    """Verify `bundle` against `trust`, and write it with one more signature, compressed if it was.
+    """Verify `bundle` against `trust`, and write it to `output` with one more signature, compressed if it was.
 
-        evibag.sign("from-ci.tar", "signed.tar", Trust.of(pin=root), "release-key")
+        evibag.sign("from-ci.tar", "signed.tar", evibag.Trust.of(pin=root), "release-key")
 
-    If `output` is a folder or ends in a slash, the bundle is named by its root.
+    `key` is a private key's file, and `passphrase` unlocks it. If `output` is a folder or ends in a slash, the bundle
+    is named by its root.
+
+    Returns a `Signed`. Raises `EvibagError`, having written nothing, if `trust` has no key or pin, if the bundle fails
+    verification, or if another file is at `output`.
     """
     trust.require_authentication("Signing")
     return countersign(Path(bundle), Output.of(output), trust, load_signing_key(Path(key), passphrase), progress)

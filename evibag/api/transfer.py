@@ -1,4 +1,4 @@
-"""Moving finished bundles to a bucket and back. Only verified bytes leave, and only verified bytes are published."""
+"""`push` and `pull`: moving bundles to a bucket and back. Only verified bytes are uploaded, or kept from a download."""
 
 from __future__ import annotations
 
@@ -33,6 +33,8 @@ _PUSHED_NAME = re.compile(r"sha256-([0-9a-f]{64})\.tar(?:\.zst)?")
 
 @dataclass(frozen=True)
 class Pushed:
+    """A bundle that `push` saved: its local `path`, its `url`, its root, and the SHA-256 and size of its file."""
+
     path: Path
     url: str
     root: Digest
@@ -45,6 +47,8 @@ class Pushed:
 
 @dataclass(frozen=True)
 class Pulled:
+    """A bundle that `pull` wrote: its `path`, its `url`, its file's SHA-256 and size, and the verifier's result."""
+
     path: Path
     url: str
     digest: Digest
@@ -53,17 +57,20 @@ class Pulled:
 
     @property
     def root(self) -> Digest:
+        """The bundle's root."""
         return self.verified.root
 
 
 def push(
     bundle: StrPath, url: str, trust: Trust, *, publish: str | Iterable[str] = (), progress: Progress = silent
 ) -> Pushed:
-    """Verify `bundle`, save it under the prefix `url` with a name made from its digest, and read it back.
+    """Verify `bundle` against `trust`, save it under the prefix `url`, named by its digest, and read it back.
 
-        saved_at = evibag.push("run.tar", "s3://lab-evidence/study-4", Trust.of(keys="lab.pub")).url
+        saved_at = evibag.push("run.tar", "s3://lab-evidence/study-4", evibag.Trust.of(keys="lab.pub")).url
 
-    A bucket that anyone can read is refused, unless `publish` names every class of file that the bundle ships.
+    `url` begins with `s3://` or `hf://buckets/`. Returns a `Pushed`. Raises `EvibagError` if the bundle fails
+    verification or cannot be saved, or if anyone can read the bucket and `publish` does not name every class of file
+    that the bundle ships.
     """
     with pushing(url, trust, publish) as push_one:
         return push_one(Path(bundle), progress)
@@ -71,7 +78,7 @@ def push(
 
 @contextmanager
 def pushing(url: str, trust: Trust, publish: str | Iterable[str] = ()) -> Iterator[Callable[[Path, Progress], Pushed]]:
-    """Yield a `push` for any number of bundles, which share one connection."""
+    """Connect to the bucket once, and yield a function that pushes one bundle to it."""
     prefix, classes = parse_url(url), [publish] if isinstance(publish, str) else list(publish)
     check_classes(classes)
     with connect(prefix) as bucket:
@@ -79,7 +86,7 @@ def pushing(url: str, trust: Trust, publish: str | Iterable[str] = ()) -> Iterat
 
 
 def _privacy(envelope: Envelope, publish: list[str], prefix: Location) -> Privacy | None:
-    """None if all of the bundle may be published, so that it does not matter who can read the bucket."""
+    """Return the requirement that the bucket be private, or None if `publish` allows all of the bundle to be public."""
     public = f"Anyone can read {prefix.shown}, without credentials."
     try:
         require_publishable(envelope, publish, f"{public} Saving there")
@@ -105,11 +112,12 @@ def _push(path: Path, bucket: Bucket, prefix: Location, trust: Trust, publish: l
 
 
 def pull(url: str, output: StrPath, trust: Trust, *, progress: Progress = silent) -> Pulled:
-    """Download the bundle at `url`, and publish it as `output` if all of it verifies against `trust`.
+    """Download the bundle at `url`, and write it to `output` if all of it verifies against `trust`.
 
-        evibag.pull(saved_at, "run.tar", Trust.of(keys="lab.pub"))
+        evibag.pull(saved_at, "run.tar", evibag.Trust.of(keys="lab.pub"))
 
-    If `output` is a folder or ends in `/`, the file goes in it, under the object's name.
+    If `output` is a folder or ends in `/`, the file goes in it, under the object's name. Returns a `Pulled`. Raises
+    `EvibagError`, leaving no file, if the download or the verification fails, or if another file is at `output`.
     """
     at, path = parse_url(url), Path(output)
     if names_folder(output):
@@ -126,7 +134,10 @@ def pull(url: str, output: StrPath, trust: Trust, *, progress: Progress = silent
 
 
 def _as_named(chunks: Iterable[bytes], digest: Digest, at: Location) -> Iterator[bytes]:
-    """One key signs many bundles, so a signature alone would let one pass for another."""
+    """Pass chunks through, and refuse them unless they have the digest in the object's name.
+
+    One key signs many bundles, so a signature alone would let one pass for another.
+    """
     hasher = hashlib.sha256()
     yield from passing_to(chunks, hasher.update)
     if finish(hasher) != digest:

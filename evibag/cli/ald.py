@@ -1,4 +1,4 @@
-"""`evibag ald`."""
+"""`evibag ald`: packing, checking, saving and restoring ALD portable bundles."""
 
 from __future__ import annotations
 
@@ -14,11 +14,9 @@ from evibag.cas.base.errors import shown
 from evibag.cli import options
 from evibag.cli.output import emit, progress
 
-_bundle = click.argument("bundle", type=options.PATH)
-_output = click.option("-o", "--output", required=True, metavar="PATH", help="A new file, or a folder to put it in.")
-
 
 def _show(as_json: bool, headline: str, bundle: AldBundle, *last_lines: str, **facts: object) -> None:
+    """Print an ALD bundle under a headline. `facts` are further keys for `--json`."""
     emit(as_json, facts | bundle_json(bundle), [*bundle_lines(headline, bundle), *last_lines])
 
 
@@ -44,7 +42,7 @@ def ald() -> None:
     type=click.Choice(["input", "result"], case_sensitive=False),
     help="What the network is. Default: what the receipt says, else input.",
 )
-@_output
+@options.new_file
 @options.as_json
 def pack(network: Path, kind: Kind | None, output: str, as_json: bool, **parts: Path | None) -> None:
     """Write a bundle: version 2 with an analysis archive, else version 1.
@@ -60,7 +58,7 @@ def pack(network: Path, kind: Kind | None, output: str, as_json: bool, **parts: 
 
 
 @ald.command()
-@_bundle
+@options.bundle
 @options.as_json
 def verify(bundle: Path, as_json: bool) -> None:
     """Check every field, hash, limit and binding. The format has no signature, so this shows integrity only.
@@ -72,7 +70,7 @@ def verify(bundle: Path, as_json: bool) -> None:
 
 
 @ald.command()
-@_bundle
+@options.bundle
 @click.argument("destination", type=options.PATH, metavar="DEST")
 @options.as_json
 def unpack(bundle: Path, destination: Path, as_json: bool) -> None:
@@ -86,7 +84,7 @@ def unpack(bundle: Path, destination: Path, as_json: bool) -> None:
 
 
 @ald.command()
-@_bundle
+@options.bundle
 @click.argument("url")
 @options.as_json
 def save(bundle: Path, url: str, as_json: bool) -> None:
@@ -108,7 +106,7 @@ def save(bundle: Path, url: str, as_json: bool) -> None:
 
 @ald.command()
 @click.argument("url")
-@_output
+@options.new_file
 @options.as_json
 def restore(url: str, output: str, as_json: bool) -> None:
     """Download a saved bundle. It appears only once all of it has verified.

@@ -1,9 +1,4 @@
-"""`evibag export`.
-
-`evibag plan`.
-
-`evibag study` and `evibag deposit`.
-"""
+"""`evibag export`, `plan`, `study` and `deposit`."""
 
 from __future__ import annotations
 
@@ -36,52 +31,9 @@ from evibag.sources.discovery import Discovered, Failed, discover
 if TYPE_CHECKING:
     from evibag import Batch, Deposited, Study
 
-request_options = options.stacked(
-    click.option(
-        "-p",
-        "--projection",
-        "projections",
-        multiple=True,
-        metavar="FORMAT[@VERSION]",
-        help="Add jsonl, parquet or ocsf. Repeat it, or use commas.",
-    ),
-    click.option("--key", type=options.PATH, help="Sign the bundle with this private key."),
-    options.passphrase_file,
-    click.option(
-        "--withheld",
-        type=click.Choice(["include", "omit"], False),
-        help="What to do with withheld files, which may reveal ground truth.",
-    ),
-    click.option(
-        "--omit",
-        multiple=True,
-        metavar="CLASS",
-        help="Leave out withheld, undeclared, all content, or a sensitivity and all that is stricter. Repeatable.",
-    ),
-    click.option("--omit-path", multiple=True, metavar="GLOB", help="Leave out these paths of the run. Repeatable."),
-    click.option(
-        "--compress",
-        type=click.Choice(["none", "zstd"], False),
-        default="none",
-        help="The root is the same either way.",
-    ),
-    click.option("--strict", is_flag=True, help="Publish nothing, and exit 5, if there is a limitation."),
-    click.option("--allow", multiple=True, metavar="CODE", help="A limitation that --strict accepts. Repeatable."),
-    click.option(
-        "--recheck", is_flag=True, help="Hash the source and run every stage again; fail if an output differs."
-    ),
-    click.option("--attestation", type=options.PATH, help="The run's attestation, if it is not RUN.dsse.json."),
-    click.option(
-        "--jobs", type=click.IntRange(1), metavar="N", help="How many processes to use. Default: one for each core."
-    ),
-    click.option("--scheduler", metavar="ADDRESS", help="Export on this Dask scheduler's workers."),
-    options.store,
-    options.as_json,
-)
-source_arguments = click.argument("sources", nargs=-1, required=True, type=options.PATH, metavar="SOURCE...")
-
 
 def stage_lines(stages: Iterable[StageRun]) -> list[str]:
+    """List each stage: whether it ran or was cached, its time and its key."""
     return [
         "Stages",
         *(
@@ -91,7 +43,8 @@ def stage_lines(stages: Iterable[StageRun]) -> list[str]:
     ]
 
 
-def exported_json(result: Exported | Failed) -> dict[str, object]:
+def _exported_json(result: Exported | Failed) -> dict[str, object]:
+    """Return the `--json` object for one run's bundle, or for its failure."""
     if isinstance(result, Failed):
         return {"source": result.source, "error": result.error.as_json()}
     return {
@@ -110,30 +63,31 @@ def exported_json(result: Exported | Failed) -> dict[str, object]:
     }
 
 
-def key_ids_in_words(key_ids: Sequence[str]) -> str:
-    """An ID is whatever text a signature gives, so it is escaped."""
+def _key_ids_in_words(key_ids: Sequence[str]) -> str:
+    """Join key IDs, escaped, since an ID is whatever text a signature gives."""
     return ", ".join(map(printable, key_ids))
 
 
-def key_facts(key_ids: Sequence[str]) -> words.Facts:
-    return [("key IDs", key_ids_in_words(key_ids))] if key_ids else []
+def _key_facts(key_ids: Sequence[str]) -> words.Facts:
+    return [("key IDs", _key_ids_in_words(key_ids))] if key_ids else []
 
 
-def root_facts(done: Exported) -> words.Facts:
+def _root_facts(done: Exported) -> words.Facts:
     signed = "yes" if done.signed else "no; give the receiver the root, or use `evibag sign`"
-    return [("root", done.root), ("signed", signed), *key_facts(done.key_ids)]
+    return [("root", done.root), ("signed", signed), *_key_facts(done.key_ids)]
 
 
 def _export_lines(done: Exported) -> Iterator[str]:
     members = words.counted(done.envelope.members, "member")
     yield f"Exported {shown(done.path)}: {members}, {words.size_in_words(done.size)}"
-    facts = [*root_facts(done), ("source", words.account_in_words(done.envelope.account))]
+    facts = [*_root_facts(done), ("source", words.account_in_words(done.envelope.account))]
     yield from words.aligned(facts + words.run_facts(done.envelope, done.status))
     yield from stage_lines(done.stages)
     yield from words.limitation_lines(done.limitations, remedies=True)
 
 
 def _batch_lines(batch: Batch) -> Iterator[str]:
+    """Word a batch: a line for each run, then classes and limitations in total, and last the count of runs."""
     limitations, classes = Counter[str](), ClassTotals()
     for result in batch.results:
         if isinstance(result, Failed):
@@ -147,7 +101,7 @@ def _batch_lines(batch: Batch) -> Iterator[str]:
     yield from (f"passed over  {shown(path)}: no marker and no attestation" for path in batch.passed_over)
     yield from first_few([f"unmatched    the pin {pin}" for pin in batch.unmatched_pins])
     if batch.key_ids:
-        yield f"key IDs      {key_ids_in_words(batch.key_ids)}"
+        yield f"key IDs      {_key_ids_in_words(batch.key_ids)}"
     total, failed = len(batch.results), len(batch.failures)
     if done := next((result for result in batch.results if not isinstance(result, Failed)), None):
         yield "Files, in all"
@@ -159,7 +113,10 @@ def _batch_lines(batch: Batch) -> Iterator[str]:
 
 
 def _only_run(discovered: Discovered, sources: tuple[Path, ...], output: str) -> Path | None:
-    """The source if it is one run. Or a folder's only run, if `output` names a bundle and nothing is passed over."""
+    """Return the run to export by itself, or None if this is a batch.
+
+    That is the source if it is one run, or a folder's only run if `output` names a bundle and nothing is passed over.
+    """
     if len(sources) > 1 or len(discovered.found) != 1 or discovered.expected:
         return None
     (run,) = discovered.found
@@ -168,13 +125,11 @@ def _only_run(discovered: Discovered, sources: tuple[Path, ...], output: str) ->
 
 
 @click.command()
-@source_arguments
-@click.option(
-    "-o", "--output", required=True, type=click.Path(readable=False), help="The bundle, or a folder for bundles."
-)
+@options.sources
+@click.option("-o", "--output", required=True, type=options.OUTPUT, help="The bundle, or a folder for bundles.")
 @raes_option.raes
 @options.trust
-@request_options
+@options.export_flags
 def export(
     sources: tuple[Path, ...],
     output: str,
@@ -200,9 +155,11 @@ def export(
         with progress() as shows, one_core() if jobs == 1 else nullcontext():
             job = Job(run, Path(output), names_folder(output), trust, asked)
             done = run_job(job, signer, shows)
-        emit(as_json, exported_json(done), [*_export_lines(done), *raes_option.advice([done], output, job.into_folder)])
+        emit(
+            as_json, _exported_json(done), [*_export_lines(done), *raes_option.advice([done], output, job.into_folder)]
+        )
         return 0
-    # Pools of workers would add a tenth to a warm export of one run.
+    # Imported here, since they would add a tenth to the benchmark row "medium again".
     from evibag.pipeline.batch import run_batch
     from evibag.pipeline.workers import Workers
 
@@ -215,7 +172,7 @@ def export(
     emit(
         as_json,
         {
-            "results": list(map(exported_json, batch.results)),
+            "results": list(map(_exported_json, batch.results)),
             "passed_over": batch.passed_over,
             "unmatched_pins": batch.unmatched_pins,
             "key_ids": batch.key_ids,
@@ -225,12 +182,20 @@ def export(
     return exit_code_of(failed.error for failed in batch.failures)
 
 
+def _plan_lines(plan: Plan) -> list[str]:
+    rows = (
+        [stage.name, stage.state, (stage.key or "")[:12], ", ".join(stage.after), "; ".join(stage.reasons)]
+        for stage in plan.stages
+    )
+    return [f"Plan for {shown(plan.source)}", *table(("stage", "state", "key", "after", "why"), rows)]
+
+
 @click.command()
-@source_arguments
+@options.sources
 @click.option("-o", "--output", help="The export's output. It is looked at, and nothing is written.")
 @raes_option.raes
 @options.trust
-@request_options
+@options.export_flags
 @click.option("--mermaid", is_flag=True, help="Draw the graph as a Mermaid flowchart.")
 def plan(
     sources: tuple[Path, ...],
@@ -257,18 +222,7 @@ def plan(
     is_alone = runs == [sources[0]] and len(plans) == 1
     if is_alone and plans[0].refusal and not plans[0].stages:
         raise plans[0].refusal
-    lines = []
-    for each in plans:
-        if not each.stages:
-            continue
-        if mermaid:
-            lines.append(each.mermaid())
-            continue
-        rows = (
-            [stage.name, stage.state, (stage.key or "")[:12], ", ".join(stage.after), "; ".join(stage.reasons)]
-            for stage in each.stages
-        )
-        lines += [f"Plan for {shown(each.source)}", *table(("stage", "state", "key", "after", "why"), rows)]
+    lines = [line for each in plans if each.stages for line in ([each.mermaid()] if mermaid else _plan_lines(each))]
     values = [
         {
             "source": each.source,
@@ -289,7 +243,7 @@ def _study_lines(done: Study, output: str) -> Iterator[str]:
     included = sum(bool(row.root) for row in done.runs)
     reused = f" ({len(done.cached):,} from the store)" if done.cached else ""
     yield f"Made {shown(done.path)}: {words.counted(included, 'run')}{reused}, {words.size_in_words(done.size)}"
-    yield from words.aligned(root_facts(done))
+    yield from words.aligned(_root_facts(done))
     yield from words.study_lines(done.envelope, done.runs, done.run_limitations)
     if done.envelope.limitations:
         yield from words.limitation_lines(done.envelope.limitations, remedies=True, of_study=True)
@@ -299,13 +253,13 @@ def _study_lines(done: Study, output: str) -> Iterator[str]:
 
 
 @click.command()
-@source_arguments
-@click.option("-o", "--output", required=True, type=click.Path(readable=False), help="The study: a new file.")
+@options.sources
+@click.option("-o", "--output", required=True, type=options.OUTPUT, help="The study: a new file.")
 @raes_option.raes
 @options.trust
 @click.option("--add", multiple=True, type=options.PATH, help="CITATION.cff, the RAES study, a licence. Repeatable.")
 @click.option("--incomplete", is_flag=True, help="Go on without runs that cannot be had, and disclose each.")
-@request_options
+@options.export_flags
 def study(
     sources: tuple[Path, ...],
     output: str,
@@ -334,13 +288,13 @@ def study(
         }
         for row in done.runs
     ]
-    emit(as_json, exported_json(done) | {"runs": runs, "passed_over": done.passed_over}, _study_lines(done, output))
+    emit(as_json, _exported_json(done) | {"runs": runs, "passed_over": done.passed_over}, _study_lines(done, output))
 
 
 def _deposit_lines(done: Deposited) -> Iterator[str]:
     envelope = done.verified.envelope
     yield f"Wrote {shown(done.path)}: {words.counted(len(done.files), 'file')}. Nothing was uploaded."
-    facts = [("root", done.root), *key_facts(done.key_ids), *words.class_facts(envelope)]
+    facts = [("root", done.root), *_key_facts(done.key_ids), *words.class_facts(envelope)]
     facts += (("added", name) for name in done.about)
     if not done.verified.authenticated:
         facts.append(words.UNAUTHENTICATED_FACT)

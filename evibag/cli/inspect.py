@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from evibag.api import reading
+import evibag
 from evibag.bundle import comparing, paths
 from evibag.bundle.comparing import Difference
 from evibag.bundle.metadata.classes import ClassTotal
@@ -16,10 +16,11 @@ from evibag.bundle.metadata.rows import RunRow
 from evibag.bundle.reader.inspection import Check, Inspection
 from evibag.bundle.report import words
 from evibag.bundle.report.words import counted
-from evibag.cas.base.errors import CasCode, EvibagError, exit_code_of, first_few, shown
+from evibag.cas.base.errors import CasCode, first_few, shown
+from evibag.cas.base.streams import Progress
 from evibag.cas.base.strict_json import Json
 from evibag.cli import options
-from evibag.cli.output import emit, progress, report_failure
+from evibag.cli.output import Report, emit, progress, report_each
 from evibag.pipeline.output_paths import Output
 
 _NOT_AUTHENTICATED = (
@@ -28,6 +29,7 @@ _NOT_AUTHENTICATED = (
 
 
 def _check_line(check: Check) -> str:
+    """Word one validation check: its status, its name, and its counts or why it did not run."""
     unit = {"references": "reference", "json": "file"}.get(check.check, "document")
     outcomes = (("passed", check.passed), ("failed", check.failed))
     counts = ", ".join(f"{counted(number, unit)} {word}" for word, number in outcomes if number)
@@ -36,6 +38,7 @@ def _check_line(check: Check) -> str:
 
 
 def _limitation_lines(limitation: LimitationCount, found: Inspection) -> Iterator[str]:
+    """Word one limitation, with its instances and what to do about it."""
     yield words.limitation_line(limitation)
     explanations = found.explanations[limitation.code]
     for each in explanations:
@@ -83,34 +86,8 @@ def _inspection_json(bundle: Path, found: Inspection) -> dict[str, Json]:
     }
 
 
-def _inspect_each(bundles: tuple[Path, ...], html: str | None, every: bool, as_json: bool) -> int:
-    """One bad bundle does not stop the rest."""
-    folder = None if html is None else f"{Output.of(html, many=True).path}/"
-    results, errors = [], []
-    for bundle in bundles:
-        try:
-            with progress() as shows:
-                found = reading.inspect(bundle, html=folder, every=every, progress=shows)
-        except EvibagError as error:
-            errors.append(error)
-            report_failure(error, about=shown(bundle))
-            results.append({"path": str(bundle), "run_id": None, "error": error.as_json()})
-            lines = [f"Failed {shown(bundle)} [{error.code}]"]
-        else:
-            results.append(_inspection_json(bundle, found))
-            if every:
-                lines = [*_inspection_lines(shown(bundle), found), ""]
-            else:
-                page = f" Wrote {shown(found.html)}" if found.html else ""
-                lines = [words.verified_line(shown(bundle), found.verified) + page]
-        if not as_json:
-            click.echo("\n".join(lines))
-    emit(as_json, {"results": results}, [_NOT_AUTHENTICATED])
-    return exit_code_of(errors)
-
-
 @click.command()
-@click.argument("bundles", nargs=-1, required=True, type=options.PATH, metavar="BUNDLE...")
+@options.bundles
 @click.option("--html", metavar="FILE", help="Also write a self-contained page to this new file, or into this folder.")
 @click.option("--run", "label", metavar="LABEL", help="Describe this run of a study.")
 @click.option("--all", "every", is_flag=True, help="List every limitation, and every file that refers to a gap.")
@@ -126,12 +103,20 @@ def inspect(bundles: tuple[Path, ...], html: str | None, label: str | None, ever
     if len(bundles) > 1:
         if label is not None:
             raise CasCode.USAGE("--run goes with one study.")
-        return _inspect_each(bundles, html, every, as_json)
-    with progress() as shows:
-        found = reading.inspect(bundles[0], html=html, run=label, every=every, progress=shows)
-    name = shown(bundles[0]) + ("" if label is None else f", run {shown(label)}")
-    emit(as_json, _inspection_json(bundles[0], found), _inspection_lines(name, found))
-    return 0
+        if html is not None:
+            html = f"{Output.of(html, many=True).path}/"
+
+    def work(bundle: Path, shows: Progress) -> Report:
+        found = evibag.inspect(bundle, html=html, run=label, every=every, progress=shows)
+        lines = list(_inspection_lines(shown(bundle) + ("" if label is None else f", run {shown(label)}"), found))
+        brief = words.verified_line(shown(bundle), found.verified)
+        if found.html:
+            brief += f" Wrote {shown(found.html)}"
+        return Report(_inspection_json(bundle, found), lines, "\n".join([*lines, ""]) if every else brief)
+
+    return report_each(
+        bundles, work, as_json, lambda _: _NOT_AUTHENTICATED, lambda bundle: {"path": str(bundle), "run_id": None}
+    )
 
 
 def _class_in_words(total: ClassTotal | None) -> str | None:
@@ -141,6 +126,7 @@ def _class_in_words(total: ClassTotal | None) -> str | None:
 
 
 def _run_change(a: RunRow | None, b: RunRow | None) -> str:
+    """Word how a run differs between study A and study B."""
     if a is None or b is None:
         return f"only in {'A' if a else 'B'}"
     if a.state != b.state:

@@ -35,7 +35,7 @@ _MODULES = {command: module for module, commands in _COMMANDS.items() for comman
 
 
 class _Commands(click.Group):
-    """Loads only the command that is asked for."""
+    """The group of all commands. It imports only the module of the command that is asked for."""
 
     def invoke(self, ctx: click.Context) -> object:
         try:
@@ -75,6 +75,7 @@ def evibag() -> None:
 
 
 def _usage_problem(error: click.UsageError) -> str:
+    """Word click's usage error, without repeating a stray argument that may be a secret."""
     message = error.format_message()
     if extra := re.fullmatch(r"Got unexpected extra arguments? \((.*)\)", message, re.DOTALL):
         return unplaced(extra[1].split())
@@ -82,6 +83,7 @@ def _usage_problem(error: click.UsageError) -> str:
 
 
 def main(arguments: Sequence[str]) -> int:
+    """Run the command with these arguments, print any failure, and return the exit code."""
     try:
         screen(arguments)
         return evibag.main(list(arguments), "evibag", standalone_mode=False) or 0
@@ -104,12 +106,14 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _hung_up(*_: object) -> None:
-    # The terminal and the shell each send one, and the second must not cut the cleaning short.
+    """Treat SIGHUP like Ctrl-C."""
+    # The terminal and the shell each send one, and the second must not interrupt the clean-up.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     raise KeyboardInterrupt
 
 
 def run() -> None:
+    """The console script: set up signals and streams, run `main`, and exit with its code."""
     parallel.tune()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:

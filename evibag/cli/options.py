@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""The arguments and options that several commands share."""
 
 from __future__ import annotations
 
@@ -18,7 +18,13 @@ from evibag.cas.base.errors import shown
 Command = Callable[..., Any]
 
 PATH = click.Path(path_type=Path, readable=False, allow_dash=True)
+OUTPUT = click.Path(readable=False)
+"""An output stays text, since a `Path` would lose the final slash that makes it a folder."""
 
+bundle = click.argument("bundle", type=PATH)
+bundles = click.argument("bundles", nargs=-1, required=True, type=PATH, metavar="BUNDLE...")
+sources = click.argument("sources", nargs=-1, required=True, type=PATH, metavar="SOURCE...")
+new_file = click.option("-o", "--output", required=True, metavar="PATH", help="A new file, or a folder to put it in.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 store = click.option("--store", type=PATH, help="The store's folder. Default: $EVIBAG_STORE, else your cache folder.")
 passphrase_file = click.option(
@@ -26,7 +32,9 @@ passphrase_file = click.option(
 )
 
 
-def stacked(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def _stacked(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Combine decorators into one, as if they were written above a function in this order."""
+
     def decorate(command: Command) -> Command:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -35,8 +43,53 @@ def stacked(*decorators: Callable[[Command], Command]) -> Callable[[Command], Co
     return decorate
 
 
+export_flags = _stacked(
+    click.option(
+        "-p",
+        "--projection",
+        "projections",
+        multiple=True,
+        metavar="FORMAT[@VERSION]",
+        help="Add jsonl, parquet or ocsf. Repeat it, or use commas.",
+    ),
+    click.option("--key", type=PATH, help="Sign the bundle with this private key."),
+    passphrase_file,
+    click.option(
+        "--withheld",
+        type=click.Choice(["include", "omit"], False),
+        help="What to do with withheld files, which may reveal ground truth.",
+    ),
+    click.option(
+        "--omit",
+        multiple=True,
+        metavar="CLASS",
+        help="Leave out withheld, undeclared, all content, or a sensitivity and all that is stricter. Repeatable.",
+    ),
+    click.option("--omit-path", multiple=True, metavar="GLOB", help="Leave out these paths of the run. Repeatable."),
+    click.option(
+        "--compress",
+        type=click.Choice(["none", "zstd"], False),
+        default="none",
+        help="The root is the same either way.",
+    ),
+    click.option("--strict", is_flag=True, help="Publish nothing, and exit 5, if there is a limitation."),
+    click.option("--allow", multiple=True, metavar="CODE", help="A limitation that --strict accepts. Repeatable."),
+    click.option(
+        "--recheck", is_flag=True, help="Hash the source and run every stage again; fail if an output differs."
+    ),
+    click.option("--attestation", type=PATH, help="The run's attestation, if it is not RUN.dsse.json."),
+    click.option(
+        "--jobs", type=click.IntRange(1), metavar="N", help="How many processes to use. Default: one for each core."
+    ),
+    click.option("--scheduler", metavar="ADDRESS", help="Export on this Dask scheduler's workers."),
+    store,
+    as_json,
+)
+"""The flags that `export`, `plan` and `study` have in common."""
+
+
 def trust(command: Command) -> Command:
-    """Add the TRUST flags, and pass the command one `trust` value."""
+    """Add `--trust`, `--pin`, `--pin-file` and `--unauthenticated`, and pass them to the command as one `Trust`."""
 
     @click.option(
         "--trust",
@@ -61,11 +114,12 @@ def trust(command: Command) -> Command:
 
 
 def read_passphrase(file: Path) -> bytes:
+    """Return the file's first line, without a byte-order mark or a line end."""
     return b"".join(read_bounded(file, 1 << 16).removeprefix(BOM_UTF8).splitlines()[:1])
 
 
 def passphrase_for(key: Path | None, file: Path | None) -> Callable[[], bytes]:
-    """Asked only if the key needs it: the file if there is one, else a prompt at a terminal."""
+    """Return a function that is called only if the key is encrypted. It reads `file`, or else prompts at a terminal."""
 
     def passphrase() -> bytes:
         if file:

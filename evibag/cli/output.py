@@ -1,7 +1,4 @@
-"""Results go to stdout; progress and diagnostics go to stderr.
-
-Captured bytes on standard output: exact in a pipe or a file, and never a control code on a terminal.
-"""
+"""Printing. Results go to stdout, in words or as JSON; progress and errors go to stderr."""
 
 from __future__ import annotations
 
@@ -10,17 +7,19 @@ import json
 import re
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import click
 
-from evibag.cas.base.errors import EvibagError, error_lines
+from evibag.cas.base.errors import EvibagError, error_lines, exit_code_of, shown, unforeseen
 from evibag.cas.base.streams import Progress, silent
 
-_QUIET_FOR = 0.4
-_REFRESH_EVERY = 0.1
+_NOT_PLAIN = re.compile(r"[^\t\n -~]+")
+_SECONDS_BEFORE_BAR = 0.4
+_SECONDS_PER_REFRESH = 0.1
 
 
 def emit(as_json: bool, value: object, lines: Iterable[str]) -> None:
@@ -29,13 +28,58 @@ def emit(as_json: bool, value: object, lines: Iterable[str]) -> None:
 
 
 def report_failure(error: EvibagError, as_json: bool = False, about: str | None = None) -> int:
+    """Print an error, and return its exit code. `about` names the input that failed, if there were several."""
     click.echo("\n".join(error_lines(error, about)), err=True)
     if as_json:
         emit(True, {"error": error.as_json()}, ())
     return error.exit_code
 
 
+class Report(NamedTuple):
+    """What a command prints about one bundle."""
+
+    value: dict[str, object]
+    """For `--json`."""
+    alone: Iterable[str]
+    """The lines for a bundle that is the only one."""
+    among_many: str
+    """The text for one of several bundles."""
+
+
+def report_each(
+    bundles: Sequence[Path],
+    work: Callable[[Path, Progress], Report],
+    as_json: bool,
+    summary: Callable[[int], str],
+    identify: Callable[[Path], dict[str, object]],
+) -> int:
+    """Do `work` on each bundle, print its report, and return the exit code. One bad bundle does not stop the rest.
+
+    After several bundles comes the line `summary(failures)`. `identify` gives the JSON keys that name a failed one.
+    """
+    results, errors = [], []
+    for bundle in bundles:
+        try:
+            with progress() as shows:
+                report = work(bundle, shows)
+        except Exception as caught:
+            if len(bundles) == 1:
+                raise
+            errors.append(error := caught if isinstance(caught, EvibagError) else unforeseen(caught))
+            report_failure(error, about=shown(bundle))
+            report = Report(identify(bundle) | {"error": error.as_json()}, (), f"Failed {shown(bundle)} [{error.code}]")
+        if len(bundles) == 1:
+            emit(as_json, report.value, report.alone)
+            return 0
+        results.append(report.value)
+        if not as_json:
+            click.echo(report.among_many)
+    emit(as_json, {"results": results}, [summary(len(errors))])
+    return exit_code_of(errors)
+
+
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+    """Lay out rows under their headings, wrapping cells to the width of a terminal."""
     from rich.console import Console
     from rich.table import Table
 
@@ -52,11 +96,11 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
 
 @contextmanager
 def progress() -> Iterator[Progress]:
-    """A progress bar on a terminal's stderr, once the work has gone on long enough to need one."""
+    """Yield a progress callback. It draws a bar on a terminal's stderr once the work has taken a moment."""
     if not sys.stderr.isatty():
         yield silent
         return
-    due, bar, shown_label = time.monotonic() + _QUIET_FOR, None, ""
+    due, bar, shown_label = time.monotonic() + _SECONDS_BEFORE_BAR, None, ""
 
     def show(label: str, done: int, total: int | None) -> None:
         nonlocal due, bar, shown_label
@@ -69,13 +113,14 @@ def progress() -> Iterator[Progress]:
                 bar.remove_task(task)
             bar.add_task(shown_label := label, total=total, amount="")
         bar.update(bar.task_ids[0], completed=done, amount=_amount(label, done, total), refresh=True)
-        due = time.monotonic() + _REFRESH_EVERY
+        due = time.monotonic() + _SECONDS_PER_REFRESH
 
     with ExitStack() as held:
         yield show
 
 
 def _amount(label: str, done: int, total: int | None) -> str:
+    """Word how much is done: a count of runs or files, or else of bytes."""
     if label.endswith(("runs", "files")):
         return f"{done:,} of {total:,}"
     return f"{done / 2**20:,.0f} MiB" if done else ""
@@ -101,21 +146,19 @@ def _bar() -> Any:
     )
 
 
-_NOT_PLAIN = re.compile(r"[^\t\n -~]+")
-
-
 def _escaped(match: re.Match[str]) -> str:
-    """Controls, C1 and the marks that reorder text are all among what is not printable."""
+    """Escape the unprintable characters in a match. They include all control codes, and the marks that reorder text."""
     text = match[0]
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def as_text(chunks: Iterable[bytes]) -> Iterator[str]:
-    """A character may be split between chunks."""
+    """Decode chunks as UTF-8 for a terminal, escaping anything that is not printable text."""
     return (_NOT_PLAIN.sub(_escaped, text) for text in codecs.iterdecode(chunks, "utf-8", "backslashreplace"))
 
 
 def write_captured(chunks: Iterable[bytes]) -> None:
+    """Write a file's bytes to stdout: exactly to a pipe or a file, and escaped to a terminal."""
     if sys.stdout.isatty():
         sys.stdout.writelines(as_text(chunks))
     else:

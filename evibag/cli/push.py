@@ -24,7 +24,7 @@ def _pushed_lines(pushed: Pushed) -> list[str]:
 
 
 @click.command()
-@click.argument("bundles", nargs=-1, required=True, type=options.PATH, metavar="BUNDLE...")
+@options.bundles
 @click.argument("url")
 @options.trust
 @click.option("--publish", multiple=True, metavar="CLASS", help="Let this class go to a public bucket. Repeatable.")
@@ -66,7 +66,7 @@ def push(bundles: tuple[Path, ...], url: str, trust: Trust, publish: tuple[str, 
 
 @click.command()
 @click.argument("url")
-@click.option("-o", "--output", required=True, metavar="PATH", help="A new file, or a folder to put it in.")
+@options.new_file
 @options.trust
 @options.as_json
 def pull(url: str, output: str, trust: Trust, as_json: bool) -> None:

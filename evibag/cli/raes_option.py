@@ -1,4 +1,4 @@
-"""`--raes VERSION`: the same command again, in a process that has that RAES release."""
+"""`--raes VERSION`: running the same command under another RAES release, and suggesting that after an export."""
 
 from __future__ import annotations
 
@@ -18,12 +18,11 @@ from evibag.cas.base.arguments import as_argument, pasteable
 from evibag.cas.base.errors import CasCode
 from evibag.cli.options import Command
 from evibag.pipeline.export import Exported
-from evibag.releases import fetching
 from evibag.sources.discovery import Failed
 
 
 def _words(values: Mapping[str, Any]) -> Iterator[str]:
-    """The running command, as the words that would give its parameters these values."""
+    """Yield the arguments that would call the running command with these parameter values."""
     context = click.get_current_context()
     yield from context.command_path.split()[1:]
     for parameter in context.command.params:
@@ -40,6 +39,7 @@ def _words(values: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _given() -> dict[str, Any]:
+    """Return the running command's parameters that the user typed, leaving out defaults."""
     context = click.get_current_context()
     return {
         name: value
@@ -48,33 +48,41 @@ def _given() -> dict[str, Any]:
     }
 
 
+def _switch_to(release: str, scheduler: str | None) -> None:
+    """Replace this process by the same command under that RAES release, unless it is the installed one."""
+    from evibag.releases import fetching
+
+    if not fetching.is_supported("raes", release):
+        raise CasCode.USAGE(
+            f"--raes takes a release number of three parts, {fetching.range_in_words('raes')}.",
+            "Write it as in --raes 3.3.0.",
+        )
+    if scheduler:
+        raise CasCode.USAGE(
+            "--raes has no effect on a scheduler's workers.",
+            "Install that release here and on the workers, or leave out --scheduler.",
+        )
+    if fetching.not_installed({"raes": release}):
+        environment = fetching.environment_with({"raes": release})
+        # With exec, the new command keeps this one's streams and signals, and gives its own exit code.
+        os.execve(sys.executable, [sys.executable, "-m", "evibag", *_words(_given())], environment)
+
+
 def raes(command: Command) -> Command:
-    """Add `--raes`. It goes above `options.trust`, so that no file or pipe has been read when it starts again."""
+    """Add `--raes`. Put it above `options.trust`, so that no pipe has been read when the command starts again."""
 
     @click.option("--raes", metavar="VERSION", help="Validate with this RAES release, fetched with pip if need be.")
     @functools.wraps(command)
     def with_raes(raes: str | None, **rest: Any) -> Any:
-        if raes is not None and not fetching.is_supported("raes", raes):
-            raise CasCode.USAGE(
-                f"--raes takes a release number of three parts, {fetching.range_in_words('raes')}.",
-                "Write it as in --raes 3.3.0.",
-            )
-        if raes is not None and rest.get("scheduler"):
-            raise CasCode.USAGE(
-                "--raes has no effect on a scheduler's workers.",
-                "Install that release here and on the workers, or leave out --scheduler.",
-            )
-        if raes is not None and fetching.not_installed({"raes": raes}):
-            environment = fetching.environment_with({"raes": raes})
-            # This process becomes the other one, which so keeps its streams, signals and exit code.
-            os.execve(sys.executable, [sys.executable, "-m", "evibag", *_words(_given())], environment)
+        if raes is not None:
+            _switch_to(raes, rest.get("scheduler"))
         return command(**rest)
 
     return with_raes
 
 
 def _repeatable(value: Any) -> Any:
-    """What was given as a file and is none may be a secret itself, or a pipe that has been used up."""
+    """Replace by `FILE` any path that names no file or folder: it may be a secret itself, or a used-up pipe."""
     if isinstance(value, tuple):
         return tuple(map(_repeatable, value))
     if isinstance(value, Path) and not (os.path.isfile(value) or os.path.isdir(value)):
@@ -82,14 +90,14 @@ def _repeatable(value: Any) -> Any:
     return value
 
 
-def command_under(release: str, **changed: Any) -> str:
-    """The running command with `--raes` and these other changes to its parameters, ready to paste."""
+def _command_under(release: str, **changed: Any) -> str:
+    """Return the running command, ready to paste, with `--raes release` and the `changed` parameters."""
     values = {name: _repeatable(value) for name, value in (_given() | changed).items()}
     return pasteable(["evibag", *_words(values | {"raes": release, "scheduler": None})])
 
 
-def output_under(release: str, output: str, is_folder: bool) -> str:
-    """Another name for an output, which is now taken and is never overwritten."""
+def _output_under(release: str, output: str, is_folder: bool) -> str:
+    """Return a name for the second export's output, since the first is never overwritten."""
     if is_folder:
         return f"{Path(output, f'raes-{release}')}/"
     path = Path(output)
@@ -98,17 +106,19 @@ def output_under(release: str, output: str, is_folder: bool) -> str:
 
 
 def _better_release(result: Exported) -> str | None:
-    """The release that wrote the run, if another one found fault with it. It is the run's word, so it is checked."""
+    """Return the RAES release that the run says wrote it, if it can be fetched and the one in use found faults."""
     named = result.written_with
-    # A study names a release only for runs that were faulted.
-    faulted = result.envelope.runs or any(row.code == Limitation.NONCONFORMING.code for row in result.limitations)
-    if faulted and named and named != result.envelope.libraries["raes"] and fetching.is_supported("raes", named):
-        return named
-    return None
+    # A study has `written_with` only if some of its runs have nonconforming documents.
+    nonconforming = result.envelope.runs or any(row.code == Limitation.NONCONFORMING.code for row in result.limitations)
+    if not (nonconforming and named and named != result.envelope.libraries["raes"]):
+        return None
+    from evibag.releases import fetching
+
+    return named if fetching.is_supported("raes", named) else None
 
 
 def advice(results: Sequence[Exported | Failed], output: str, is_folder: bool) -> Iterator[str]:
-    """For each RAES release that wrote runs with nonconforming documents, the export that validates with it."""
+    """Suggest the export under each RAES release that wrote runs whose documents do not conform to this one."""
     by_release: dict[str, list[Path]] = {}
     for result in results:
         if isinstance(result, Exported) and (release := _better_release(result)):
@@ -117,4 +127,4 @@ def advice(results: Sequence[Exported | Failed], output: str, is_folder: bool) -
         runs = "The run" if len(results) == 1 else counted(len(sources), "run")
         yield f"{runs} named RAES {release} as the writer, and some documents fail under this one. To validate with it:"
         only = {} if len(sources) == len(results) else {"sources": tuple(sources)}
-        yield f"  {command_under(release, output=output_under(release, output, is_folder), **only)}"
+        yield f"  {_command_under(release, output=_output_under(release, output, is_folder), **only)}"

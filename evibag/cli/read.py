@@ -1,7 +1,4 @@
-"""`evibag verify` and `evibag unpack`.
-
-`evibag ls` and `evibag cat`. They check what they read against the root, and say that the rest was not checked.
-"""
+"""`evibag verify` and `unpack`, which check a whole bundle, and `ls` and `cat`, which check only what they read."""
 
 from __future__ import annotations
 
@@ -27,7 +24,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("bundles", nargs=-1, required=True, type=options.PATH, metavar="BUNDLE...")
+@options.bundles
 @options.trust
 @click.option(
     "--trust-source", multiple=True, type=options.PATH, metavar="KEY.pub", help="Also check the run's own attestation."
@@ -46,7 +43,7 @@ def verify(bundles: tuple[Path, ...], trust: Trust, trust_source: tuple[Path, ..
 
 
 @click.command()
-@click.argument("bundle", type=options.PATH)
+@options.bundle
 @click.argument("destination", type=options.PATH, metavar="DEST")
 @options.trust
 @options.as_json
@@ -57,7 +54,6 @@ def unpack(bundle: Path, destination: Path, trust: Trust, as_json: bool) -> None
       evibag unpack trial-7.tar trial-7 --trust sender.pub
     """
     with progress() as shows:
-        # By its public name the reader is loaded only now, and `verify` does not pay for it.
         verified = evibag.unpack(bundle, destination, trust, progress=shows)
     lines = [
         *verified_lines(shown(bundle), verified),
@@ -77,7 +73,7 @@ def _say_what_was_checked(trust: Trust) -> None:
 
 
 def _columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """One line a row however narrow the terminal, and quick for 200,000 of them."""
+    """Align rows in columns. Unlike `output.table` it never wraps a row, and is quick for 200,000 of them."""
     widths = [min(max(map(len, column)), 48) for column in zip(*rows, strict=True)]
     return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
@@ -116,7 +112,7 @@ def _files_json(files: Sequence[ListedFile]) -> dict[str, Json]:
 
 
 @click.command()
-@click.argument("bundles", nargs=-1, required=True, type=options.PATH, metavar="BUNDLE...")
+@options.bundles
 @options.trust
 @_run
 @options.as_json
@@ -144,7 +140,7 @@ def ls(bundles: tuple[Path, ...], trust: Trust, label: str | None, as_json: bool
 
 
 @click.command()
-@click.argument("bundle", type=options.PATH)
+@options.bundle
 @click.argument("name")
 @options.trust
 @_run

@@ -43,18 +43,19 @@ def keygen(path: Path, ask_passphrase: bool, passphrase_file: Path | None, as_js
     emit(as_json, vars(pair), lines)
 
 
-def _json(result: SealedRun | Failed) -> dict[str, object]:
+def _sealed_json(result: SealedRun | Failed) -> dict[str, object]:
     if isinstance(result, Failed):
         return {"run": result.source, "error": result.error.as_json()}
     return vars(result) | {"subjects": len(result.subjects), "missing": list(map(vars, result.missing))}
 
 
-def _gap(missing: Missing) -> str:
+def _missing_in_words(missing: Missing) -> str:
     what = f"{'the content' if missing.kind == 'content' else 'an artifact'} of {shown(missing.referrer)}"
     return f"{shown(missing.path)}, {what}" if missing.path else what
 
 
 def _not_sealed(sealed: SealedRun) -> str:
+    """Word how many of the run's files are not attested, naming any of the backend's logs."""
     count, logs = counted(len(sealed.unsealed), "file"), sealed.unsealed_logs
     if not logs:
         return count
@@ -63,19 +64,20 @@ def _not_sealed(sealed: SealedRun) -> str:
 
 
 def _advice(sealed: Sequence[SealedRun], all_files: bool) -> Iterator[str]:
-    """With --all, each file that is not sealed has been listed with its reason."""
+    """Say how to seal the files that were left. With `--all`, each has already been listed with its reason."""
     if not all_files and any(each.unsealed for each in sealed):
         yield "To seal more of a run, move its attestation away and seal again with --add PATH or --all."
 
 
 def _total(sealed: Sequence[SealedRun], failed: int) -> str:
+    """Word the last line of a batch."""
     total = f"Sealed {len(sealed):,} of {counted(len(sealed) + failed, 'run')}; {failed:,} failed."
     files, logs = sum(len(each.unsealed) for each in sealed), sum(len(each.unsealed_logs) for each in sealed)
     including = f", including {logs:,} of the backend's logs" if logs else ""
     return f"{total} Not sealed: {counted(files, 'file')}{including}." if files else total
 
 
-def _lines(sealed: SealedRun) -> Iterator[str]:
+def _sealed_lines(sealed: SealedRun) -> Iterator[str]:
     yield f"Attested {counted(len(sealed.subjects), 'file')} of {shown(sealed.run)} in {shown(sealed.attestation)}"
     yield f"  signer       {sealed.signer}"
     yield f"  marker       {sealed.marker or 'none'}"
@@ -85,7 +87,9 @@ def _lines(sealed: SealedRun) -> Iterator[str]:
         f"  unchecked    {shown(path)}: a list that is empty, or in an unknown form" for path in sealed.unchecked
     )
     yield f"  not sealed   {_not_sealed(sealed)}"
-    yield from (f"  missing      {line}" for line in first_few([_gap(missing) for missing in sealed.missing]))
+    yield from (
+        f"  missing      {line}" for line in first_few([_missing_in_words(missing) for missing in sealed.missing])
+    )
     if sealed.missing:
         yield (
             f"  {shown(sealed.run)} was sealed with {counted(len(sealed.missing), 'file')} already missing, which a "
@@ -125,7 +129,7 @@ def seal(
     if not batch or (len(runs) == 1 and all(run.path == runs[0] and not run.error for run in batch.chosen)):
         with progress() as shows:
             sealed = sealer.seal(runs[0], attestation, shows)
-        emit(as_json, _json(sealed), [*_lines(sealed), *_advice([sealed], all_files)])
+        emit(as_json, _sealed_json(sealed), [*_sealed_lines(sealed), *_advice([sealed], all_files)])
         return 0
     with progress() as shows:
         results = sealer.seal_each(batch.chosen, shows)
@@ -133,11 +137,11 @@ def seal(
     for failed in failures:
         report_failure(failed.error, about=shown(failed.source))
     done = [result for result in results if isinstance(result, SealedRun)]
-    lines = [line for result in done for line in _lines(result)]
+    lines = [line for result in done for line in _sealed_lines(result)]
     lines += (f"Failed {shown(failed.source)} [{failed.error.code}]" for failed in failures)
     lines += (f"Passed over {shown(path)}, with no marker. For a run, give --all" for path in batch.passed_over)
     lines += [*_advice(done, all_files), _total(done, len(failures))]
-    emit(as_json, {"results": list(map(_json, results)), "passed_over": batch.passed_over}, lines)
+    emit(as_json, {"results": list(map(_sealed_json, results)), "passed_over": batch.passed_over}, lines)
     return exit_code_of(failed.error for failed in failures)
 
 

@@ -1,7 +1,4 @@
-"""`evibag store ls`, `cat`, `check` and `gc`.
-
-`evibag stage list`, `show` and `run`.
-"""
+"""`evibag store` and `evibag stage`: looking into the store, trimming it, and running a recorded stage again."""
 
 from __future__ import annotations
 
@@ -28,22 +25,23 @@ from evibag.pipeline.stage_keys import in_words
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
-def opened(store: Path | None) -> AbstractContextManager[Store]:
+def _opened(store: Path | None) -> AbstractContextManager[Store]:
     return open_store(store_path(store))
 
 
-def when(moment: float) -> str:
+def _local_time(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
 
 
 def _parse_age(text: str) -> float:
+    """Return the seconds in an age such as `90m` or `30 days`."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?) *(s|m|h|d|w)(?:ec(?:ond)?|in(?:ute)?|our|ay|eek)?s?", text.strip().lower())
     if match is None:
         raise CasCode.USAGE(f"{shown(text)} is not an age.", "Write it like 90m, 12h, 30d or 2w.")
     return float(match[1]) * _SECONDS[match[2]]
 
 
-def _report(removed: Removed, what: str, as_json: bool) -> None:
+def _report_removed(removed: Removed, what: str, as_json: bool) -> None:
     gone, kept = size_in_words(removed.size), size_in_words(removed.kept_size)
     emit(as_json, vars(removed), [f"Removed {counted(removed.files, what)} ({gone}). The store holds {kept}."])
 
@@ -59,11 +57,12 @@ def store_group() -> None:
 @options.as_json
 def ls(objects: bool, store: Path | None, as_json: bool) -> None:
     """List the runs whose content is in the store, by the digest of their seal."""
-    with opened(store) as held:
+    with _opened(store) as held:
         total, rows = usage(held, by_run=not objects)
     what = "object" if objects else "run"
     cells = (
-        [row.digest, size_in_words(row.size), when(row.used), shown(row.run_id) if row.run_id else ""] for row in rows
+        [row.digest, size_in_words(row.size), _local_time(row.used), shown(row.run_id) if row.run_id else ""]
+        for row in rows
     )
     lines = table((what, "size", "last used", "" if objects else "ID"), cells) if rows else []
     value = {f"{what}s": [row._asdict() for row in rows], "size": total, "cap": store_cap()}
@@ -78,7 +77,7 @@ def cat(digest: str, store: Path | None) -> None:
 
     On a terminal, anything that is not plain text is escaped.
     """
-    with opened(store) as held:
+    with _opened(store) as held:
         write_captured(contents_of(held, digest))
 
 
@@ -87,9 +86,9 @@ def cat(digest: str, store: Path | None) -> None:
 @options.as_json
 def check(store: Path | None, as_json: bool) -> None:
     """Check every object and record, and drop the damaged ones. The next export rebuilds them."""
-    with opened(store) as held, progress() as shows:
+    with _opened(store) as held, progress() as shows:
         removed = gc.check(held, shows)
-    _report(removed, "damaged file", as_json)
+    _report_removed(removed, "damaged file", as_json)
 
 
 @store_group.command("gc")
@@ -126,9 +125,9 @@ def collect(
     else:
         size = parse_size(max_size) if max_size else store_cap()
         age = _parse_age(older_than) if older_than else None
-    with opened(store) as held:
+    with _opened(store) as held:
         removed = forgetting.forget(held, forget) if forget else gc.trim(held, max_size=size, max_age=age)
-    _report(removed, "file", as_json)
+    _report_removed(removed, "file", as_json)
     if forget and not removed.files:
         click.echo("This store held nothing of that run.", err=True)
 
@@ -144,7 +143,7 @@ def stage() -> None:
 @options.as_json
 def list_stages(name: str | None, store: Path | None, as_json: bool) -> None:
     """List the recorded stages, or those whose name holds NAME, the latest first."""
-    with opened(store) as held:
+    with _opened(store) as held:
         rows: list[dict[str, Any]] = [
             {
                 "name": found.parts.name,
@@ -157,7 +156,8 @@ def list_stages(name: str | None, store: Path | None, as_json: bool) -> None:
             if (name or "") in found.parts.name
         ]
     cells = (
-        [row["name"], row["key"][:12], row["run"][:19], f"{row['seconds']:.2f}", when(row["used"])] for row in rows
+        [row["name"], row["key"][:12], row["run"][:19], f"{row['seconds']:.2f}", _local_time(row["used"])]
+        for row in rows
     )
     emit(
         as_json,
@@ -177,7 +177,7 @@ def show(key: str, store: Path | None, as_json: bool) -> None:
       evibag stage show 3f9c
       evibag store cat DIGEST      # any input or output that it lists
     """
-    with opened(store) as held:
+    with _opened(store) as held:
         found = find(held, key)
     parts = found.parts
     lines = [f"{parts.name} {parts.key}", f"  took {found.seconds:.2f} s, for the run {found.origin[0]}"]
@@ -219,7 +219,7 @@ def run(name: str, key: str | None, output: Path | None, store: Path | None, as_
       evibag stage run validate
       evibag stage run project:parquet 3f9c -o /tmp/tables
     """
-    with opened(store) as held:
+    with _opened(store) as held:
         done = rerun(held, find(held, name, key), output)
     parts, differing = done.recorded.parts, done.differing
     lines = [
