@@ -37,7 +37,7 @@ FEWEST_MEMBERS = 1000
 """A run with fewer members is verified in about the time that keeping its findings would take."""
 
 _LARGE_MEMBER = 64 << 10
-_PROJECTION_PATH = re.compile(rb'"path":"data/(?:dictionary\.json"|projections/)')
+_CUT_AT = re.compile(rb'"path":"data/(dictionary\.json"|limitations\.jsonl"|projections/)')
 
 
 def not_as_verified() -> EvibagError:
@@ -92,13 +92,16 @@ class _Stretch(NamedTuple):
 
 
 def _stretches(inventory: Spool) -> Iterator[_Stretch]:
-    """Cut the inventory before and after the row of the dictionary, and that of each projection."""
+    """Cut the inventory around the rows of the dictionary and of each projection.
+
+    The limitations sort between those, and are cut out too, so that the other stretches are the same in either case.
+    """
     start = offset = 0
     for lines in whole_lines(inventory.chunks(), paths.INVENTORY):
-        for match in _PROJECTION_PATH.finditer(lines):
+        for match in _CUT_AT.finditer(lines):
             row_start, row_end = lines.rfind(b"\n", 0, match.start()) + 1, lines.index(b"\n", match.end()) + 1
             yield _Stretch(start, offset + row_start, False)
-            yield _Stretch(offset + row_start, start := offset + row_end, True)
+            yield _Stretch(offset + row_start, start := offset + row_end, not match[1].startswith(b"limit"))
         offset += len(lines)
     yield _Stretch(start, offset, False)
 

@@ -40,13 +40,13 @@ def reusing(request, monkeypatch):
     monkeypatch.setattr("evibag.bundle.archive.containers.may_fork", lambda: False)
 
 
-@pytest.mark.parametrize("name", ["next.tar", "next.tar.zst"])
-def test_adding_a_projection_checks_only_the_new_members(run, reusing, monkeypatch, name):
-    export(run)
+@pytest.mark.parametrize("compress", ["none", "zstd"])
+def test_adding_a_projection_checks_only_the_new_members(run, reusing, monkeypatch, compress):
+    export(run, compress=compress)
     checked = spy(monkeypatch, RunBlock, "check_member")
-    added = export(run, name, projections="jsonl")
+    added = export(run, "next.tar", projections="jsonl", compress=compress)
     assert {member.role for (member,) in checked} == {"projection"}
-    assert evibag.verify(name, ANYONE).root == added.root
+    assert evibag.verify("next.tar", ANYONE).root == added.root
 
 
 def test_other_evidence_is_verified_afresh(builder, reusing, monkeypatch):
