@@ -73,10 +73,8 @@ def _digests_in_archive(path: Path, names: set[str]) -> Iterator[Digest]:
         source = source_of(files)
         for opened in (source.open((name,), None) for name in names):
             if isinstance(opened, Opened):
-                try:
+                with opened:
                     yield digest_of_chunks(opened.chunks)
-                finally:
-                    opened.close(None)
 
 
 def _seals_by_path(store: Store, records: list[Result], path: Path) -> set[Digest]:

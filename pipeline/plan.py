@@ -46,9 +46,9 @@ def _walk(executor: Executor, last: Node, misses: dict[str, Miss]) -> None:
     for wave in executor.misses(last):
         misses.update((miss.node.name, miss) for miss in wave)
     for miss in misses.values():
-        if miss.node.world and can(miss.node.module, "foresee"):
+        if miss.node.world and can(miss.node.module, "predict"):
             executor.keep_inputs(miss.node)
-            compute(executor.store, miss.parts, miss.node.world, entry="foresee")
+            compute(executor.store, miss.parts, miss.node.world, entry="predict")
 
 
 def plan_graph(

@@ -29,11 +29,9 @@ def check_listed(files: RunFiles, listings: Iterable[Listing], title: str) -> No
         opened = source.open((path,), checksum)
         if opened is None:
             raise contradicted(title, path, "is listed there, but is missing")
-        try:
+        with opened:
             data = b"".join(opened.chunks) if opened.size <= EXPLAINED_UP_TO else None
             found = checksums_of(opened.chunks if data is None else (data,), (algorithm_of(checksum),))
-        finally:
-            opened.close(None)
         if found != [checksum] or size not in (None, opened.size):
             cause, hint = accident(checksum, data) or (None, None)
             raise contradicted(title, path, "has other content" + (f", since {cause}" if cause else ""), hint)

@@ -23,8 +23,8 @@ from evibag.bundle.evidence.places import tool_of
 from evibag.bundle.seals.marker import INVENTORY_NAME, NAMES, folder_of_marker
 from evibag.cas.base.arguments import open_named
 from evibag.cas.base.errors import EvibagError, attempting, shown
+from evibag.cas.base.tree import settled_signature
 from evibag.sources.codes import SourceCode
-from evibag.sources.snapshot import settled_signature
 from evibag.sources.tar_reading import TarMember, tar_members, tar_stream
 
 _BUNDLE_FILES = (paths.BAGIT, "backend/run-manifest.json")

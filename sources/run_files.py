@@ -20,7 +20,7 @@ from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import shown
 from evibag.cas.base.tree import Tree
 from evibag.sources.run_archive import RunArchive
-from evibag.sources.run_source import ArchiveSource, RunSource, WitnessedSource
+from evibag.sources.source import ArchiveSource, FolderSource, RunSource
 
 RunFiles = Tree | RunArchive
 
@@ -52,9 +52,9 @@ def open_run(path: Path) -> RunFiles:
     return RunArchive(path) if is_run_archive(path) else Tree(path)
 
 
-def source_of(files: RunFiles) -> WitnessedSource:
+def source_of(files: RunFiles) -> RunSource:
     """Wrap an open run as a `Source`, from which sealed files are read by name."""
-    return RunSource(files) if isinstance(files, Tree) else ArchiveSource(files)
+    return FolderSource(files) if isinstance(files, Tree) else ArchiveSource(files)
 
 
 def is_file(files: RunFiles, path: str) -> bool:
@@ -70,11 +70,9 @@ def read_list(files: RunFiles, path: str) -> bytes | None:
     opened = source_of(files).open((path,), None)
     if opened is None:
         return None
-    try:
+    with opened:
         limits.require(opened.size, limits.SEAL_BYTES, f"The size of {shown(path)}")
         return b"".join(opened.chunks)
-    finally:
-        opened.close(None)
 
 
 def find_marker(files: RunFiles) -> tuple[str, bytes] | None:

@@ -1,53 +1,155 @@
-"""Where sealed bytes come from."""
+"""Where sealed bytes come from: the interface that gathering reads, and its forms for a folder and an archive."""
 
 from __future__ import annotations
 
+import os
+import time
+import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
-
-import msgspec
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 from evibag.cas.base.digest import Digest
+from evibag.cas.base.errors import io_failure, shown
+from evibag.cas.base.streams import CHUNK
+from evibag.cas.base.tree import Tree, settled_signature
+from evibag.sources.run_archive import RunArchive
 
 
-class Opened(msgspec.Struct):
+@dataclass
+class Opened:
+    """A file that is open for one reading. Use it in a `with` block."""
+
     name: str
     size: int
     chunks: Iterable[bytes]
-    close: Callable[[Digest | None], None]
-    """Call it once, with the digest of what was read if all of it was."""
-    signature: str | None = None
-    """What would differ if the file changed."""
+    signature: str = ""
+    """File metadata that would differ if the file changed. Empty if there is none that can be relied on."""
+    close: Callable[[], object] = lambda: None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 class Omitted(NamedTuple):
-    """A file that the earlier gathering checked and left out."""
+    """A file that the source, itself a bundle, has checked and left out."""
 
     digest: Digest
     size: int
     checksums: Sequence[str]
     code: str
+    """The limitation that discloses the omission."""
 
 
 class Grade(NamedTuple):
+    """A file's class, with the ground for it."""
+
     file_class: str
     ground: str
 
 
 class Source(ABC):
-    forks = False
-    """Forked workers may read it side by side."""
+    """A run's files: in a folder, in an archive, or in an earlier bundle."""
+
+    can_fork = False
+    """True if forked workers may read it side by side."""
     hides_records = False
-    """It is an edition under today's rules, so a record that seems lost may only be omitted. Its classes decide."""
+    """True for an edition under today's rules: a record that seems lost may only be omitted, so its classes decide."""
 
     @abstractmethod
     def open(self, names: Iterable[str], checksum: str | None) -> Opened | Omitted | None:
-        """Find the file that has one of these run-relative names and should have this checksum."""
+        """Find the file that has one of these paths in the run, and should have this checksum. None if it is absent."""
 
-    def saw(self, name: str, digest: Digest, signature: str | None) -> None:  # noqa: B027
-        """Note a file that was read whole, as closing it does. It is for one that a worker has read."""
+    def read_small(self, names: Sequence[str], checksum: str | None, limit: int) -> tuple[str, bytes, str] | None:
+        """Return the name, bytes and signature of a file of up to `limit` bytes. After None, `open` tells why not."""
+        opened = self.open(names, checksum)
+        if not isinstance(opened, Opened):
+            return None
+        with opened:
+            data = b"".join(opened.chunks) if opened.size <= limit else None
+        return (opened.name, data, opened.signature) if data is not None and len(data) == opened.size else None
 
     def grade_of(self, digest: Digest) -> Grade | None:
-        """The class that an earlier gathering gave a file, below which it does not fall."""
+        """Return the class that an earlier export gave a file. The file's class never falls below it."""
         return None
+
+
+class RunSource(Source):
+    """A run's folder or archive, whose files are found by path."""
+
+    def __init__(self) -> None:
+        self.absent: set[str] = set()
+        """The paths that were looked for and not found."""
+
+    def open(self, names: Iterable[str], checksum: str | None) -> Opened | None:
+        for name in names:
+            # A copy between systems may change a name's Unicode form. The digest still decides.
+            for spelling in dict.fromkeys((name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD")))):
+                if opened := self._open(spelling):
+                    return opened
+                self.absent.add(spelling)
+        return None
+
+    @abstractmethod
+    def _open(self, name: str) -> Opened | None: ...
+
+
+def _chunks_of(descriptor: int, size: int, name: str) -> Iterator[bytes]:
+    """Read at most one byte past `size`, which is enough to show that a file has grown."""
+    left = size + 1
+    try:
+        while left > 0 and (chunk := os.read(descriptor, min(left, CHUNK))):
+            left -= len(chunk)
+            yield chunk
+    except OSError as error:
+        raise io_failure(error, f"read {shown(name)}") from None
+
+
+class FolderSource(RunSource):
+    """A run's folder."""
+
+    can_fork = True
+
+    def __init__(self, tree: Tree) -> None:
+        super().__init__()
+        self._tree = tree
+
+    def _open(self, name: str) -> Opened | None:
+        now = time.time_ns()
+        if (opened := self._tree.open(name)) is None:
+            return None
+        descriptor, status = opened
+        chunks, signature = _chunks_of(descriptor, status.st_size, name), settled_signature(status, now)
+        return Opened(name, status.st_size, chunks, signature or "", lambda: os.close(descriptor))
+
+    def read_small(self, names: Sequence[str], checksum: str | None, limit: int) -> tuple[str, bytes, str] | None:
+        """Try only the first name, with one read. Most files of a large run are read this way."""
+        now = time.time_ns()
+        if not names or (opened := self._tree.open(names[0])) is None:
+            return None
+        descriptor, status = opened
+        try:
+            if status.st_size > limit or len(data := os.read(descriptor, status.st_size + 1)) != status.st_size:
+                return None
+        except OSError:
+            return None
+        finally:
+            os.close(descriptor)
+        return names[0], data, settled_signature(status, now) or ""
+
+
+class ArchiveSource(RunSource):
+    """A run that is kept as a tar or tar.gz. All its members share the signature of that file."""
+
+    def __init__(self, archive: RunArchive) -> None:
+        super().__init__()
+        self._archive = archive
+
+    def _open(self, name: str) -> Opened | None:
+        if (member := self._archive.members.get(name)) is None:
+            return None
+        return Opened(name, member.size, self._archive.contents(member), self._archive.signature or "")

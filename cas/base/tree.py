@@ -26,6 +26,7 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_CLOEXEC
 _FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY | os.O_CLOEXEC
 _ABSENT = (errno.ENOENT, errno.ENAMETOOLONG)
 _OPEN_FOLDERS = 4
+RACY_NS = 2_100_000_000  # The coarsest common file systems keep times to two seconds.
 _SEGMENT = r"(?!\.\.?(?:/|$))[^/\\\x00-\x1f\x7f\ud800-\udfff]++"
 _RELATIVE = re.compile(f"{_SEGMENT}(?:/{_SEGMENT}){{0,63}}")
 
@@ -33,6 +34,17 @@ _RELATIVE = re.compile(f"{_SEGMENT}(?:/{_SEGMENT}){{0,63}}")
 def is_relative_path(path: str) -> bool:
     """True for a normalized relative POSIX path of at most 64 steps and 4,096 characters."""
     return len(path) <= 4096 and _RELATIVE.fullmatch(path) is not None
+
+
+def signature_of(status: os.stat_result) -> str:
+    """Return the file metadata that changes when a file does."""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino} {status.st_nlink}"
+
+
+def settled_signature(status: os.stat_result, opened_at: int) -> str | None:
+    """Return a file's signature, or None if it was changed so recently that another change might not show in it."""
+    since = opened_at - RACY_NS
+    return None if status.st_mtime_ns > since or status.st_ctime_ns > since else signature_of(status)
 
 
 def _encoded(name: str) -> bytes:
@@ -100,6 +112,7 @@ class Tree:
         raise CasCode.NOT_REGULAR(f"{shown(path)} is a special file.")
 
     def link_refusal(self, path: str) -> EvibagError:
+        """Return the error for a symbolic link at `path`, with the remedy that fits it."""
         if self._links:
             return CasCode.NOT_REGULAR(f"{shown(path)} is a symbolic link that leads to no regular file.")
         if self.is_annexed(path):
@@ -110,7 +123,7 @@ class Tree:
         return CasCode.NOT_REGULAR(f"{shown(path)} is a symbolic link.", COPY_HINT)
 
     def is_annexed(self, path: str) -> bool:
-        """Whether `path` is a link that git-annex left in place of a file."""
+        """True if `path` is a link that git-annex left in place of a file."""
         with suppress(OSError):
             return b"annex/objects/" in os.readlink(_encoded(path), dir_fd=self._root)
         return False
@@ -150,6 +163,7 @@ class Tree:
         return entry.is_file(follow_symlinks=False) or bool(self._links and _linked_file(parent, entry.name))
 
     def _folder(self, path: str) -> int | None:
+        """Return a folder's descriptor, or None if there is no such folder. The last few stay open."""
         if not path:
             return self._root
         if (known := self._folders.get(path)) is not None:

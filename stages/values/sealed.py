@@ -30,13 +30,6 @@ PACKED_UP_TO = 64 << 10
 _decode_files = msgspec.json.Decoder(SealedFile).decode_lines
 
 
-def pack_of(size: int, is_document: bool) -> int | None:
-    """Which pack a shipped file is in, if any. A pack holds its files in the order of their paths in the bundle."""
-    if size > PACKED_UP_TO:
-        return None
-    return 0 if is_document else 1
-
-
 def parse_again(data: bytes, flaw: str | None) -> Json:
     """The value of a document that gathering has read. Without a flaw parsers agree, so the fastest will do."""
     return parse_lenient(data) if flaw else msgspec.json.decode(data.removeprefix(BOM_UTF8))

@@ -1,1 +1,1 @@
-"""`verify-seal`, the only reader of the source: authenticate the seal, then gather its closure."""
+"""`verify-seal`, the only stage that reads a run: it finds the seal's closure, classes it, and stores what ships."""

@@ -1,4 +1,4 @@
-"""The limitations that follow from the closure alone."""
+"""The limitations that follow from the seal and the closure alone, before any validation."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ _EXPECTED = {
 
 
 def of_seal(account: Account, marker: Marker | None, passed_over: Mapping[str, int]) -> Iterator[Finding]:
+    """Disclose an unauthenticated seal, the marker's own limitations, and the files that sealing passed over."""
     if not account.authenticated_by:
         yield finding(Limitation.UNAUTHENTICATED)
     if marker:
@@ -37,7 +38,7 @@ def of_seal(account: Account, marker: Marker | None, passed_over: Mapping[str, i
 
 
 def of_file(file: SealedFile) -> Finding:
-    """For one that is omitted or unread."""
+    """Disclose a file that is omitted, or that looks like a document and cannot be read as one."""
     if not file.omitted:
         return finding(Limitation.UNREADABLE, file.digest, reason=file.unread)
     return Finding(
@@ -53,10 +54,12 @@ def of_file(file: SealedFile) -> Finding:
 
 
 def of_contracts(present: set[str]) -> Iterator[Finding]:
+    """Disclose each kind of document that a run is expected to have and lacks."""
     return (finding(limitation) for limitation, contracts in _EXPECTED.items() if present.isdisjoint(contracts))
 
 
 def of_other_runs(closure: Closure, run_ids: set[str]) -> Iterator[Finding]:
+    """Disclose each document that says it belongs to another run."""
     for file, use in closure.uses.items():
         if run_ids and use.facts:
             for position, run_id in use.facts.runs:
@@ -65,7 +68,7 @@ def of_other_runs(closure: Closure, run_ids: set[str]) -> Iterator[Finding]:
 
 
 def _places(data: bytes, facts: Facts, unresolved: set[int]) -> Iterator[tuple[Claim, str]]:
-    """Where these claims are. The same walk of the same bytes finds the claims' objects in the same order."""
+    """Yield the JSON Pointer of each claim whose `id` is in `unresolved`. A second parse has the same order."""
     remaining, before = iter(facts.claims), 0
     for piece in pieces_of(data):
         value = parse_again(piece, facts.flaw)
@@ -79,6 +82,7 @@ def _places(data: bytes, facts: Facts, unresolved: set[int]) -> Iterator[tuple[C
 
 
 def of_dangling_pointers(closure: Closure, intake: Intake) -> Iterator[Finding]:
+    """Disclose each pointer that leads to nothing, with its place in its document."""
     for file, dangling in groupby(closure.dangling, key=lambda pair: pair[0]):
         assert file.facts
         for claim, at in _places(intake.whole(file), file.facts, {id(claim) for _, claim in dangling}):
@@ -89,6 +93,7 @@ def of_dangling_pointers(closure: Closure, intake: Intake) -> Iterator[Finding]:
 
 
 def absent_content(closure: Closure) -> list[Absent]:
+    """Return a row for each checksum that documents point to and the closure lacks."""
     absent: dict[str, Absent] = {}
     for file, claim in sorted(closure.dangling, key=lambda pair: pair[0].digest):
         if claim.checksum:

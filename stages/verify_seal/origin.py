@@ -1,6 +1,6 @@
 """The source, as the world of `verify-seal`: an authenticated seal, and the run or bundle that holds its files.
 
-A recorded closure is reused only after the run has been compared with its witness.
+A recorded closure is reused only after the run has been compared with its snapshot.
 """
 
 from __future__ import annotations
@@ -22,17 +22,19 @@ from evibag.stages.values.task import Port, Task
 if TYPE_CHECKING:
     from evibag.bundle.reader.bundle import Bundle
 
-WITNESS = "witness"
+SNAPSHOT = "snapshot"
 
 
 @dataclass(frozen=True)
 class Origin(World):
+    """An authenticated run or bundle, with the choices of what to leave out of it."""
+
     seal: Seal
     files: RunFiles | Bundle
     choices: Choices
     progress: Progress
     proving: bool = False
-    """To prove a bundle's classes, they are replayed only if it has left out something that they may rest on."""
+    """The source is a bundle that is being reproduced, so its classes are worked out again where they can be."""
     surveying: bool = False
     """`verify-seal` is to note the run's survey too, which saves a study a second reading of the run."""
 
@@ -58,8 +60,8 @@ class Origin(World):
     def still_holds(self, recorded: Task) -> bool:
         if not isinstance(self.files, RunFiles):
             return True
-        witness = recorded.objects.read(Digest(recorded.notes[WITNESS]))
-        now = recheck(witness, self.files)
-        if now is not None and now != witness:
-            recorded.notes[WITNESS] = recorded.objects.put(now)
+        snapshot = recorded.objects.read(Digest(recorded.notes[SNAPSHOT]))
+        now = recheck(snapshot, self.files)
+        if now is not None and now != snapshot:
+            recorded.notes[SNAPSHOT] = recorded.objects.put(now)
         return now is not None

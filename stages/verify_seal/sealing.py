@@ -8,7 +8,6 @@ from evibag.sources.source import Source
 from evibag.sources.subjects import Missing, Reached
 from evibag.stages.verify_seal.closure.gathering import Closure
 from evibag.stages.verify_seal.closure.intake import Intake
-from evibag.stages.verify_seal.gather import run_record_of
 
 
 def files_to_seal(
@@ -22,7 +21,7 @@ def files_to_seal(
     with Intake(source, None, progress) as intake:
         closure = Closure(intake, listings)
         if marker:
-            run_record_of(marker, closure)
+            closure.run_record_of(marker)
         reached = {}
         pointed_to = {file.name: file for file, use in closure.uses.items() if not use.listed_by}
         for path, file in sorted((pointed_to | closure.listed).items()):

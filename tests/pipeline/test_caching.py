@@ -171,7 +171,7 @@ def test_recheck_and_stage_run_name_a_stage_that_differs_from_its_record(run, cl
 
 
 def test_recheck_finds_silent_decay_of_the_source(run, monkeypatch):
-    monkeypatch.setattr("evibag.sources.snapshot.RACY_NS", -(10**12))
+    monkeypatch.setattr("evibag.cas.base.tree.RACY_NS", -(10**12))
     monkeypatch.setattr("evibag.sources.snapshot._signature", lambda status: "the disk reports no change")
     before = export(run)
     (run.path / "manifest.json").write_bytes(b"decayed")

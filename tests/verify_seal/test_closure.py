@@ -145,7 +145,7 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_file_that_is_not_as_sealed_is_refused_by_name(run, damage, store, monkeypatch):
     if store == "settled":
-        monkeypatch.setattr("evibag.sources.snapshot.RACY_NS", -(10**12))
+        monkeypatch.setattr("evibag.cas.base.tree.RACY_NS", -(10**12))
     if store != "cold":
         export(run, "first.tar")
     code, harm = DAMAGE[damage]
@@ -156,7 +156,7 @@ def test_a_file_that_is_not_as_sealed_is_refused_by_name(run, damage, store, mon
 
 
 def test_a_change_that_restores_the_mtime_is_still_found(run, monkeypatch):
-    monkeypatch.setattr("evibag.sources.snapshot.RACY_NS", -(10**12))
+    monkeypatch.setattr("evibag.cas.base.tree.RACY_NS", -(10**12))
     export(run, "first.tar")
     path = run.path / "manifest.json"
     before = path.stat()
@@ -169,7 +169,7 @@ def test_a_change_that_restores_the_mtime_is_still_found(run, monkeypatch):
 
 @pytest.mark.parametrize("settled", [True, False])
 def test_a_warm_run_hashes_only_files_whose_timestamps_are_too_recent_to_tell(run, monkeypatch, settled):
-    monkeypatch.setattr("evibag.sources.snapshot.RACY_NS", -(10**12) if settled else 10**12)
+    monkeypatch.setattr("evibag.cas.base.tree.RACY_NS", -(10**12) if settled else 10**12)
     export(run)
     opened, real = [], Tree.open
     monkeypatch.setattr(Tree, "open", lambda tree, path: opened.append(path) or real(tree, path))

@@ -43,7 +43,7 @@ def export_bytes(run, data, output="out.tar"):
 
 @pytest.fixture
 def settled(monkeypatch):
-    monkeypatch.setattr("evibag.sources.snapshot.RACY_NS", -(10**12))
+    monkeypatch.setattr("evibag.cas.base.tree.RACY_NS", -(10**12))
 
 
 def test_any_ordinary_tar_gives_the_root_of_its_folder(builder, program):

@@ -18,6 +18,8 @@ from evibag.stages.verify_seal.classes.archives import Contents, must_withhold
 
 
 class SurveyedArchive(msgspec.Struct):
+    """An archive that its own run does not withhold, and what it holds."""
+
     digest: Digest
     contents: Contents
 

@@ -86,10 +86,12 @@ class Contents(msgspec.Struct):
 
 
 def starts_like_an_archive(head: bytes) -> bool:
+    """True if a file's first `HEAD_BYTES` are those of any archive or compressed format."""
     return bool(_SIGNATURE.match(head))
 
 
 def named_like_an_archive(names: Iterable[str]) -> bool:
+    """True if any of these paths has the suffix of such a format."""
     return any(map(_ARCHIVE_NAME.search, names))
 
 

@@ -1,7 +1,7 @@
-"""Giving each file of a closure its class: the first that applies, by digest, across all of its paths.
+"""The rules that give each file of a closure its class. A file is classed by its digest, across all of its paths.
 
-Safety does not rest on understanding a broken file. A file is withheld if there is any sign that it may
-need a stricter class than the readable documents give it.
+Safety does not rest on understanding a broken file: a file is withheld if there is any sign that it may need a
+stricter class than the readable documents give it. docs/editions.md lists the grounds.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache, partial
-from itertools import chain
 
 from evibag.bundle import paths
 from evibag.bundle.evidence import places
@@ -48,20 +47,24 @@ def _is_set_apart(name: str) -> bool:
 
 
 def _is_a_captured_plan(use: Use) -> bool:
-    """It is sealed where plans are, but a record's content is never read."""
+    """True for a file that lies where capture plans do, and cannot be read as one because it is a record's content."""
     if use.is_document or not (use.listed and use.disclosures):
         return False
     return any(not in_blobs(name) and places.CAPTURE_PLANS.search(name) for name in use.names)
 
 
 def stricter(one: Grade | None, other: Grade | None) -> Grade | None:
+    """Return the stricter grade. Of two with one class, the ground that comes first in `Ground` wins."""
     if one is None or other is None or one == other:
         return one or other
     return min(one, other, key=lambda grade: (STRICTNESS[grade.file_class], _GROUNDS.get(grade.ground, -1)))
 
 
-class Classing:
-    """The classes of one trace of the closure. `signs` keeps what was found in each file from one to the next."""
+class ClassRules:
+    """Classes the files of a closure as it is traced now.
+
+    `signs` and `secrets` are filled with what examining the files finds, so that no file is examined twice.
+    """
 
     def __init__(self, closure: Closure, intake: Intake, signs: dict[File, Signs], secrets: set[File]) -> None:
         self._closure = closure
@@ -71,26 +74,31 @@ class Classing:
         self._secrets = secrets
         self._examine(intake)
         facts = [use.facts for use in closure.uses.values() if use.facts and use.is_document]
+        found = [each for file, each in signs.items() if each is not NO_SIGNS and file in closure.uses]
+        self._read_plans(facts, found)
+        pointers = [pointer for each in facts for pointer in each.also_withholds]
+        pointers += (pointer for each in found for pointer in each.withheld)
+        self._withheld = closure.named_by(pointers)
+        self._withheld_checksums = {pointer.checksum for pointer in pointers if pointer.checksum}
+        self._loose = [record for each in facts for record in each.loose]
+        self._loose += (record for each in found for record in each.loose)
+        self._find_lost_records(facts, found)
+        self._demanded = self._demanded_by_loose_records() if self._loose else {}
+
+    def _read_plans(self, facts: list[Facts], found: list[Signs]) -> None:
+        """Find the strictest visibility that capture plans give each requirement, and whether any is unreadable."""
         plans = [each.planned for each in facts if each.role == paths.ROLE_OF_CONTRACT[paths.CAPTURE_PLAN]]
         self._planned: dict[str | None, str] = {}
         for name, visibility in (pair for plan in filter(None, plans) for pair in plan.items()):
             # A record that names no requirement may be of any.
             for key in (name, None):
                 self._planned[key] = max(self._planned.get(key, visibility), visibility, key=VISIBILITIES.index)
-        found = [each for file, each in signs.items() if each is not NO_SIGNS and file in closure.uses]
         self._unreadable_plan = (
             None in plans
             or any(each.unreadable_plan for each in found)
             or any(each.nests_plan for each in facts)
-            or any(map(_is_a_captured_plan, closure.uses.values()))
+            or any(map(_is_a_captured_plan, self._closure.uses.values()))
         )
-        pointers = [pointer for each in facts for pointer in each.also_withholds]
-        pointers += (pointer for each in found for pointer in each.withheld)
-        self._withheld = closure.named_by(pointers)
-        self._withheld_checksums = {pointer.checksum for pointer in pointers if pointer.checksum}
-        self._loose = [*chain(*(each.loose for each in facts), *(each.loose for each in found))]
-        self._find_lost_records(facts, found)
-        self._asked = self._asked_by_loose_records()
 
     def _find_lost_records(self, documents: list[Facts], others: list[Signs]) -> None:
         """Decide whether any record is missing from the documents, and whether its content can be told anyway."""
@@ -98,8 +106,9 @@ class Classing:
         for each in documents:
             if each.named_records:
                 named |= Counter[str | None](each.named_records)
-        absent = named - Counter(name for each in documents for name in each.record_ids)
-        elsewhere = chain(*(each.loose_record_ids for each in documents), *(each.record_ids for each in others))
+        absent = named - Counter([name for each in documents for name in each.record_ids]) if named else named
+        elsewhere = [name for each in documents for name in each.loose_record_ids]
+        elsewhere += (name for each in others for name in each.record_ids)
         self._has_lost_record = (
             bool(absent - Counter(elsewhere))
             or any(len(self._opaque(self._closure.named_by(each.withheld))) < each.broken_records for each in others)
@@ -113,6 +122,7 @@ class Classing:
             self._blob_folders = {posixpath.dirname(name) for names in contents for name in names} - {""}
 
     def _hides_unknown_content(self, record: Loose) -> bool:
+        """True if a record asks for a strict class, and does not show which file is its content."""
         return (
             record.pointer.checksum is None
             and is_stricter(self.inline_grade(None, record.disclosure).file_class, UNDECLARED)
@@ -128,35 +138,36 @@ class Classing:
         is_log = bool(use.names) and all(map(places.BACKEND_LOG.fullmatch, use.names))
         return self._has_lost_record and self._sees_every_record and not (use.sensitivity or is_log)
 
-    def _asked_by_loose_records(self) -> dict[File, int]:
-        """The strictness that they ask of the files that they name, and of those that hold their content."""
-        pointers: dict[int, list[Pointer]] = defaultdict(list)
-        holders: dict[int, set[File]] = defaultdict(set)
+    def _demanded_by_loose_records(self) -> dict[File, str]:
+        """Return the strictest class that loose records give each file that they name, or that holds their content."""
+        pointers: dict[str, list[Pointer]] = defaultdict(list)
+        holders: dict[str, set[File]] = defaultdict(set)
         for file, use in self._closure.uses.items():
             for each in (use.facts if use.facts and use.is_document else self._signs.get(file, NO_SIGNS)).loose:
-                rank = STRICTNESS[self.inline_grade(each.pointer.checksum, each.disclosure).file_class]
-                pointers[rank].append(each.pointer)
+                name = self.inline_grade(each.pointer.checksum, each.disclosure).file_class
+                pointers[name].append(each.pointer)
                 if each.inline:
-                    holders[rank].add(file)
+                    holders[name].add(file)
         return {
-            file: rank
-            for rank in sorted(pointers, reverse=True)
-            for file in holders[rank] | self._opaque(self._closure.named_by(pointers[rank]))
+            file: name
+            for name in sorted(pointers, key=STRICTNESS.__getitem__, reverse=True)
+            for file in holders[name] | self._opaque(self._closure.named_by(pointers[name]))
         }
 
     def _opaque(self, files: set[File]) -> set[File]:
         return {file for file in files if not self._closure.uses[file].is_document}
 
-    def _is_asked_for_more(self, file: File, file_class: str) -> bool:
-        return file in self._asked and self._asked[file] < STRICTNESS[file_class]
+    def _is_demanded_stricter(self, file: File, file_class: str) -> bool:
+        return file in self._demanded and is_stricter(self._demanded[file], file_class)
 
     def _examine(self, intake: Intake) -> None:
+        """Look into each file that is neither a document nor a record's content."""
         files = [
             file
             for file, use in self._closure.uses.items()
             if not (use.disclosures or use.is_document or file in self._signs)
         ]
-        intake.set_aside(files)
+        intake.read_deferred(files)
         for file in files:
             if self._closure.is_secret(file):
                 self._secrets.add(file)
@@ -165,18 +176,20 @@ class Classing:
             self._signs[file] = NO_SIGNS if unseen else examine(names, file.size, partial(intake.contents, file))
 
     def visibility(self, disclosures: Iterable[Disclosure]) -> str | None:
+        """Return the strictest visibility that a capture plan gives the requirement of any of these records."""
         if not self._planned:
             return None
         given = filter(None, (self._planned.get(each.requirement) for each in disclosures))
         return max(given, key=VISIBILITIES.index, default=None)
 
     def _declared(self, use: Use, named_as_withheld: bool) -> Ground | None:
+        """Return the ground, if any, on which a record, a capture plan or its folder withholds a file."""
         if named_as_withheld:
             return Ground.RECORD
         for each in use.disclosures:
             if WITHHELD in each.labels:
                 return Ground.RECORD
-        if self.visibility(use.disclosures) in HIDDEN:
+        if self._planned and self.visibility(use.disclosures) in HIDDEN:
             return Ground.CAPTURE_PLAN
         if any(map(in_evaluator, use.names)):
             return Ground.EVALUATOR_FOLDER
@@ -185,8 +198,8 @@ class Classing:
         return None
 
     def _unproven(self, file: File, use: Use) -> Ground | None:
-        # Whoever leaves out what is internal leaves out what is undeclared.
-        more = self._is_asked_for_more(file, use.sensitivity or "internal")
+        """Return the ground, if any, for withholding a file that cannot be shown to be harmless."""
+        more = self._is_demanded_stricter(file, use.sensitivity or UNDECLARED)
         if use.disclosures:
             return Ground.UNREADABLE_RECORD if more else None
         among_blobs, signs = any(map(in_blobs, use.names)), self._signs.get(file, NO_SIGNS)
@@ -199,16 +212,17 @@ class Classing:
         return Ground.TOOL_FILE if not use.sensitivity and any(map(places.tool_of, use.names)) else None
 
     def grade(self, file: File, use: Use) -> Grade | None:
-        """None for what always ships, and for a key or `.env` file, which never does."""
+        """Return a file's class and ground. None for a document, which always ships, or a key, which never does."""
         if file in self._secrets:
             return None
         if not use.disclosures and use.is_document and not any(map(_is_set_apart, use.names)):
-            return _grade(WITHHELD, Ground.UNREADABLE_RECORD) if self._is_asked_for_more(file, PUBLIC) else None
+            return _grade(WITHHELD, Ground.UNREADABLE_RECORD) if self._is_demanded_stricter(file, PUBLIC) else None
         if ground := self._declared(use, file in self._withheld) or self._unproven(file, use):
             return _grade(WITHHELD, ground)
         return _BY_SENSITIVITY[use.sensitivity] if use.sensitivity else _UNDECLARED
 
     def inline_grade(self, checksum: str | None, disclosure: Disclosure) -> Grade:
+        """Return the grade that one record gives content which is not a file of the run."""
         ground = self._declared(Use(disclosures=(disclosure,)), checksum in self._withheld_checksums)
         return _grade(WITHHELD, ground) if ground else _BY_SENSITIVITY[disclosure.sensitivity]
 

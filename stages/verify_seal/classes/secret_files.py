@@ -37,19 +37,22 @@ _SETTINGS = re.compile(
 
 
 def as_ascii(data: bytes) -> bytes:
-    """Text with its ASCII characters as single bytes, if it was saved as UTF-16 or UTF-32."""
+    """Make each ASCII character one byte, also in text that was saved as UTF-16 or UTF-32."""
     return data.replace(b"\0", b"").removeprefix(b"\xff\xfe").removeprefix(b"\xfe\xff").removeprefix(BOM_UTF8)
 
 
 def named_as_env(names: Iterable[str]) -> bool:
+    """True if any of these paths is that of a `.env` file."""
     return any(map(ENV_FILE.search, names))
 
 
 def has_setting(text: bytes) -> bool:
+    """True if any line has the form `NAME=value`."""
     return bool(_SETTING.search(text))
 
 
 def holds_key(text: bytes) -> bool:
+    """True if a private key, with its body, lies anywhere in the text."""
     if b"PRIVATE KEY" in text:
         headers = list(_HEADER.finditer(text))
         for header, end in zip(headers, [*(later.start() for later in headers[1:]), len(text)], strict=False):
@@ -62,7 +65,7 @@ def holds_key(text: bytes) -> bool:
 
 
 def is_secret(names: Iterable[str], data: bytes) -> bool:
-    """Whether the whole of a file is private keys, or it is named as a `.env` file and reads as one."""
+    """True if a file holds only private keys, or is named as a `.env` file and reads as one."""
     text = as_ascii(data)
     if named_as_env(names) and has_setting(text) and _SETTINGS.fullmatch(text):
         return True

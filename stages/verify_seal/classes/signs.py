@@ -27,10 +27,13 @@ _PLAN_WORDS = (b'"visibility_class"', b'"aptl-capture-plan/')
 
 @dataclass(frozen=True, slots=True)
 class Signs:
+    """What examining a file found."""
+
     holds_secret: bool = False
     may_withhold: bool = False
-    """It is a record that cannot be read, and that does not plainly withhold nothing."""
+    """It holds a record that withholds, or one too damaged to show that it does not."""
     withheld: Sequence[Pointer] = ()
+    """Everything that those records may mean as their content."""
     loose: Sequence[Loose] = ()
     unreadable_plan: bool = False
     record_ids: Sequence[str | None] = ()
@@ -42,7 +45,7 @@ NO_SIGNS = Signs()
 
 
 def _windows(contents: Contents) -> Iterator[bytes]:
-    """The text in pieces that overlap by more than anything that is looked for."""
+    """Yield a file's text in overlapping pieces, so that no sign is missed at a boundary."""
     tail, wide = b"", None
     for chunk in contents():
         wide = b"\0" in chunk[:8] if wide is None else wide
@@ -51,6 +54,7 @@ def _windows(contents: Contents) -> Iterator[bytes]:
 
 
 def examine(names: Collection[str], size: int, contents: Contents) -> Signs:
+    """Search a file for private keys, evidence records and capture plans. `contents` reads it from its start."""
     env, as_json, secret, record, plan = secret_files.named_as_env(names), None, False, False, False
     for text in _windows(contents):
         as_json = bool(JSON_START.match(text)) if as_json is None else as_json

@@ -1,4 +1,7 @@
-"""What a sealed file says, as far as the closure needs to know. It need not conform to say it."""
+"""Reading from a sealed file what the closure and the classes need: its kind, its pointers and its records.
+
+The file need not conform to RAES. It is parsed once here, and its value is not kept.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +32,7 @@ from evibag.stages.verify_seal.closure.loose_records import (
 
 
 class Claim(msgspec.Struct, gc=False):
-    """One pointer of a file, and what its document says of the bytes."""
+    """One pointer in a document, with all that the document declares about the bytes that it points to."""
 
     checksum: str | None
     uri: str | None
@@ -45,9 +48,12 @@ class Claim(msgspec.Struct, gc=False):
 
 
 class Facts(msgspec.Struct, gc=False):
+    """What one file says. Without `contracts` it is no document, though it looks like one."""
+
     role: str
     contracts: tuple[str, ...]
     items: list[str | None] | None = None
+    """For an array, the contract of each item."""
     flaw: str | None = None
     claims: Sequence[Claim] = ()
     runs: Sequence[tuple[int | None, str]] = ()
@@ -58,9 +64,10 @@ class Facts(msgspec.Struct, gc=False):
     also_withholds: Sequence[Pointer] = ()
     """What a document withholds without a pointer that can be followed."""
     loose: Sequence[Loose] = ()
-    """What it says of content in any way but a pointer that is followed."""
+    """The records in it whose content is not reached by following a pointer."""
     loose_record_ids: Sequence[str | None] = ()
     nests_plan: bool = False
+    """It holds a capture plan that may hide something, in a place where plans are not read."""
     record_ids: Sequence[str | None] = ()
     """The ID of each evidence record in it."""
     named_records: Sequence[str] = ()
@@ -68,20 +75,22 @@ class Facts(msgspec.Struct, gc=False):
     planned: Mapping[str, str] | None = None
     """For a capture plan whose meaning is plain, each requirement's visibility."""
     run_records: Sequence[RunRecord] = ()
-    """Its RAES run records, which do not yet name their file."""
+    """Its RAES run records. Their `file` is empty."""
 
 
 # Gives one copy of a value that a hundred thousand records have in common.
 _shared = lru_cache(maxsize=1024, typed=True)(lambda value: value)
 
 
-def strictest(one: str | None, other: str | None) -> str | None:
+def stricter_sensitivity(one: str | None, other: str | None) -> str | None:
+    """Return the stricter of two sensitivities, either of which may be absent."""
     if one is None or other is None or one is other:
         return one or other
     return max(one, other, key=SENSITIVITIES.index)
 
 
 def _run_of(contract: str, document: Json) -> str | None:
+    """Return the ID of the run that a document says it belongs to."""
     if contract == paths.RECORD:
         reference = document.get("run_ref")
         run_id = reference.get("ref_id") if type(reference) is dict else None
@@ -102,7 +111,7 @@ def _records_named_by(document: Json) -> Iterator[tuple[str, str]]:
 
 
 class _Reading:
-    """The RAES documents of one file."""
+    """Collects the facts of the RAES documents in one file."""
 
     def __init__(self) -> None:
         self.claims: list[Claim] = []
@@ -178,7 +187,7 @@ def _backend_facts(value: Json, data: bytes, flaw: str | None) -> Facts:
     facts = Facts(paths.ROLE_OF_CONTRACT[name], (name,), runs=[(None, run_id)] if run_id else ())
     if name == paths.CAPTURE_PLAN and not flaw:
         planned = documents.planned_visibility(value)
-        # A plan that speaks of hiding something, and of which nothing hidden was read, was not understood.
+        # If the text names a hidden visibility and no binding was found to have one, the plan was not understood.
         if not (HIDDEN.isdisjoint(planned.values()) and any(f'"{word}"'.encode() in data.lower() for word in HIDDEN)):
             facts.planned = planned
     return facts
@@ -190,6 +199,7 @@ def _is_of_unknown_contract(item: Json) -> bool:
 
 
 def _nests_a_record(data: bytes, records: int) -> bool:
+    """True if the text names the evidence record contract more often than the `records` that were found."""
     if data.count(b'"schema_version"') <= records:
         return False
     return sum(name.startswith("experiment-evidence-record/") for name in contracts_named(data)) > records
@@ -223,7 +233,7 @@ def _parsed_facts(data: bytes) -> Facts:
 
 
 def _add_what_was_not_read(facts: Facts, data: bytes) -> None:
-    """A document may hold records and plans where no reader of it looks."""
+    """Add the records and capture plans that lie in parts of a file that were not read as documents."""
     is_backends = facts.contracts[0] not in documents.RAES_CONTRACTS
     in_part = facts.flaw or facts.unread or (facts.items and None in facts.items)
     if in_part or (is_backends and b'"raw_content"' in data):
@@ -236,7 +246,7 @@ def _add_what_was_not_read(facts: Facts, data: bytes) -> None:
 
 
 def read_facts(data: bytes) -> Facts | None:
-    """Return None for a file that is no document of a known kind."""
+    """Parse a file that may be a document. Return None if it is JSON with no sign of a known contract."""
     try:
         facts = _parsed_facts(data)
     except strict_json.JsonError:

@@ -1,10 +1,8 @@
-"""Working out which of the files read so far are in the closure, and why. It does no I/O.
+"""Finding the closure: the files that a seal lists, and every file that a sealed RAES document points to.
 
-A record's content is opaque. Even if it looks like a document, its pointers are not followed and it
-can withhold nothing, since captured bytes may come from an attacker. So documents are visited after
-all that point to them; pointers hold digests, so there is always such an order.
-
-The closure: the files that a seal lists, and every file that a sealed RAES document points to.
+A record's content is opaque. Even if it looks like a document, its pointers are not followed and it can withhold
+nothing, since captured bytes may come from an attacker. So a document is visited after all that point to it. Pointers
+hold digests, so there is always such an order.
 """
 
 from __future__ import annotations
@@ -24,37 +22,36 @@ from evibag.bundle.evidence.documents import Pointer
 from evibag.bundle.evidence.places import BLOBS, EVALUATOR, OCSF_PATH, paths_of
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.profiles import limits
-from evibag.bundle.seals.marker import Listing
+from evibag.bundle.seals.marker import Listing, Marker
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import shown
 from evibag.stages.verify_seal.classes import secret_files
-from evibag.stages.verify_seal.closure.facts import Claim, Facts, strictest
-from evibag.stages.verify_seal.closure.intake import File, Intake, Want
+from evibag.stages.verify_seal.closure.facts import Claim, Facts, stricter_sensitivity
+from evibag.stages.verify_seal.closure.intake import File, Intake, Wanted
 from evibag.stages.verify_seal.closure.loose_records import Disclosure
 
 Item = TypeVar("Item")
+Listings = Mapping[str, Sequence[Listing]]
+"""The files that a seal lists, by what vouches for them: `marker` or `attestation`."""
 
 
 @lru_cache(maxsize=1024)
-def _folder_is(folder: str) -> tuple[bool, bool]:
+def _kind_of_folder(folder: str) -> tuple[bool, bool]:
     return bool(BLOBS.search(f"{folder}/")), bool(EVALUATOR.search(f"{folder}/"))
 
 
 def in_blobs(name: str) -> bool:
-    return _folder_is(name.rpartition("/")[0])[0]
+    """True for a path under `evidence/blobs/`."""
+    return _kind_of_folder(name.rpartition("/")[0])[0]
 
 
 def in_evaluator(name: str) -> bool:
-    return _folder_is(name.rpartition("/")[0])[1]
+    """True for a path under `evaluator/`."""
+    return _kind_of_folder(name.rpartition("/")[0])[1]
 
 
-@lru_cache(maxsize=1024)
-def _alone(disclosure: Disclosure) -> tuple[Disclosure]:
-    return (disclosure,)
-
-
-def _with(items: Collection[Item], more: Iterable[Item]) -> Collection[Item]:
-    """Most files have one name, referrer and disclosure, which a tuple holds in the least room. Some have many."""
+def _extended(items: Collection[Item], more: Iterable[Item]) -> Collection[Item]:
+    """Add to an ordered set. It is a tuple while it has one item, as most do, and a dict once it has more."""
     grown = items if isinstance(items, dict) else dict.fromkeys(items)
     grown.update(dict.fromkeys(more))
     return grown if len(grown) > 1 else tuple(grown)
@@ -73,16 +70,18 @@ class Use(msgspec.Struct, gc=False):
     """The producer's marker binds it, directly or through documents."""
     ocsf: bool = False
     disclosures: Collection[Disclosure] = ()
-    """What the records say whose content it is."""
+    """What each record says whose content it is. Empty if it is no record's content."""
     captured_at: set[str] | None = None
     """For a listed file, the paths at which it is a record's content. The empty path stands for all."""
     checksums: tuple[str, ...] = ()
     media_type: str | None = None
     sensitivity: str | None = None
     facts: Facts | None = None
-    """What it says, unless it is opaque."""
+    """What its bytes say, unless it is opaque."""
+    is_document: bool = False
 
-    def bind(self, checksum: str | None, media_type: str | None) -> None:
+    def declare(self, checksum: str | None, media_type: str | None) -> None:
+        """Take in the checksum and the media type that a listing or a pointer gives the file."""
         if checksum and not checksum.startswith("sha256:") and checksum not in self.checksums:
             self.checksums += (checksum,)
         if media_type and (self.media_type is None or media_type < self.media_type):
@@ -90,7 +89,7 @@ class Use(msgspec.Struct, gc=False):
 
     @property
     def opaque(self) -> bool:
-        """A document that is sealed under a path of its own stays one when a record captures a copy of it."""
+        """True if the file is never parsed as a document. One that is sealed at a path of its own always is."""
         if not self.disclosures:
             return self.ocsf or (bool(self.names) and all(map(in_blobs, self.names)))
         captured = self.captured_at
@@ -99,137 +98,133 @@ class Use(msgspec.Struct, gc=False):
         return all(name in captured or in_blobs(name) for name in islice(self.names, self.listed))
 
     @property
-    def is_document(self) -> bool:
-        return bool(self.facts and self.facts.contracts)
-
-    @property
     def role(self) -> str:
+        """Its role in the bundle's inventory."""
         if self.ocsf:
             return paths.OCSF
-        if self.facts and self.facts.contracts:
+        if self.facts and self.is_document:
             return self.facts.role
         if self.disclosures:
             return paths.CONTENT
         return paths.ARTIFACT if self.referrers else paths.BACKEND_FILE
 
 
-class Trace:
-    """A file in `unread` is taken to say nothing, as a document that an edition leaves out does."""
+class _Trace:
+    """Which of the files fetched so far are in the closure, and why. It does no I/O.
+
+    The pointers of a file in `unread` are ignored, as for a document that an edition leaves out.
+    """
 
     def __init__(
-        self,
-        listings: Mapping[str, Sequence[Listing]],
-        listed: Mapping[str, File],
-        by_checksum: Mapping[str, File],
-        unread: Container[File],
+        self, listings: Listings, listed: Mapping[str, File], by_checksum: Mapping[str, File], unread: Container[File]
     ) -> None:
         self.uses: dict[File, Use] = {}
         self.unresolved: list[tuple[File, Claim]] = []
         self.wrong_sizes: list[tuple[File, File]] = []
         """Each file whose size a document contradicts, with that document."""
         self._listed = listed
-        self._resolve = by_checksum.get
-        for path, file in listed.items():
-            if use := self.uses.get(file):
-                use.names = _with(use.names, (path,))
-                use.listed += 1
-            else:
-                self.uses[file] = Use((path,), listed=1)
-        if ocsf := listed.get(OCSF_PATH):
-            self.uses[ocsf].ocsf = True
-        for authority, items in listings.items():
-            only = (authority,)
-            for listing in items:
-                use = self.uses[listed[listing.path]]
-                use.bind(listing.checksum, listing.media_type)
-                if authority not in use.listed_by:
-                    use.listed_by += only
-                use.producer |= authority == "marker"
-        for file, facts in self._in_order(by_checksum):
+        self._by_checksum = by_checksum
+        self._add_listed(listings)
+        for file, facts in self._referrers_first():
             holder = self.uses.get(file)
             if holder and not holder.opaque and file not in unread:
-                holder.facts = facts
-                for claim in facts.claims:
-                    self._apply(claim, file, holder)
+                holder.facts, holder.is_document = facts, bool(facts.contracts)
+                self.apply((file, claim) for claim in facts.claims)
 
-    def take_in_silent_files(self) -> None:
-        """Give what a new trace would, after more files were read of which none says anything."""
-        waiting, self.unresolved = self.unresolved, []
-        for file, claim in waiting:
-            self._apply(claim, file, self.uses[file])
+    def _add_listed(self, listings: Listings) -> None:
+        for path, file in self._listed.items():
+            if use := self.uses.get(file):
+                use.names = _extended(use.names, (path,))
+                use.listed += 1
+            else:
+                self.uses[file] = Use((path,), (), 1)
+        if log := self._listed.get(OCSF_PATH):
+            self.uses[log].ocsf = True
+        for authority, entries in listings.items():
+            alone = (authority,)
+            for entry in entries:
+                use = self.uses[self._listed[entry.path]]
+                use.declare(entry.checksum, entry.media_type)
+                if authority not in use.listed_by:
+                    use.listed_by += alone
+                use.producer |= authority == "marker"
 
-    def _in_order(self, by_checksum: Mapping[str, File]) -> Iterator[tuple[File, Facts]]:
-        """The files that say something, each after all that point to it."""
-        speaking = {file: file.facts for file in by_checksum.values() if file.facts}
-        pointed_from: dict[File, list[File]] = defaultdict(list)
-        for file, facts in speaking.items():
+    def _referrers_first(self) -> Iterator[tuple[File, Facts]]:
+        """Yield the parsed files, each after all that point to it."""
+        parsed = {file: file.facts for file in self._by_checksum.values() if file.facts}
+        referrers: dict[File, list[File]] = defaultdict(list)
+        for file, facts in parsed.items():
             for claim in facts.claims:
-                if (target := self._resolve(claim.checksum or "")) and target.facts:
-                    pointed_from[target].append(file)
-        for file in TopologicalSorter(pointed_from).static_order():
-            yield file, speaking.pop(file)
-        yield from speaking.items()
+                if (target := self._by_checksum.get(claim.checksum or "")) and target.facts:
+                    referrers[target].append(file)
+        for file in TopologicalSorter(referrers).static_order():
+            yield file, parsed.pop(file)
+        yield from parsed.items()
 
-    def _apply(self, claim: Claim, file: File, holder: Use) -> None:
-        target = self._resolve(claim.checksum or "")
-        if target is None:
-            self.unresolved.append((file, claim))
-            return
-        if claim.size is not None and claim.size != target.size:
-            self.wrong_sizes.append((target, file))
-        use = self.uses.get(target)
-        if use is None:
-            use = self.uses[target] = Use(claim.names, (file.digest,))
-        else:
-            use.names, use.referrers = _with(use.names, claim.names), _with(use.referrers, (file.digest,))
-        use.bind(claim.checksum, claim.media_type)
-        if claim.sensitivity:
-            use.sensitivity = strictest(use.sensitivity, claim.sensitivity)
-        use.producer |= holder.producer
-        if claim.uri == OCSF_PATH and OCSF_PATH not in self._listed:
-            use.ocsf |= not (target.facts and target.facts.contracts and use.listed_by)
-        if claim.content:
-            use.sensitivity = strictest(use.sensitivity, claim.content.sensitivity)
-            use.disclosures = _with(use.disclosures, (claim.content,)) if use.disclosures else _alone(claim.content)
-            if use.listed and (target.facts or target.unparsed):
-                use.captured_at = use.captured_at or set()
-                use.captured_at.update(claim.names or [""])
+    def apply(self, pointers: Iterable[tuple[File, Claim]]) -> None:
+        """Add what each pointer says to the use of its target, or keep the pointer as unresolved."""
+        for file, claim in pointers:
+            target = self._by_checksum.get(claim.checksum or "")
+            if target is None:
+                self.unresolved.append((file, claim))
+                continue
+            if claim.size is not None and claim.size != target.size:
+                self.wrong_sizes.append((target, file))
+            if use := self.uses.get(target):
+                use.names, use.referrers = _extended(use.names, claim.names), _extended(use.referrers, (file.digest,))
+            else:
+                use = self.uses[target] = Use(claim.names, (file.digest,))
+            use.declare(claim.checksum, claim.media_type)
+            use.producer |= self.uses[file].producer
+            if claim.sensitivity:
+                use.sensitivity = stricter_sensitivity(use.sensitivity, claim.sensitivity)
+            if claim.uri == OCSF_PATH and OCSF_PATH not in self._listed:
+                use.ocsf |= not (target.facts and target.facts.contracts and use.listed_by)
+            if said := claim.content:
+                use.sensitivity = stricter_sensitivity(use.sensitivity, said.sensitivity)
+                use.disclosures = _extended(use.disclosures, (said,)) if use.disclosures else (said,)
+                if use.listed and (target.facts or target.unparsed):
+                    use.captured_at = use.captured_at or set()
+                    use.captured_at.update(claim.names or [""])
 
 
 class Closure:
-    """Gathers the closure of `listings`, which are keyed by what vouches for them.
+    """Creating one fetches the listed files, and then what their documents point to, until nothing is new.
 
     With `unchecked`, the listings name every file of a run that may be damaged. Pointers are then matched with those
     files, and are neither followed nor enforced.
     """
 
-    def __init__(self, intake: Intake, listings: Mapping[str, Sequence[Listing]], *, unchecked: bool = False) -> None:
+    def __init__(self, intake: Intake, listings: Listings, *, unchecked: bool = False) -> None:
         self.listed: dict[str, File] = {}
         self._intake = intake
         self._listings = listings
         self._files: list[File] = []
         self._by_checksum: dict[str, File] = {}
-        self._tried: set[tuple[str, str]] = set()
-        self._take_listed()
-        self._parse_what_nothing_points_to()
+        self._not_found: set[tuple[str, str]] = set()
+        self._fetch_listed()
         self.retrace()
         for depth in count(1):
-            self._settle()
+            # A wrong size counts only once it is known which files are documents.
+            while self._parse_candidates() or self.learn_algorithms(
+                each.checksum for _, each in self._trace.unresolved
+            ):
+                self.retrace()
             if unchecked:
                 return
             self._check_sizes()
-            found = self._follow_pointers()
-            if not found:
+            if not (found := self._follow_pointers()):
                 return
             limits.require(depth, limits.POINTER_DEPTH, "The length of a chain of pointers")
             if any(file.facts for file in found):
                 self.retrace()
             else:
-                self._trace.take_in_silent_files()
+                waiting, self._trace.unresolved = self._trace.unresolved, []
+                self._trace.apply(waiting)
 
     @property
     def dangling(self) -> list[tuple[File, Claim]]:
-        """The pointers to bytes that are neither sealed nor inside a record."""
+        """Each pointer to bytes that are neither sealed nor inside a record, with the file that holds the pointer."""
         inline = {claim.checksum for _, claim in self._trace.unresolved if claim.inline is not None}
         return [
             (file, claim)
@@ -238,10 +233,11 @@ class Closure:
         ]
 
     def resolve(self, checksum: str | None) -> File | None:
+        """Return the fetched file that has this checksum, if there is one."""
         return self._by_checksum.get(checksum or "")
 
     def named_by(self, pointers: Iterable[Pointer]) -> set[File]:
-        """The files of the closure that have any of these checksums or paths."""
+        """Return the files of the closure that have any of these pointers' checksums or paths."""
         if not (wanted := list(pointers)):
             return set()
         self.learn_algorithms(pointer.checksum for pointer in wanted)
@@ -249,8 +245,17 @@ class Closure:
         found += (self.listed.get(path) for pointer in wanted for path in paths_of(pointer.uri))
         return {file for file in found if file and file in self.uses}
 
+    def run_record_of(self, marker: Marker) -> File | None:
+        """Return the file that the marker names as the run's record, if its form names one."""
+        if marker.run_record is None:
+            return None
+        record = self.resolve(marker.run_record)
+        if record is None or "marker" not in self.uses[record].listed_by:
+            raise Code.SEAL_MALFORMED("The marker names as the run's record a file that it does not list.")
+        return record
+
     def is_secret(self, file: File) -> bool:
-        """Whether it is a key or `.env` file, and neither a document nor evidence that a record declares."""
+        """True for a private key or `.env` file that is neither a document nor a record's content."""
         if file.omitted:
             return file.omitted == Limitation.SECRET_OMITTED.code
         use = self.uses[file]
@@ -259,14 +264,23 @@ class Closure:
         return secret_files.is_secret(use.names, self._intake.whole(file))
 
     def retrace(self, unread: Collection[File] = ()) -> None:
-        """Trace as if these documents said nothing."""
+        """Work out `uses` afresh, ignoring the pointers of the documents in `unread`."""
         self.unread = unread
         self.uses: dict[File, Use] = {}
-        self._trace = Trace({}, {}, {}, ())  # Two traces of a large run are never held at once.
-        self._trace = Trace(self._listings, self.listed, self._by_checksum, unread)
+        self._trace = _Trace({}, {}, {}, ())  # Frees the last trace, so that two of a large run are never held at once.
+        self._trace = _Trace(self._listings, self.listed, self._by_checksum, unread)
         self.uses = self._trace.uses
 
-    def _admit(self, file: File) -> File:
+    def learn_algorithms(self, checksums: Iterable[str | None]) -> bool:
+        """Make every file resolvable under the algorithms of these checksums. True if any algorithm was new."""
+        learned = self._intake.learn_algorithms(filter(None, checksums), self._files)
+        if learned:
+            for file in self._files:
+                self._register(file)
+        return learned
+
+    def _register(self, file: File) -> File:
+        """Return the first file that was fetched with these bytes."""
         known = self._by_checksum.get(file.digest)
         if known is None:
             known = self._by_checksum[file.digest] = file
@@ -275,33 +289,34 @@ class Closure:
             self._by_checksum[checksum] = known
         return known
 
-    def _take_listed(self) -> None:
-        wants: dict[str, Want] = {}
-        for listings in self._listings.values():
-            for path, checksum, size, _ in listings:
-                want = wants.setdefault(path, Want((path,), (), size, path == OCSF_PATH))
-                if checksum and checksum not in want.checksums:
-                    want.checksums += (checksum,)
-        limits.require(len(wants), limits.MEMBERS, "The number of sealed files")
-        self.learn_algorithms(checksum for want in wants.values() for checksum in want.checksums)
-        for want, file in self._intake.fetch([wants[path] for path in sorted(wants)]):
+    def _fetch_listed(self) -> None:
+        by_path: dict[str, Wanted] = {}
+        for entries in self._listings.values():
+            for path, checksum, size, _ in entries:
+                if (known := by_path.get(path)) is None:
+                    by_path[path] = Wanted((path,), (checksum,) if checksum else (), size, path == OCSF_PATH)
+                elif checksum and checksum not in known.checksums:
+                    known.checksums += (checksum,)
+        limits.require(len(by_path), limits.MEMBERS, "The number of sealed files")
+        wanted = [by_path[path] for path in sorted(by_path)]
+        del by_path
+        self.learn_algorithms(checksum for each in wanted for checksum in each.checksums)
+        for each, file in zip(wanted, self._intake.fetch(wanted), strict=True):
             if file is None:
-                verb = "is sealed" if want.checksums else "was to be sealed"
-                raise Code.SOURCE_ABSENT(f"{shown(want.names[0])} {verb}, but it is not in the run.")
-            self.listed[want.names[0]] = self._admit(file)
-
-    def _parse_what_nothing_points_to(self) -> None:
-        """Spare a trace: if nothing points to the files not parsed yet, their paths alone say which are opaque."""
+                verb = "is sealed" if each.checksums else "was to be sealed"
+                raise Code.SOURCE_ABSENT(f"{shown(each.names[0])} {verb}, but it is not in the run.")
+            self.listed[each.names[0]] = self._register(file)
+        # If nothing points to the large files, their paths alone say which to parse, and that spares a whole trace.
         waiting = {path: file for path, file in self.listed.items() if file.unparsed}
         claims = (claim for file in self._files if file.facts for claim in file.facts.claims)
         if waiting and not any((target := self.resolve(claim.checksum)) and target.unparsed for claim in claims):
-            alone = Trace({}, waiting, {}, ())
-            self._intake.parse([file for file, use in alone.uses.items() if not use.opaque])
+            self._intake.parse([file for file, use in _Trace({}, waiting, {}, ()).uses.items() if not use.opaque])
 
-    def _settle(self) -> None:
-        """Trace until every file that may be a document has been read. Only then can a refusal be trusted."""
-        while self._parse_candidates() or self.learn_algorithms(claim.checksum for _, claim in self._trace.unresolved):
-            self.retrace()
+    def _parse_candidates(self) -> bool:
+        """Parse the files that may be documents. True if any is."""
+        files = [file for file, use in self.uses.items() if file.unparsed and not use.opaque]
+        self._intake.parse(files)
+        return any(file.facts for file in files)
 
     def _check_sizes(self) -> None:
         if self._trace.wrong_sizes:
@@ -310,42 +325,32 @@ class Closure:
                 f"{shown(target.name)} does not have the size that {shown(document.name)} gives it."
             )
 
-    def _parse_candidates(self) -> bool:
-        files = [file for file, use in self.uses.items() if file.unparsed and not use.opaque]
-        self._intake.parse(files)
-        return any(file.facts for file in files)
-
-    def learn_algorithms(self, checksums: Iterable[str | None]) -> bool:
-        learned = self._intake.learn_algorithms(filter(None, checksums), self._files)
-        if learned:
-            for file in self._files:
-                self._admit(file)
-        return learned
-
-    def _wanted(self) -> list[Want]:
-        """What the unresolved pointers name, and has not been looked for under all of those names."""
-        wants: dict[str, Want] = {}
-        other_names: dict[str, set[str]] = {}
+    def _pointed_to(self) -> list[Wanted]:
+        """Return what the unresolved pointers name, unless it was looked for under all of those paths already."""
+        by_checksum: dict[str, Wanted] = {}
+        more_names: dict[str, set[str]] = {}
         for _, claim in self._trace.unresolved:
             if claim.checksum:
-                want = wants.setdefault(claim.checksum, Want(claim.names, (claim.checksum,), claim.size))
-                want.opaque = want.opaque or claim.content is not None
-                if len(claim.names) > 1 or claim.names != want.names:
-                    other_names.setdefault(claim.checksum, set(want.names)).update(claim.names)
-        limits.require(len(self._files) + len(wants), 2 * limits.MEMBERS, "The number of files and pointers")
-        for checksum, names in other_names.items():
-            wants[checksum].names = tuple(sorted(names))
-        return [
-            wants[checksum]
-            for checksum in sorted(wants)
-            if not (self._tried and self._tried.issuperset((checksum, name) for name in ("", *wants[checksum].names)))
-        ]
+                wanted = by_checksum.setdefault(claim.checksum, Wanted(claim.names, (claim.checksum,), claim.size))
+                wanted.opaque = wanted.opaque or claim.content is not None
+                if len(claim.names) > 1 or claim.names != wanted.names:
+                    more_names.setdefault(claim.checksum, set(wanted.names)).update(claim.names)
+        limits.require(len(self._files) + len(by_checksum), 2 * limits.MEMBERS, "The number of files and pointers")
+        for checksum, names in more_names.items():
+            by_checksum[checksum].names = tuple(sorted(names))
+        found = [by_checksum[checksum] for checksum in sorted(by_checksum)]
+        return [each for each in found if not (self._not_found and self._not_found.issuperset(_attempts(each)))]
 
     def _follow_pointers(self) -> list[File]:
-        found = []
-        for want, file in self._intake.fetch(self._wanted()):
+        wanted, found = self._pointed_to(), []
+        for each, file in zip(wanted, self._intake.fetch(wanted), strict=True):
             if file:
-                found.append(self._admit(file))
+                found.append(self._register(file))
             else:
-                self._tried.update((want.checksums[0], name) for name in ("", *want.names))
+                self._not_found.update(_attempts(each))
         return found
+
+
+def _attempts(wanted: Wanted) -> list[tuple[str, str]]:
+    """The ways in which a file is looked for: by its checksum alone, and at each path."""
+    return [(wanted.checksums[0], name) for name in ("", *wanted.names)]

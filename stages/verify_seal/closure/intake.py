@@ -1,20 +1,17 @@
-"""Taking files in: each is hashed, checked and set aside from one handle.
+"""Reading the files of a closure from their source. Each is hashed and checked from one open handle.
 
-Nothing has a name in the store until it is known to ship. Until then a small file waits in the spool.
-A large one is taken at its declared digest and not read yet, unless its bytes are needed to class it.
+No byte gets a name in the store until it is known to ship. Until then a file waits in a nameless spool. A large file
+with a declared digest is not read at first, unless its bytes are needed to class it; `finish` reads and checks it.
 """
 
 from __future__ import annotations
 
 import os
-import pickle
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import ExitStack, suppress
 from threading import Event
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import msgspec
 
@@ -22,319 +19,259 @@ from evibag.bundle.evidence.documents import Sniffer, may_be_document
 from evibag.bundle.profiles import limits
 from evibag.cas.base.digest import Digest, algorithm_of, checksums_of, digest_of, hex_of, new_hasher
 from evibag.cas.base.errors import EvibagError, shown
-from evibag.cas.base.parallel import in_parallel, may_fork, usable_cores
+from evibag.cas.base.parallel import in_parallel, in_threads
 from evibag.cas.base.spool import Spool
-from evibag.cas.base.streams import CHUNK, Cursor, Progress, passing_to
+from evibag.cas.base.streams import Cursor, Progress, passing_to
 from evibag.cas.store import Store
-from evibag.sources.codes import changed
+from evibag.sources.codes import EXPLAINED_UP_TO, changed
+from evibag.sources.snapshot import snapshot_line
 from evibag.sources.source import Omitted, Opened, Source
 from evibag.stages.values.sealed import PACKED_UP_TO
 from evibag.stages.verify_seal.classes.archives import HEAD_BYTES, starts_like_an_archive
 from evibag.stages.verify_seal.closure.facts import Facts, read_facts
 
-_THREADS = min(os.cpu_count() or 1, 4)
-_OPENED_EARLY = 10
-_BLOCK = 256
-_WORKERS_FROM = 8192
-_EXPLAINED_UP_TO = 16 << 20
-_CHECKING = "Checking the run"
-
+Item = TypeVar("Item")
 Value = TypeVar("Value")
 
+_THREADS = 4
+_BLOCK = 512
+_WORKERS_FROM = 2048
 
-class Want(msgspec.Struct, array_like=True, gc=False):
+
+class Wanted(msgspec.Struct, gc=False):
+    """A file to fetch: the paths to try in turn, and what the seal or a document declares of it."""
+
     names: tuple[str, ...]
     checksums: tuple[str, ...]
     size: int | None
     opaque: bool = False
+    """It is probably captured content, so it is not parsed as it is read."""
+
+    @property
+    def checksum(self) -> str | None:
+        return self.checksums[0] if self.checksums else None
 
 
 class File(msgspec.Struct, eq=False, gc=False):
+    """A file that was fetched. Two paths with the same bytes give two of these, and the closure keeps the first."""
+
     digest: Digest
     size: int
     name: str
+    is_packed: bool = False
+    """It begins as a tar, zip or compressed file does."""
     unparsed: bool = False
     """It may be a document, and has not been read as one."""
     facts: Facts | None = None
     checksums: Sequence[str] = ()
+    """Under the algorithms other than SHA-256 that the run uses."""
     omitted: str | None = None
     """The limitation under which the source itself left it out."""
     offset: int | None = None
-    """Where it is in the spool."""
-    is_packed: bool = False
-    """It begins as a tar, zip or compressed file does."""
+    """Where its bytes are in the spool."""
 
 
-def _same_copy(digest: Digest, want: Want) -> Digest:
-    """The digest as the string that is in memory already."""
-    return Digest(want.checksums[0]) if want.checksums and want.checksums[0] == digest else digest
+class _SmallFiles(NamedTuple):
+    """What a worker read of one block. A file is None where it must be fetched the slow way."""
+
+    files: list[File | None]
+    data: bytes
+    snapshot: bytes
+
+
+def _unmatched(file: File, wanted: Wanted) -> str | None:
+    """Return a declared checksum that the file does not have, if there is one."""
+    for checksum in wanted.checksums:
+        if checksum != file.digest and checksum not in file.checksums:
+            return checksum
+    return None
 
 
 class Intake:
-    """With no store, nothing is set aside, and a file that is needed again is read again.
+    """Reads files from one source. Use it in a `with` block.
 
-    With `defer`, what was not read yet is checked only by `finish`.
+    With no store, nothing is spooled, and a file that is needed again is read again.
+    With `defer`, large files that are not needed for classing are left for `finish`.
     """
 
     def __init__(self, source: Source, store: Store | None, progress: Progress, *, defer: bool = False) -> None:
-        self.algorithms: list[str] = []
-        """The algorithms besides SHA-256 by which every file is known."""
         self.source = source
+        self.algorithms: list[str] = []
+        """The algorithms besides SHA-256 under which every file is hashed."""
+        self._held = ExitStack()
+        self.snapshot = self._held.enter_context(Spool(store.work if store else None))
+        """A `snapshot_line` for each file that was read."""
+        self._spool = self._held.enter_context(Spool(store.work)) if store else None
         self._progress = progress
-        self._spool = Spool(store.work) if store else None
         self._defers = defer
-        self._deferred: dict[File, Want] = {}
+        self._deferred: dict[File, Wanted] = {}
         self._stopping = Event()
-        self._early: deque[tuple[Want, Opened | Omitted | None]] = deque()
-        self._read = 0
+        self._bytes_read = 0
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._close_early()
-        if self._spool:
-            self._spool.close()
+        self._held.close()
 
-    def _close_early(self) -> None:
-        while self._early:
-            if isinstance(opened := self._early.pop()[1], Opened):
-                opened.close(None)
+    def _in_threads(self, work: Callable[[Item], Value], items: Sequence[Item]) -> list[Value]:
+        return list(in_threads(work, items, _THREADS, self._stopping) if len(items) > 1 else map(work, items))
 
-    @contextmanager
-    def _threads(self) -> Iterator[ThreadPoolExecutor]:
-        with ThreadPoolExecutor(_THREADS, "evibag") as pool:
-            try:
-                yield pool
-            except BaseException:
-                self._stopping.set()
-                raise
+    def _count(self, size: int) -> None:
+        self._bytes_read += size
+        self._progress("Checking the run", self._bytes_read, None)
 
-    def _awaited(self, future: Future[Value]) -> Value:
-        while not wait([future], 0.1).done:
-            self._progress(_CHECKING, self._read, None)
-        return future.result()
+    def fetch(self, wanted: Sequence[Wanted]) -> list[File | None]:
+        """Return each wanted file, or None if it is absent. Raises for the first that is not as declared."""
+        starts = range(0, len(wanted), _BLOCK)
+        each_block = in_parallel if self.source.can_fork and len(wanted) >= _WORKERS_FROM else map
+        files: list[File | None] = []
+        for block in each_block(lambda start: self._read_small(wanted[start : start + _BLOCK]), starts):
+            offset = self._spool.append(block.data) if self._spool else 0
+            self.snapshot.append(block.snapshot)
+            self._count(len(block.data))
+            for file in block.files:
+                if file:
+                    # A worker's strings are copies. Sharing the equal ones here saves 250 bytes a file.
+                    own = wanted[len(files)]
+                    file.name, file.digest = file.name or own.names[0], file.digest or Digest(own.checksums[0])
+                    file.offset, offset = offset, offset + file.size
+                files.append(file)
+        rest = [number for number, file in enumerate(files) if file is None]
+        for number, file in zip(rest, self._in_threads(self._fetch_one, [wanted[n] for n in rest]), strict=True):
+            files[number] = file
+        return files
 
-    def _for_each(self, work: Callable[[File], object], files: Iterable[File]) -> None:
-        with self._threads() as pool:
-            for future in [pool.submit(work, file) for file in files]:
-                self._awaited(future)
-
-    def fetch(self, wants: Sequence[Want]) -> Iterator[tuple[Want, File | None]]:
-        """Yield each want with its file, or None if it is absent, in order."""
-        if len(wants) < _WORKERS_FROM or not (self.source.forks and may_fork() and usable_cores() > 1):
-            yield from self._fetch_here(wants)
-            return
-        taken = self._fetch_in_workers(wants)
-        rest = self._fetch_here(want for want, file in zip(wants, taken, strict=True) if not file)
-        for want, file in zip(wants, taken, strict=True):
-            yield (want, file) if file else next(rest)
-        next(rest, None)
-
-    def _fetch_in_workers(self, wants: Sequence[Want]) -> list[File | None]:
-        """The small files that are sound and under their first name. All others are left to be fetched in order.
-
-        To touch an object is to copy its page, so while workers live, they and this process handle only bytes.
-        """
-        starts, answers = range(0, len(wants), _BLOCK), deque[tuple[int, bytes]]()
-        blocks = [msgspec.msgpack.encode(wants[start : start + _BLOCK]) for start in starts]
-        for data, answer in in_parallel(self._take_block, blocks):
-            answers.append((self._spool.append(data) if self._spool else 0, answer))
-            self._read += len(data)
-            self._progress(_CHECKING, self._read, None)
-        del blocks
-        taken: list[File | None] = [None] * len(wants)
-        for start in starts:
-            offset, answer = answers.popleft()
-            for number, file, signature in pickle.loads(answer):
-                want, taken[start + number] = wants[start + number], file
-                file.name, file.offset, offset = want.names[0], offset, offset + file.size
-                file.digest = _same_copy(file.digest, want)
-                self.source.saw(file.name, file.digest, signature)
-        return taken
-
-    def _take_block(self, block: bytes) -> tuple[bytes, bytes]:
-        """In a worker: the bytes of those that it could take, and what it found of each."""
-        contents, found = [], []
+    def _read_small(self, block: Sequence[Wanted]) -> _SmallFiles:
+        """Read the small files that are as declared. Any fault is left for `_fetch_one` to meet again, in order."""
+        files: list[File | None] = [None] * len(block)
+        contents, lines = [], []
         with suppress(EvibagError):
-            for number, (want, opened) in enumerate(self._opened_early(msgspec.msgpack.decode(block, type=list[Want]))):
-                if isinstance(opened, Opened):
-                    try:
-                        fits = opened.size <= PACKED_UP_TO and want.size in (None, opened.size)
-                        if fits and opened.name == want.names[0]:
-                            file = self._identified(opened, want, data := b"".join(opened.chunks))
-                            file.name = ""
-                            contents.append(data)
-                            found.append((number, file, opened.signature))
-                    finally:
-                        opened.close(None)
-        self._close_early()
-        return b"".join(contents), pickle.dumps(found)
+            for number, wanted in enumerate(block):
+                found = self.source.read_small(wanted.names, checksum := wanted.checksum, PACKED_UP_TO)
+                if found and wanted.size in (None, len(found[1])):
+                    name, data, signature = found
+                    files[number] = file = self._identify(name, data, wanted)
+                    contents.append(data)
+                    lines.append(snapshot_line(name, file.digest, signature))
+                    if file.digest == checksum and wanted.names and name == wanted.names[0]:
+                        file.name, file.digest = "", Digest("")
+        return _SmallFiles(files, b"".join(contents), b"".join(lines))
 
-    def _fetch_here(self, wants: Iterable[Want]) -> Iterator[tuple[Want, File | None]]:
-        """Large files hash side by side."""
-        pending: deque[tuple[Want, Future[File] | File | None]] = deque()
-        with self._threads() as pool:
-            for want, opened in self._opened_early(wants):
-                if opened is None:
-                    pending.append((want, None))
-                elif isinstance(opened, Omitted):
-                    digest, size, checksums, code = opened
-                    pending.append((want, File(digest, size, digest, checksums=checksums, omitted=code)))
-                elif opened.size <= PACKED_UP_TO:
-                    pending.append((want, self._take(opened, want, self._small)))
-                else:
-                    pending.append(
-                        (want, self._defer(opened, want) or pool.submit(self._take, opened, want, self._large))
-                    )
-                while pending and (type(pending[0][1]) is not Future or len(pending) > 2 * _THREADS):
-                    yield self._settled(*pending.popleft())
-            while pending:
-                yield self._settled(*pending.popleft())
-
-    def _opened_early(self, wants: Iterable[Want]) -> Iterator[tuple[Want, Opened | Omitted | None]]:
-        """Open a few files before their turn, so that a cold disk fetches them side by side."""
-        for want in wants:
-            self._early.append((want, self.source.open(want.names, want.checksums[0] if want.checksums else None)))
-            if len(self._early) > _OPENED_EARLY:
-                yield self._early.popleft()
-        while self._early:
-            yield self._early.popleft()
-
-    def _settled(self, want: Want, file: Future[File] | File | None) -> tuple[Want, File | None]:
-        self._progress(_CHECKING, self._read, None)
-        return want, self._awaited(file) if isinstance(file, Future) else file
-
-    def _defer(self, opened: Opened, want: Want) -> File | None:
-        if not self._defers or self.algorithms or not want.checksums or want.size not in (None, opened.size):
-            return None
-        try:
-            limits.require(opened.size, limits.MEMBER_BYTES, f"The size of {shown(opened.name)}")
-            is_packed = starts_like_an_archive(Cursor(opened.chunks).take(HEAD_BYTES))
-        finally:
-            opened.close(None)
-        file = File(Digest(want.checksums[0]), opened.size, opened.name, unparsed=True, is_packed=is_packed)
-        self._deferred[file] = want
-        return file
-
-    def _take(self, opened: Opened, want: Want, read: Callable[[Opened, Want], File]) -> File:
-        file = None
-        try:
-            if want.size is not None and want.size != opened.size:
-                data = b"".join(opened.chunks) if opened.size <= _EXPLAINED_UP_TO else None
-                raise changed(opened.name, want.checksums[0], data)
-            file = read(opened, want)
-        finally:
-            opened.close(file.digest if file else None)
-        return file
-
-    def _take_deferred(self, file: File, read: Callable[[Opened, Want], File]) -> File:
-        want = msgspec.structs.replace(self._deferred.pop(file), size=file.size)
-        opened = self.source.open((file.name,), file.digest)
-        if not isinstance(opened, Opened):
-            raise changed(file.name, None, None)
-        return self._take(opened, want, read)
-
-    @staticmethod
-    def _check(file: File, opened: Opened, want: Want, data: bytes | None) -> None:
-        for checksum in want.checksums:
-            if checksum != file.digest and checksum not in file.checksums:
-                raise changed(opened.name, checksum, data)
-        if file.size != opened.size:
-            raise changed(opened.name, None, None)
-
-    def _identified(self, opened: Opened, want: Want, data: bytes) -> File:
-        file = File(_same_copy(digest_of(data), want), len(data), opened.name, is_packed=starts_like_an_archive(data))
+    def _identify(self, name: str, data: bytes, wanted: Wanted) -> File:
+        file = File(digest_of(data), len(data), name, starts_like_an_archive(data))
         if self.algorithms:
             file.checksums = checksums_of((data,), self.algorithms)
-        self._check(file, opened, want, data)
+        if wrong := _unmatched(file, wanted):
+            raise changed(name, wrong, data)
         if may_be_document(data):
-            file.unparsed = want.opaque
-            file.facts = None if want.opaque else read_facts(data)
+            file.unparsed = wanted.opaque
+            file.facts = None if wanted.opaque else read_facts(data)
         return file
 
-    def _small(self, opened: Opened, want: Want) -> File:
-        file = self._identified(opened, want, data := b"".join(opened.chunks))
-        self._read += len(data)
-        if self._spool:
-            file.offset = self._spool.append(data)
+    def _fetch_one(self, wanted: Wanted) -> File | None:
+        opened = self.source.open(wanted.names, wanted.checksum)
+        if isinstance(opened, Omitted):
+            return File(opened.digest, opened.size, opened.digest, checksums=opened.checksums, omitted=opened.code)
+        if opened is None:
+            return None
+        with opened:
+            is_declared = wanted.checksums and not self.algorithms and wanted.size in (None, opened.size)
+            if not (self._defers and is_declared and opened.size > PACKED_UP_TO):
+                return self._read(opened, wanted, self._spool)
+            limits.require(opened.size, limits.MEMBER_BYTES, f"The size of {shown(opened.name)}")
+            is_packed = starts_like_an_archive(Cursor(opened.chunks).take(HEAD_BYTES))
+        file = File(Digest(wanted.checksums[0]), opened.size, opened.name, is_packed, unparsed=True)
+        self._deferred[file] = Wanted((file.name,), wanted.checksums, file.size)
         return file
 
-    def _watched(self, opened: Opened, *watchers: Callable[[bytes], object]) -> Iterator[bytes]:
+    def _chunks(self, opened: Opened) -> Iterator[bytes]:
         limits.require(opened.size, limits.MEMBER_BYTES, f"The size of {shown(opened.name)}")
         for chunk in opened.chunks:
             if self._stopping.is_set():
                 raise InterruptedError
-            self._read += len(chunk)
-            for watch in watchers:
-                watch(chunk)
+            self._count(len(chunk))
             yield chunk
 
-    def _large(self, opened: Opened, want: Want, *, keep: bool = True) -> File:
-        sniffer, hashers = Sniffer(), {name: new_hasher(name) for name in ("sha256", *self.algorithms)}
-        sizes, first = list[int](), list[bytes]()
+    def _accept(self, opened: Opened, wanted: Wanted, found: File) -> None:
+        """Refuse a file whose bytes were not as declared. A small one is read again, to name the cause."""
+        wrong = _unmatched(found, wanted)
+        if wrong or found.size != opened.size:
+            with self._reopen(File(Digest(wrong or ""), 0, opened.name)) as again:
+                raise changed(opened.name, wrong, b"".join(again.chunks) if again.size <= EXPLAINED_UP_TO else None)
+        self.snapshot.append(snapshot_line(opened.name, found.digest, opened.signature))
 
-        def measure(chunk: bytes) -> None:
-            sizes.append(len(chunk))
-            if opened.size <= CHUNK:
-                first.append(chunk)
+    def _read(self, opened: Opened, wanted: Wanted, spool: Spool | None) -> File:
+        """Read a file of any size to its end, and check it."""
+        if wanted.size not in (None, opened.size):
+            data = b"".join(opened.chunks) if opened.size <= EXPLAINED_UP_TO else None
+            raise changed(opened.name, wanted.checksum, data)
+        hashers = {name: new_hasher(name) for name in ("sha256", *self.algorithms)}
+        file, sniffer = File(Digest(""), 0, opened.name), Sniffer()
 
-        watchers = [measure, *(hasher.update for hasher in hashers.values())]
-        if keep and self._spool:
-            offset = self._spool.append_chunks(self._watched(opened, sniffer.update, *watchers), opened.size)
-        else:
-            offset = None
-            deque(self._watched(opened, sniffer.update, *watchers), 0)
-        digest, *checksums = (f"{name}:{hasher.hexdigest()}" for name, hasher in hashers.items())
-        file = File(Digest(digest), sum(sizes), opened.name, sniffer.may_be_document, None, checksums, offset=offset)
+        def watch(chunk: bytes) -> None:
+            file.size += len(chunk)
+            for watcher in (sniffer, *hashers.values()):
+                watcher.update(chunk)
+
+        chunks = passing_to(self._chunks(opened), watch)
+        if spool:
+            file.offset = spool.append_chunks(chunks, opened.size)
+        deque(chunks, 0)
+        digest, *file.checksums = (f"{name}:{hasher.hexdigest()}" for name, hasher in hashers.items())
+        file.digest, file.unparsed = Digest(digest), sniffer.may_be_document
         file.is_packed = starts_like_an_archive(sniffer.head)
-        self._check(file, opened, want, b"".join(first) or None)
+        self._accept(opened, wanted, file)
         return file
 
-    def set_aside(self, files: Iterable[File]) -> None:
-        """Read those that were not read yet, side by side."""
+    def _reopen(self, file: File) -> Opened:
+        opened = self.source.open((file.name,), file.digest)
+        if not isinstance(opened, Opened):
+            raise changed(file.name, None, None)
+        return opened
+
+    def read_deferred(self, files: Iterable[File]) -> None:
+        """Read and check, side by side, those of these files that were deferred."""
 
         def read(file: File) -> None:
-            taken = self._take_deferred(file, self._large)
-            file.unparsed, file.offset = taken.unparsed, taken.offset
+            with self._reopen(file) as opened:
+                found = self._read(opened, self._deferred.pop(file), self._spool)
+            file.unparsed, file.offset = found.unparsed, found.offset
 
-        if waiting := [file for file in files if file in self._deferred]:
-            self._for_each(read, waiting)
+        self._in_threads(read, [file for file in files if file in self._deferred])
 
     def contents(self, file: File) -> Iterator[bytes]:
-        """A file's bytes again, from where they were set aside."""
-        if file in self._deferred:
-            self.set_aside([file])
-        if file.offset is not None and self._spool:
+        """Return a fetched file's bytes, in chunks. Without a store, they are checked only at their end."""
+        self.read_deferred([file])
+        if self._spool and file.offset is not None:
             return self._spool.chunks(file.offset, file.size)
         return self._read_again(file)
 
     def whole(self, file: File) -> bytes:
-        if file.offset is not None and self._spool:
+        """Return a fetched file's bytes."""
+        if self._spool and file.offset is not None:
             return self._spool.read(file.offset, file.size)
         return b"".join(self.contents(file))
 
     def _read_again(self, file: File) -> Iterator[bytes]:
-        opened, hasher = self.source.open((file.name,), file.digest), new_hasher()
-        if isinstance(opened, Opened):
-            try:
-                yield from passing_to(opened.chunks, hasher.update)
-            finally:
-                opened.close(None)
+        hasher = new_hasher()
+        with self._reopen(file) as opened:
+            yield from passing_to(opened.chunks, hasher.update)
         if hasher.hexdigest() != hex_of(file.digest):
             raise changed(file.name, None, None)
 
     def parse(self, files: Sequence[File]) -> None:
-        self.set_aside(files)
+        """Read as documents those of these files that may be one."""
+        self.read_deferred(files)
         for file in files:
             if file.unparsed:
                 limits.require(file.size, limits.DOCUMENT_BYTES, f"The size of the document {shown(file.name)}")
                 file.facts, file.unparsed = read_facts(self.whole(file)), False
 
     def learn_algorithms(self, checksums: Iterable[str], files: Iterable[File]) -> bool:
-        """Know every file by these checksums' algorithms too. True if any was new."""
-        new = sorted({*map(algorithm_of, checksums)}.difference(self.algorithms, ("sha256",)))
-        if new:
+        """Hash `files`, and all later ones, under the algorithms of these checksums too. True if any was new."""
+        others = {algorithm_of(checksum) for checksum in checksums if not checksum.startswith("sha256:")}
+        if new := sorted(others.difference(self.algorithms, ("sha256",))):
             for file in files:
                 if not file.omitted:
                     file.checksums = [*file.checksums, *checksums_of(self.contents(file), new)]
@@ -342,24 +279,23 @@ class Intake:
         return bool(new)
 
     def finish(self, shipped: Collection[File], store: Store) -> None:
-        """Make objects of these large files, and check every other that was not read yet."""
-
-        def admit(opened: Opened, want: Want) -> File:
-            first = list[bytes]()
-            blob, staged = store.stage(self._watched(opened, *([first.append] if opened.size <= CHUNK else [])))
-            try:
-                self._check(file := File(*blob, opened.name), opened, want, b"".join(first) or None)
-            except EvibagError:
-                os.unlink(staged)
-                raise
-            store.admit(blob, staged)
-            return file
+        """Store each of these large files as an object, and check every other file that is still deferred."""
 
         def settle(file: File) -> None:
             if file not in self._deferred:
                 store.add(self.contents(file))
-            else:
-                self._take_deferred(file, admit if file in shipped else partial(self._large, keep=False))
+                return
+            with self._reopen(file) as opened:
+                wanted = self._deferred.pop(file)
+                if file not in shipped or opened.size != file.size:
+                    self._read(opened, wanted, None)
+                    return
+                blob, staged = store.stage(self._chunks(opened))
+                try:
+                    self._accept(opened, wanted, File(*blob, file.name))
+                except EvibagError:
+                    os.unlink(staged)
+                    raise
+                store.admit(blob, staged)
 
-        if waiting := list(dict.fromkeys([*self._deferred, *shipped])):
-            self._for_each(settle, waiting)
+        self._in_threads(settle, list(dict.fromkeys([*self._deferred, *shipped])))

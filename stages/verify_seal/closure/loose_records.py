@@ -1,9 +1,8 @@
-"""What an evidence record says about its content. What it does not plainly say counts as the strictest.
+"""What evidence records say about their content, also when they cannot be read as documents.
 
-What records may withhold that cannot be read as documents.
-
-A record in broken JSON, in JSON Lines, inside a wrapper, of a later contract or with duplicate keys has no
-pointers to follow. Its content may be sealed all the same. A record is harmless only if it plainly says so.
+A loose record is one in broken JSON, in JSON Lines, inside a wrapper, of a later contract or with duplicate keys. Its
+pointers are not followed, but its content may be sealed all the same. Whatever a record does not plainly say counts as
+the strictest that it could say.
 """
 
 from __future__ import annotations
@@ -27,16 +26,19 @@ from evibag.cas.base.strict_json import Json
 
 
 class Disclosure(NamedTuple):
+    """What a record says of its content: its sensitivity, any of `loss`, `redacted` and `withheld`, and its purpose."""
+
     sensitivity: str
     labels: tuple[str, ...]
     requirement: str | None
 
 
-# A hundred thousand records have a few of these in common.
+# Equal disclosures share one object, since a large run has only a few different ones.
 _disclosure = lru_cache(maxsize=1024)(Disclosure)
 
 
 def disclosure_of(record: Json) -> Disclosure:
+    """Read a record's disclosure. A record without a sensitivity has the strictest."""
     content, requirement = record.get("raw_content"), record.get("capture_requirement_ref")
     labels: tuple[str, ...] = ("loss",) if type(content) is dict and content.get("loss_disclosure") else ()
     if record.get("redaction_state") != "none":
@@ -59,7 +61,7 @@ NO_POINTER = Pointer(None, None, None)
 
 
 class Loose(NamedTuple):
-    """What a record says of some content, where that is no pointer of a readable document."""
+    """One pointer of a loose record. `inline` is true if the record holds that content in itself."""
 
     disclosure: Disclosure
     pointer: Pointer
@@ -68,7 +70,7 @@ class Loose(NamedTuple):
 
 @dataclass
 class Records:
-    """What was found of the records in a file."""
+    """The records that were found anywhere in a file, and the content that they withhold."""
 
     parsed: bool = True
     ids: list[str | None] = field(default_factory=list)
@@ -79,6 +81,7 @@ class Records:
 
 
 def record_id_of(record: Json) -> str | None:
+    """Return a record's ID, if it has one that is text."""
     return name if type(name := record.get("evidence_record_id")) is str else None
 
 
@@ -92,11 +95,12 @@ def ids_in_text(chunks: Iterable[bytes]) -> list[str | None]:
 
 
 def may_hide(plan: bytes) -> bool:
+    """True if a capture plan's text may hold `evaluator-only` or `apparatus-only`."""
     return b"-only" in plan.lower()
 
 
 def named_in_text(chunks: Iterable[bytes]) -> list[Pointer]:
-    """Anything that could be a checksum or a URI."""
+    """Return a pointer for everything in the text that could be a checksum or a URI."""
     digits, uris = set[str](), set[str]()
     for text in chunks:
         digits.update(found.decode().lower() for found in _DIGITS.findall(text))
@@ -109,7 +113,7 @@ def named_in_text(chunks: Iterable[bytes]) -> list[Pointer]:
 
 
 def anything_named_in(record: Json) -> list[Pointer]:
-    """For a record whose own pointer is spoiled. Any text of its content may be the path."""
+    """Return every checksum and path that a record with a damaged pointer may mean."""
     content = record.get("raw_content")
     texts = content.values() if type(content) is dict else [content]
     named = named_in_text([json.dumps(record, ensure_ascii=False).encode(errors="replace")])
@@ -144,7 +148,7 @@ def _add_records(text: bytes, found: Records) -> None:
 
 
 def read_records(data: bytes) -> Records:
-    """Read the file as JSON, else as JSON Lines."""
+    """Find every object that looks like a record, reading the file as JSON or else as JSON Lines."""
     for parts in (pieces_of(data), (line.removesuffix(b"\n") for line in BytesIO(data) if line.strip())):
         found = Records()
         try:
