@@ -21,7 +21,7 @@ from evibag.cas.base.canonical import canonical_json
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.strict_json import Json
 from evibag.cas.objects import Blob
-from evibag.stages.inventory.lines import Lines, lines_of, made_row, screened, sealed_lines
+from evibag.stages.inventory.lines import LimitationCodes, SealedLines, made_stretch, screened
 from evibag.stages.values import ports, study
 from evibag.stages.values.rows import (
     Finding,
@@ -39,6 +39,7 @@ def _add(task: Task, name: str, blocks: Iterable[bytes]) -> Blob:
 
 
 def _checked(written: Profile, name: str, data: bytes) -> bytes:
+    """Return `data`, if it fits the profile's packaging schema of that name."""
     if not written.shape(name).fullmatch(data.decode("latin-1")):
         raise Code.METADATA_REFUSED(f"{name}.json would break its packaging schema.")
     return data
@@ -50,7 +51,7 @@ def _projections(task: Task) -> list[Json]:
 
 
 def _packaging(task: Task, written: Profile, findings: list[Finding]) -> list[Made]:
-    """The files that describe the bundle. The verifier holds each row of the two JSON Lines files to its schema."""
+    """Store the files that describe the bundle. The verifier checks the rows of the JSON Lines files."""
     contracts = msgspec.to_builtins(list(task.rows(ports.SCHEMAS)))
     dictionary = _checked(
         written, profile.DICTIONARY, canonical_json({"contracts": contracts, "projections": _projections(task)})
@@ -67,19 +68,13 @@ def _packaging(task: Task, written: Profile, findings: list[Finding]) -> list[Ma
     ]
 
 
-def _lines(task: Task, written: Profile, findings: list[Finding]) -> list[Lines]:
-    codes: dict[Digest, list[str]] = defaultdict(list)
+def _limitation_codes(findings: list[Finding]) -> LimitationCodes:
+    """A missing target concerns every document that refers to it. An omitted file concerns none."""
+    codes: dict[Digest, set[str]] = defaultdict(set)
     for found in findings:
-        # A missing target concerns every document that refers to it; an omitted file concerns none.
-        if not found.source:
-            continue
-        for digest in (found.source, *found.referrers):
-            if found.code not in codes[digest]:
-                codes[digest].append(found.code)
-    lines = list(sealed_lines(task, codes))
-    lines += (lines_of([made_row(file, codes)]) for file in task.rows(ports.MEMBERS))
-    lines += (lines_of([made_row(file, codes)]) for file in _packaging(task, written, findings))
-    return sorted(lines)
+        for digest in (found.source, *found.referrers) if found.source else ():
+            codes[digest].add(found.code)
+    return {digest: tuple(sorted(codes[digest])) for digest in sorted(codes)}
 
 
 class _Subject(NamedTuple):
@@ -103,13 +98,19 @@ def _subject(task: Task) -> _Subject:
 
 
 def run(task: Task) -> None:
+    """List the members that the earlier stages gave, add the packaging files, and write the envelope."""
     findings = sorted(task.rows(ports.FINDINGS), key=lambda found: _RANK[found.code])
     subject = _subject(task)
     written = subject.profile
-    lines = _lines(task, written, findings)
+    codes = _limitation_codes(findings)
+    sealed = SealedLines(task, codes)
+    added = (made_stretch(file, codes) for file in (*task.rows(ports.MEMBERS), *_packaging(task, written, findings)))
+    lines = sorted([*sealed.stretches, *added], key=lambda stretch: stretch.first_path)
     limits.require(members := sum(each.members for each in lines), limits.MEMBERS, "The number of members")
-    inventory = _add(task, paths.INVENTORY, (each.inventory for each in lines))
+    inventory = task.objects.add(each.inventory for each in lines)
     manifest = task.objects.add(each.manifest for each in lines)
+    sealed.remember(lines, inventory, manifest)
+    task.put_rows(ports.PLACES, (place for each in lines for place in each.places))
     recorded = task.settings(Recorded)
     envelope = Envelope(
         profile=written,

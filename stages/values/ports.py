@@ -1,4 +1,4 @@
-"""Every port, by the stage that writes it."""
+"""The ports, which are the named and typed outputs of stages. They are listed by the stage that writes them."""
 
 from __future__ import annotations
 
@@ -40,6 +40,7 @@ DICTIONARY_ENTRY = Port("dictionary.json")
 ENVELOPE = Port(paths.ENVELOPE)
 INVENTORY = RowsPort(paths.INVENTORY, rows.InventoryRow)
 MANIFEST = Port(paths.MANIFEST)
+PLACES = RowsPort("places.jsonl", rows.Placed)
 
 # attest, encode, publish
 ATTESTATION = Port(paths.ATTESTATION)

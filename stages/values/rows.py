@@ -1,9 +1,7 @@
 """The values that stages pass to each other through the store, as JSON and JSON Lines.
 
-A value that is copied into a bundle declares its fields in sorted order and holds only ASCII and
-safe integers, so that its encoding is RFC 8785. The verifier holds it to that before publication.
-
-The media type of a study's own file, by its name: in its inventory and in its catalogue alike.
+A value that is copied into a bundle declares its fields in sorted order and holds only ASCII and safe integers, so that
+its encoding is RFC 8785. The verifier holds it to that before publication.
 """
 
 from __future__ import annotations
@@ -29,7 +27,7 @@ class Row(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 def _writable(name: str, row: type[Kind], **names: str) -> type[Kind]:
-    """A struct with the fields of one of the bundle's rows, which encodes as that row's canonical line."""
+    """Derive a struct from one of the bundle's row classes, so that msgspec encodes it as that row's canonical line."""
     hints, fields = get_type_hints(row), []
     for field in sorted(dataclasses.fields(cast(Any, row)), key=lambda field: names.get(field.name, field.name)):
         default = msgspec.NODEFAULT if field.default is dataclasses.MISSING else field.default
@@ -53,7 +51,7 @@ else:
 
 
 def in_places(first: Finding, places: int) -> Finding:
-    """One limitation for `places` like `first`."""
+    """Return `first` as one row that stands for this many like it."""
     return cast(Finding, msgspec.structs.replace(cast(Any, first), places=places))
 
 
@@ -64,6 +62,7 @@ def finding(
     check: str | None = None,
     reason: str | None = None,
 ) -> Finding:
+    """Return the row for a limitation of the file `source`, at the JSON Pointer `at`."""
     return Finding(code=limitation.code, source=source, at=at or None, check=check, reason=reason)
 
 
@@ -79,6 +78,7 @@ class Made(Row):
 
 
 def made(path: str, role: str, blob: Blob, media_type: str = "application/json") -> Made:
+    """Return the row for a stored object that is to be the member at `path`."""
     return Made(path, role, blob.digest, blob.size, media_type)
 
 
@@ -137,6 +137,8 @@ class InlineContent(Row):
 
 
 class SealedFile(Stored, kw_only=True):
+    """A file of the closure, shipped or omitted. Most fields become those of its inventory row."""
+
     role: str = ""
     media_type: str = ""
     bound_by: tuple[str, ...] = ()
@@ -178,10 +180,12 @@ class Absent(Row):
 
 
 class Summary(Row):
+    """What `verify-seal` found of the run as a whole."""
+
     source: Digest
     """The run's identity: the digest of its marker, or else of its attestation."""
     files: Digest
-    """The same for two runs exactly when their marker and their sealed files are, whoever attested them."""
+    """A digest of the marker and of every sealed file, which does not depend on who attested them."""
     run: Digest | None
     run_id: str | None
     status: tuple[str, str] | None
@@ -189,9 +193,18 @@ class Summary(Row):
     written_with: str | None
     """The RAES release that the run names as its processor."""
     idle_globs: tuple[str, ...] = ()
-    """Those of the choices' globs that matched nothing."""
+    """The globs of `--omit-path` that matched nothing in this run."""
     key_ids: tuple[str, ...] = ()
     """The IDs of the keys that sealed the run, trusted or not."""
+
+
+class Placed(Row):
+    """Where members' bytes are in the store: one whole object, or with no `path` a range of tar entries in a pack."""
+
+    digest: Digest
+    size: int
+    path: str | None = None
+    offset: int = 0
 
 
 class Part(Row):
@@ -227,5 +240,6 @@ _MEDIA_TYPES = {
 
 
 def media_type_of(name: str) -> str:
+    """Return the media type of a study's own file, by its suffix."""
     _, dot, suffix = name.lower().rpartition(".")
     return _MEDIA_TYPES[suffix] if dot and suffix in _MEDIA_TYPES else "application/octet-stream"

@@ -1,10 +1,7 @@
-"""The closure, as `verify-seal` leaves it in the store and as the later stages read it.
+"""Reading a run's sealed files from the store, where `verify-seal` left them.
 
-Small files go into two packs, so that a run of 100,000 records is a handful of objects, and a stage
-that reads documents never touches content. A pack is a tar of the files as they will be in the
-bundle, so no export encodes them again. Larger files are objects of their own.
-
-Reading an archive from its layout. Members stay where they are in the store, so they are written only twice.
+Small files are in two packs, so that a run of 100,000 records is a handful of objects, and a stage that reads documents
+never touches content. A pack is a tar of the files as they will be in the bundle. Larger files are separate objects.
 """
 
 from __future__ import annotations
@@ -31,11 +28,13 @@ _decode_files = msgspec.json.Decoder(SealedFile).decode_lines
 
 
 def parse_again(data: bytes, flaw: str | None) -> Json:
-    """The value of a document that gathering has read. Without a flaw parsers agree, so the fastest will do."""
+    """Parse JSON that `verify-seal` has checked. Without a flaw all parsers agree, so the fastest is used."""
     return parse_lenient(data) if flaw else msgspec.json.decode(data.removeprefix(BOM_UTF8))
 
 
 class SealedDocument(NamedTuple):
+    """One RAES document: a whole file, or the item at `position` in an array."""
+
     file: SealedFile
     position: int | None
     contract: str
@@ -49,10 +48,13 @@ class SealedDocument(NamedTuple):
 
     @property
     def at(self) -> str:
+        """Its JSON Pointer in its file."""
         return "" if self.position is None else f"/{self.position}"
 
 
 class Sealed:
+    """The sealed files behind a task's ports. Use it in a `with` block."""
+
     def __init__(self, task: Task) -> None:
         self._task = task
         self.objects = task.objects
@@ -75,10 +77,12 @@ class Sealed:
 
     @cached_property
     def by_checksum(self) -> dict[str, Stored]:
+        """Every file's place, by each of its checksums."""
         files = self._task.rows(RowsPort(ports.FILES.name, Stored))
         return {checksum: file for file in files for checksum in (file.digest, *file.checksums)}
 
     def absent(self) -> Iterator[Absent]:
+        """What documents point to and the closure lacks."""
         return self._task.rows(ports.ABSENT)
 
     def with_role(self, role: str) -> list[SealedFile]:
@@ -108,6 +112,7 @@ class Sealed:
         return self._range(ports.PACKS[file.pack], file.offset, file.size)
 
     def stream(self, file: Stored) -> Iterator[bytes]:
+        """A shipped file's bytes, in chunks."""
         if file.offset is not None:
             yield self.read(file)
             return

@@ -1,10 +1,8 @@
-"""What a graph may ask of each stage. A stage's key covers its settings.
+"""What a graph gives a stage besides its inputs: settings, which its key covers, and for an impure stage a `World`.
 
-What an impure stage touches outside the store.
-
-A pure stage's module defines `run(task)`. An impure one defines `run(task, world)`, and may define
-`run_alone(task)`, which works from `task.earlier` without the world, and `foresee(task, world)`,
-which raises what `run` would if that can be told without changing anything.
+A pure stage's module defines `run(task)`. An impure one defines `run(task, world)`. It may also define
+`run_alone(task)`, which works from `task.earlier` without the world, and `predict(task, world)`, which raises what
+`run` would, and changes nothing.
 """
 
 from __future__ import annotations
@@ -32,6 +30,8 @@ class Choices(Row):
 
 
 class Surveying(Row):
+    """What a study asks of each run's `survey`."""
+
     algorithms: tuple[str, ...] = ()
     """The checksum algorithms under which another run knows content that it does not hold."""
     omit_paths: tuple[str, ...] = ()
@@ -47,6 +47,8 @@ class Recorded(Row):
 
 
 class Encoding(Row):
+    """How the archive is compressed: `none` or `zstd`."""
+
     compress: str
 
 
@@ -55,7 +57,7 @@ SAW = "saw"
 
 
 class World:
-    """By default it adds nothing to the key, and no record of its stage is ever reused."""
+    """What an impure stage touches outside the store. By default, no record of that stage is ever reused."""
 
     stale = "it is never cached"
     """Why the stage runs although it has a record."""

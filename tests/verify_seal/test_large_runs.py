@@ -30,7 +30,7 @@ def in_blocks(monkeypatch):
         monkeypatch.setattr(snapshot, "_BLOCK", 500)
         monkeypatch.setattr(task, "CHUNK", 1500)
         monkeypatch.setattr(lines, "_HELD_BLOCKS", 4)
-        for module in (intake, parallel):
+        for module in (parallel,):
             monkeypatch.setattr(module, "usable_cores", lambda: cores)
             monkeypatch.setattr(module, "may_fork", lambda: True)
         return forks
@@ -83,3 +83,11 @@ def test_an_array_in_pieces_gives_the_bytes_of_the_whole(builder, monkeypatch, l
     assert export(run, withheld="omit").digest == whole.digest
     assert counts(whole)["content.missing"] == 1
     assert SECRET not in Path("out.tar").read_bytes()
+
+
+def test_another_projection_copies_the_lines_of_sealed_files(varied, monkeypatch):
+    monkeypatch.setattr(lines, "_REMEMBERED_FROM", 1)
+    cold = export(varied, "cold.tar", withheld="omit", projections="jsonl", store="other")
+    export(varied, "plain.tar", withheld="omit")
+    monkeypatch.setattr(lines, "_of_block", None)
+    assert export(varied, withheld="omit", projections="jsonl").digest == cold.digest

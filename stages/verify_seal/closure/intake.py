@@ -211,8 +211,9 @@ class Intake:
 
         def watch(chunk: bytes) -> None:
             file.size += len(chunk)
-            for watcher in (sniffer, *hashers.values()):
-                watcher.update(chunk)
+            sniffer.update(chunk)
+            for hasher in hashers.values():
+                hasher.update(chunk)
 
         chunks = passing_to(self._chunks(opened), watch)
         if spool:
