@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import io_failure, shown
-from evibag.cas.base.streams import CHUNK
+from evibag.cas.base.streams import CHUNK, Cursor
 from evibag.cas.base.tree import Tree, settled_signature
 from evibag.sources.run_archive import RunArchive
 
@@ -33,6 +33,15 @@ class Opened:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class Start(NamedTuple):
+    """The first bytes of a file, which are all of them if it is small."""
+
+    name: str
+    size: int
+    data: bytes
+    signature: str
 
 
 class Omitted(NamedTuple):
@@ -64,14 +73,13 @@ class Source(ABC):
     def open(self, names: Iterable[str], checksum: str | None) -> Opened | Omitted | None:
         """Find the file that has one of these paths in the run, and should have this checksum. None if it is absent."""
 
-    def read_small(self, names: Sequence[str], checksum: str | None, limit: int) -> tuple[str, bytes, str] | None:
-        """Return the name, bytes and signature of a file of up to `limit` bytes. After None, `open` tells why not."""
+    def read_start(self, names: Sequence[str], checksum: str | None, limit: int) -> Start | None:
+        """Read up to `limit` bytes of a file, and one more if it has them. After None, `open` tells why not."""
         opened = self.open(names, checksum)
         if not isinstance(opened, Opened):
             return None
         with opened:
-            data = b"".join(opened.chunks) if opened.size <= limit else None
-        return (opened.name, data, opened.signature) if data is not None and len(data) == opened.size else None
+            return Start(opened.name, opened.size, Cursor(opened.chunks).take(limit + 1), opened.signature)
 
     def grade_of(self, digest: Digest) -> Grade | None:
         """Return the class that an earlier export gave a file. The file's class never falls below it."""
@@ -126,20 +134,19 @@ class FolderSource(RunSource):
         chunks, signature = _chunks_of(descriptor, status.st_size, name), settled_signature(status, now)
         return Opened(name, status.st_size, chunks, signature or "", lambda: os.close(descriptor))
 
-    def read_small(self, names: Sequence[str], checksum: str | None, limit: int) -> tuple[str, bytes, str] | None:
+    def read_start(self, names: Sequence[str], checksum: str | None, limit: int) -> Start | None:
         """Try only the first name, with one read. Most files of a large run are read this way."""
         now = time.time_ns()
         if not names or (opened := self._tree.open(names[0])) is None:
             return None
         descriptor, status = opened
         try:
-            if status.st_size > limit or len(data := os.read(descriptor, status.st_size + 1)) != status.st_size:
-                return None
+            data = os.read(descriptor, min(status.st_size, limit) + 1)
         except OSError:
             return None
         finally:
             os.close(descriptor)
-        return names[0], data, settled_signature(status, now) or ""
+        return Start(names[0], status.st_size, data, settled_signature(status, now) or "")
 
 
 class ArchiveSource(RunSource):

@@ -91,7 +91,7 @@ def test_an_edit_reruns_its_stage_and_those_below_only_if_the_output_changed(run
         "project:jsonl",
         *below,
     ]
-    assert after_editing("stages/inventory/secrets.py", "last check", "final check", "second.tar") == ["inventory"]
+    assert after_editing("stages/inventory/lines.py", "last check", "final check", "second.tar") == ["inventory"]
     for table in ("cas/base/errors.py", "bundle/codes.py"):
         path = Path("edited/evibag", table)
         path.write_text(path.read_text().replace("Check the path", "Look at the path"))
@@ -172,7 +172,8 @@ def test_recheck_and_stage_run_name_a_stage_that_differs_from_its_record(run, cl
 
 def test_recheck_finds_silent_decay_of_the_source(run, monkeypatch):
     monkeypatch.setattr("evibag.cas.base.tree.RACY_NS", -(10**12))
-    monkeypatch.setattr("evibag.sources.snapshot._signature", lambda status: "the disk reports no change")
+    for module in ("sources.snapshot", "cas.base.tree"):
+        monkeypatch.setattr(f"evibag.{module}.signature_of", lambda status: "the disk reports no change")
     before = export(run)
     (run.path / "manifest.json").write_bytes(b"decayed")
     assert export(run, "again.tar").digest == before.digest
@@ -212,9 +213,14 @@ from evibag.cas.store import open_store
 import evibag
 from evibag.stages.values.task import Task
 
+class Held(io.BytesIO):
+    pass
+
 class InMemory(Objects):
     def open(self, digest):
-        return io.BytesIO(held[digest])
+        file = Held(held[digest])
+        file.fileno = lambda: descriptors[digest]
+        return file
     def add(self, chunks):
         data = b"".join(map(bytes, chunks))
         held[digest_of(data)] = data
@@ -226,6 +232,7 @@ numbers = count()
 with open_store(Path("store")) as store:
     recorded = [r for r in results.all_results(store) if r.parts.pure]
     held = {digest: store.read(digest) for r in results.all_results(store) for digest in r.objects}
+    descriptors = {digest: os.open(store.path_of(digest), os.O_RDONLY) for digest in held}
 
 def run_all():
     for r in recorded:

@@ -21,13 +21,13 @@ from evibag.cas.base.digest import Digest, algorithm_of, checksums_of, digest_of
 from evibag.cas.base.errors import EvibagError, shown
 from evibag.cas.base.parallel import in_parallel, in_threads
 from evibag.cas.base.spool import Spool
-from evibag.cas.base.streams import Cursor, Progress, passing_to
+from evibag.cas.base.streams import Progress, passing_to
 from evibag.cas.store import Store
 from evibag.sources.codes import EXPLAINED_UP_TO, changed
 from evibag.sources.snapshot import snapshot_line
 from evibag.sources.source import Omitted, Opened, Source
 from evibag.stages.values.sealed import PACKED_UP_TO
-from evibag.stages.verify_seal.classes.archives import HEAD_BYTES, starts_like_an_archive
+from evibag.stages.verify_seal.classes.archives import starts_like_an_archive
 from evibag.stages.verify_seal.closure.facts import Facts, read_facts
 
 Item = TypeVar("Item")
@@ -71,7 +71,7 @@ class File(msgspec.Struct, eq=False, gc=False):
     """Where its bytes are in the spool."""
 
 
-class _SmallFiles(NamedTuple):
+class _Block(NamedTuple):
     """What a worker read of one block. A file is None where it must be fetched the slow way."""
 
     files: list[File | None]
@@ -126,37 +126,48 @@ class Intake:
         starts = range(0, len(wanted), _BLOCK)
         each_block = in_parallel if self.source.can_fork and len(wanted) >= _WORKERS_FROM else map
         files: list[File | None] = []
-        for block in each_block(lambda start: self._read_small(wanted[start : start + _BLOCK]), starts):
+        for block in each_block(lambda start: self._read_block(wanted[start : start + _BLOCK]), starts):
             offset = self._spool.append(block.data) if self._spool else 0
             self.snapshot.append(block.snapshot)
             self._count(len(block.data))
             for file in block.files:
                 if file:
-                    # A worker's strings are copies. Sharing the equal ones here saves 250 bytes a file.
                     own = wanted[len(files)]
                     file.name, file.digest = file.name or own.names[0], file.digest or Digest(own.checksums[0])
-                    file.offset, offset = offset, offset + file.size
+                    if file.size > PACKED_UP_TO:
+                        self._deferred[file] = Wanted((file.name,), own.checksums, file.size)
+                    else:
+                        file.offset, offset = offset, offset + file.size
                 files.append(file)
         rest = [number for number, file in enumerate(files) if file is None]
         for number, file in zip(rest, self._in_threads(self._fetch_one, [wanted[n] for n in rest]), strict=True):
             files[number] = file
         return files
 
-    def _read_small(self, block: Sequence[Wanted]) -> _SmallFiles:
-        """Read the small files that are as declared. Any fault is left for `_fetch_one` to meet again, in order."""
+    def _read_block(self, block: Sequence[Wanted]) -> _Block:
+        """Read the small files, and defer large ones. Any fault is left for `_fetch_one` to meet again, in order."""
         files: list[File | None] = [None] * len(block)
         contents, lines = [], []
         with suppress(EvibagError):
             for number, wanted in enumerate(block):
-                found = self.source.read_small(wanted.names, checksum := wanted.checksum, PACKED_UP_TO)
-                if found and wanted.size in (None, len(found[1])):
-                    name, data, signature = found
-                    files[number] = file = self._identify(name, data, wanted)
+                start = self.source.read_start(wanted.names, checksum := wanted.checksum, PACKED_UP_TO)
+                if start is None or wanted.size not in (None, start.size):
+                    continue
+                name, size, data, signature = start
+                if size == len(data) <= PACKED_UP_TO:
+                    file = self._identify(name, data, wanted)
                     contents.append(data)
                     lines.append(snapshot_line(name, file.digest, signature))
-                    if file.digest == checksum and wanted.names and name == wanted.names[0]:
-                        file.name, file.digest = "", Digest("")
-        return _SmallFiles(files, b"".join(contents), b"".join(lines))
+                elif PACKED_UP_TO < len(data) <= size and self._defers and checksum and not self.algorithms:
+                    limits.require(size, limits.MEMBER_BYTES, f"The size of {shown(name)}")
+                    file = File(Digest(checksum), size, name, starts_like_an_archive(data), unparsed=True)
+                else:
+                    continue
+                # The caller has these strings already. Not sending it copies saves 250 bytes for each file.
+                if file.digest == checksum and wanted.names and name == wanted.names[0]:
+                    file.name, file.digest = "", Digest("")
+                files[number] = file
+        return _Block(files, b"".join(contents), b"".join(lines))
 
     def _identify(self, name: str, data: bytes, wanted: Wanted) -> File:
         file = File(digest_of(data), len(data), name, starts_like_an_archive(data))
@@ -176,14 +187,7 @@ class Intake:
         if opened is None:
             return None
         with opened:
-            is_declared = wanted.checksums and not self.algorithms and wanted.size in (None, opened.size)
-            if not (self._defers and is_declared and opened.size > PACKED_UP_TO):
-                return self._read(opened, wanted, self._spool)
-            limits.require(opened.size, limits.MEMBER_BYTES, f"The size of {shown(opened.name)}")
-            is_packed = starts_like_an_archive(Cursor(opened.chunks).take(HEAD_BYTES))
-        file = File(Digest(wanted.checksums[0]), opened.size, opened.name, is_packed, unparsed=True)
-        self._deferred[file] = Wanted((file.name,), wanted.checksums, file.size)
-        return file
+            return self._read(opened, wanted, self._spool)
 
     def _chunks(self, opened: Opened) -> Iterator[bytes]:
         limits.require(opened.size, limits.MEMBER_BYTES, f"The size of {shown(opened.name)}")
