@@ -57,6 +57,7 @@ class Member:
 
     @property
     def canonical(self) -> bool:
+        """True for sealed evidence, as opposed to a file that evibag derived or added."""
         return self.origin == "canonical"
 
 
@@ -95,6 +96,7 @@ class RunRow:
     condition: str | None = None
 
     def encode(self) -> bytes:
+        """Return this row's line of `data/runs.jsonl`."""
         return canonical_json({name: value for name, value in vars(self).items() if value is not None}) + b"\n"
 
 

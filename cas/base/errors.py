@@ -39,6 +39,7 @@ class EvibagError(Exception):
         return EvibagError(self.code, f"{subject}: {self.message}", self.hint, self.exit_code)
 
     def as_json(self) -> dict[str, str]:
+        """Return the code, the message and the hint, as `--json` prints them."""
         return {"code": self.code, "message": self.message, "hint": self.hint}
 
 
