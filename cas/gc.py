@@ -105,7 +105,7 @@ def forget(store: Store, origin: Collection[Digest]) -> Removed:
     others: set[str] = set()
     for result in all_results(store):
         paths = others if {*result.origin, *result.made_from}.isdisjoint(origin) else own
-        paths.add(str(result_path(store, result.parts.key)))
+        paths.add(result_path(store, result.parts.key))
         paths.update(map(store.path_of, result.objects))
     found = list(entries(store))
     doomed = (entry for entry in found if entry.path in own or entry.path not in others)
@@ -116,7 +116,7 @@ def check(store: Store, progress: Progress = silent) -> Removed:
     """Check every object and result, and remove the damaged ones."""
     found = list(entries(store))
     total, done = sum(entry.size for entry in found), 0
-    bad = {str(result_path(store, key)) for key in recorded_keys(store) if load(store, key) is None}
+    bad = {result_path(store, key) for key in recorded_keys(store) if load(store, key) is None}
     for entry in found:
         if entry.digest and not store.is_sound(entry.digest):
             bad.add(entry.path)

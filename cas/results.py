@@ -1,6 +1,6 @@
 """Recorded results: what a computation was given, and which objects it produced.
 
-A record is one line of JSON followed by its own digest, so a damaged one reads as absent.
+A record is one line of JSON, then a checksum of its key and that line, so a damaged or misplaced one reads as absent.
 """
 
 from __future__ import annotations
@@ -12,7 +12,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import NewType
 
 from evibag.cas.base.canonical import canonical_json
@@ -65,24 +64,45 @@ class Result:
         return sorted(name for name in {*self.outputs, *outputs} if self.outputs.get(name) != outputs.get(name))
 
 
-def result_path(store: Store, key: StageKey) -> Path:
-    return store.root / "results" / key
+def result_path(store: Store, key: StageKey) -> str:
+    """Return where the record for `key` is, or would be."""
+    return f"{store.root}/results/{key}"
+
+
+def _with_checksum(path: str, line: bytes) -> bytes:
+    return b"%b\n%b" % (line, digest_of(path.rpartition("/")[2].encode() + line).encode())
+
+
+def _read_line(path: str) -> bytes | None:
+    """Return the line of a record, or None if the file is absent or fails its checksum."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            data = file.read()
+    except OSError:
+        return None
+    line = data.partition(b"\n")[0]
+    return line if data == _with_checksum(path, line) else None
+
+
+def _mark_as_used(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.utime(path)
 
 
 def record(store: Store, result: Result) -> None:
-    line = json.dumps(vars(result) | {"parts": result.parts.as_json()}).encode()
-    blob, staged = store.stage((line, b"\n", digest_of(line).encode()))
-    store.place(staged, str(result_path(store, result.parts.key)), blob.size)
+    """Write a result under its key, replacing any earlier one."""
+    path, line = result_path(store, result.parts.key), json.dumps(vars(result) | {"parts": result.parts.as_json()})
+    store.write_file(path, _with_checksum(path, line.encode()))
 
 
 def load(store: Store, key: StageKey) -> Result | None:
     """Return the record for `key`, whether or not its objects are still there."""
-    with suppress(OSError, TypeError, KeyError):
-        line, _, digest = result_path(store, key).read_bytes().partition(b"\n")
-        if digest_of(line).encode() == digest:
-            fields = json.loads(line)
+    if line := _read_line(result_path(store, key)):
+        with suppress(TypeError, KeyError):  # Another release wrote it, with other fields.
+            fields = json.loads(line.decode())
             result = Result(**fields | {"parts": KeyParts(**fields["parts"])})
-            return result if result.parts.key == key else None
+            vars(result.parts)["key"] = key  # The checksum covers it, so it need not be computed again.
+            return result
     return None
 
 
@@ -91,16 +111,14 @@ def recall(store: Store, key: StageKey) -> Result | None:
     result = load(store, key)
     if result is None or not all(map(store.touch, result.objects)):
         return None
-    with suppress(FileNotFoundError):
-        os.utime(result_path(store, key))
+    _mark_as_used(result_path(store, key))
     return result
 
 
 class PartialResults:
     """Digests that one stage keeps under keys of its own choice, to reuse when it runs on other inputs.
 
-    Keys are private to the stage's name, code and library releases. Each entry is a file that holds the digest and a
-    checksum of key and digest, so a damaged entry reads as absent.
+    Keys are private to the stage's name, code and library releases. Each entry is a record that holds one digest.
     """
 
     def __init__(self, store: Store, parts: KeyParts) -> None:
@@ -114,23 +132,16 @@ class PartialResults:
     def _path(self, key: str) -> str:
         return f"{self._store.root}/{PARTIAL_RESULTS}/{hex_of(digest_of(f'{self._scope}{key}'.encode()))}"
 
-    def _entry(self, key: str, digest: Digest) -> bytes:
-        return f"{digest}\n{digest_of(f'{self._scope}{key}{digest}'.encode())}".encode()
-
     def get(self, key: str) -> Digest | None:
         """Return the digest kept under `key`, if its object is still in the store and sound."""
-        try:
-            with open(self._path(key), "rb") as file:
-                entry = file.read()
-                os.utime(file.fileno())
-        except OSError:
+        line = _read_line(path := self._path(key))
+        if not (line and self._store.holds(digest := Digest(line.decode()))):
             return None
-        digest = Digest(entry.partition(b"\n")[0].decode(errors="replace"))
-        return digest if entry == self._entry(key, digest) and self._store.holds(digest) else None
+        _mark_as_used(path)
+        return digest
 
     def __setitem__(self, key: str, digest: Digest) -> None:
-        blob, staged = self._store.stage((self._entry(key, digest),))
-        self._store.place(staged, self._path(key), blob.size)
+        self._store.write_file(path := self._path(key), _with_checksum(path, digest.encode()))
 
 
 def recorded_keys(store: Store) -> list[StageKey]:
@@ -143,7 +154,7 @@ def all_results(store: Store) -> Iterator[Result]:
 
 def last_used(store: Store, key: StageKey) -> float:
     with suppress(FileNotFoundError):
-        return result_path(store, key).stat().st_mtime
+        return os.stat(result_path(store, key)).st_mtime
     return 0.0
 
 

@@ -2,31 +2,35 @@
 
     objects/<2 hex>/<62 hex>    bytes, named by their SHA-256
     results/<key>               see `results.py`
+    results/partial/<key>       likewise
+    growth                      its size counts what was written since the last trim
     work/                       one locked folder for each process that is using the store
 
 Everything appears by an atomic rename, so concurrent processes and a kill at any point are safe.
-Nothing is flushed to disk: every read is checked instead, and what fails is dropped and rebuilt.
-A file's mtime is its last use.
+Nothing is flushed to disk. Instead an object is checked against its digest when it is first read after the store was
+opened, and one that fails is dropped and rebuilt. A file's mtime is its last use.
 """
 
 from __future__ import annotations
 
 import hashlib
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
 from evibag.cas.base.digest import Chunk, Digest, digest_of, digest_of_chunks, finish, hex_of
-from evibag.cas.base.errors import CasCode, EvibagError, attempting
+from evibag.cas.base.errors import CasCode, EvibagError, attempting, io_failure
 from evibag.cas.base.files import make_folders, scratch, sweep, write_all
-from evibag.cas.base.streams import CHUNK, read_chunks
+from evibag.cas.base.streams import read_chunks
 from evibag.cas.objects import Blob, Objects
 
 GROWTH_UNIT = 1 << 16
-_SMALL = 1 << 14
+_LONG_CHUNK = 1 << 18
 _TAG = b"Signature: 8a477f597d28d172789f06886806bc55\n# The evibag store. It is safe to delete.\n"
 _ENTRIES = {"objects", "results", "work", "growth", "CACHEDIR.TAG", "lost+found", ".DS_Store"}
 _WRITING = "write to the store"
@@ -35,7 +39,22 @@ _MAKE_ROOM = f"If its disk is full, `evibag store gc` frees space. {ELSEWHERE}"
 
 
 def damaged(digest: Digest) -> EvibagError:
+    """Make the error for an object that is missing or does not match its digest."""
     return CasCode.STORE_DAMAGED(f"The store's object {digest} is damaged or gone.")
+
+
+@dataclass
+class _Session:
+    """What this process has learned since it opened the store. Forked workers inherit a copy."""
+
+    checked: set[Digest] = field(default_factory=set)
+    touched: set[Digest] = field(default_factory=set)
+    uncounted_bytes: int = GROWTH_UNIT
+    """Written, and not yet added to `growth`. It starts full, so that the first write always shows."""
+
+
+_sessions = defaultdict[Path, _Session](_Session)
+"""By working folder, which is new each time that the store is opened."""
 
 
 class Store(Objects):
@@ -45,12 +64,23 @@ class Store(Objects):
         self.root = root
         self.work = work
         self.added: list[Digest] = []
+        self._session = _sessions[work]
+
+    def __reduce__(self) -> tuple[type[Store], tuple[Path, Path]]:
+        """A worker that is sent the store uses its own session, or the one that it inherited."""
+        return Store, (self.root, self.work)
 
     def fresh(self) -> Store:
-        """The same store, with nothing in `added`."""
+        """Return the same store, with nothing in `added`."""
         return Store(self.root, self.work)
 
+    def distrust(self) -> None:
+        """Look for and check every object again at its next use, as after damage was found."""
+        self._session.checked.clear()
+        self._session.touched.clear()
+
     def path_of(self, digest: Digest) -> str:
+        """Return where an object is, or would be."""
         name = hex_of(digest)
         return f"{self.root}/objects/{name[:2]}/{name[2:]}"
 
@@ -62,29 +92,39 @@ class Store(Objects):
             return 0
 
     def touch(self, digest: Digest) -> bool:
-        """Mark an object as in use. False if it is gone."""
-        try:
-            os.utime(self.path_of(digest))
-        except FileNotFoundError:
-            return False
+        """Mark an object as in use, which keeps a concurrent trim from removing it. Return False if it is gone."""
+        if digest not in self._session.touched:
+            try:
+                os.utime(self.path_of(digest))
+            except FileNotFoundError:
+                return False
+            self._session.touched.add(digest)
         return True
 
     def drop(self, digest: Digest) -> None:
+        """Remove an object, if it is there."""
+        self._session.checked.discard(digest)
+        self._session.touched.discard(digest)
         with suppress(FileNotFoundError):
             os.unlink(self.path_of(digest))
 
     def open_unchecked(self, digest: Digest) -> BinaryIO:
-        with attempting("read the store", ELSEWHERE):
-            try:
-                return open(self.path_of(digest), "rb")
-            except FileNotFoundError:
-                raise damaged(digest) from None
+        try:
+            return open(self.path_of(digest), "rb")
+        except FileNotFoundError:
+            self.distrust()
+            raise damaged(digest) from None
+        except OSError as error:
+            raise io_failure(error, "read the store", ELSEWHERE) from None
 
     def open(self, digest: Digest) -> BinaryIO:
         file = self.open_unchecked(digest)
+        if digest in self._session.checked:
+            return file
         with suppress(OSError):
             if digest_of_chunks(read_chunks(file.fileno())) == digest:
                 os.lseek(file.fileno(), 0, os.SEEK_SET)
+                self._session.checked.add(digest)
                 return file
         file.close()
         self.drop(digest)
@@ -92,13 +132,16 @@ class Store(Objects):
 
     def read(self, digest: Digest) -> bytes:
         with self.open_unchecked(digest) as file, suppress(OSError):
-            if digest_of(data := file.read()) == digest:
+            data = file.read()
+            if digest in self._session.checked or digest_of(data) == digest:
+                self._session.checked.add(digest)
                 return data
         self.drop(digest)
         raise damaged(digest)
 
     def is_sound(self, digest: Digest) -> bool:
-        """Check an object, and drop it if it is damaged."""
+        """Hash an object, even if it was checked before, and drop it if it is damaged."""
+        self._session.checked.discard(digest)
         try:
             self.open(digest).close()
         except EvibagError as error:
@@ -116,80 +159,98 @@ class Store(Objects):
             finally:
                 path.unlink(missing_ok=True)
 
-    def stage(self, chunks: Iterable[Chunk]) -> tuple[Blob, str]:
-        """Write chunks to a working file, which becomes an object only through `admit`."""
+    def _create(self) -> tuple[str, int]:
         path = f"{self.work}/{os.urandom(12).hex()}"
-        with attempting(_WRITING, _MAKE_ROOM):
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        hasher, size, pending = hashlib.sha256(), 0, bytearray()
+        return path, os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
 
-        def write(data: Chunk) -> None:
-            hasher.update(data)
-            with attempting(_WRITING, _MAKE_ROOM):
-                write_all(descriptor, data)
-
+    def _move(self, staged: str, target: str, size: int) -> None:
         try:
-            for chunk in chunks:
+            os.replace(staged, target)
+        except FileNotFoundError:
+            with suppress(FileExistsError):
+                os.mkdir(os.path.dirname(target), 0o700)
+            os.replace(staged, target)
+        # `growth` gets one byte for each unit written, so its size says when a trim is due, without a scan.
+        units, self._session.uncounted_bytes = divmod(self._session.uncounted_bytes + size, GROWTH_UNIT)
+        if units:
+            descriptor = os.open(f"{self.root}/growth", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+            try:
+                write_all(descriptor, bytes(units))
+            finally:
+                os.close(descriptor)
+
+    def write_file(self, target: str, data: Chunk) -> None:
+        """Create or replace a file in the store, atomically."""
+        with attempting(_WRITING, _MAKE_ROOM):
+            path, descriptor = self._create()
+            try:
+                write_all(descriptor, data)
+            finally:
+                os.close(descriptor)
+            self._move(path, target, len(data))
+
+    def stage(self, chunks: Iterable[Chunk]) -> tuple[Blob, str]:
+        """Write chunks to a working file, and return their digest and its path. `admit` makes it an object."""
+        with attempting(_WRITING, _MAKE_ROOM):
+            path, descriptor = self._create()
+        hasher, size = hashlib.sha256(), 0
+        try:
+            for chunk in _coalesced(chunks):
+                hasher.update(chunk)
                 size += len(chunk)
-                if not pending and len(chunk) >= CHUNK // 4:
-                    write(chunk)
-                    continue
-                pending += chunk
-                if len(pending) >= CHUNK:
-                    write(memoryview(pending))
-                    pending = bytearray()
-            write(memoryview(pending))
+                with attempting(_WRITING, _MAKE_ROOM):
+                    write_all(descriptor, chunk)
         finally:
             os.close(descriptor)
         return Blob(finish(hasher), size), path
 
-    def place(self, staged: str, target: str, size: int) -> None:
-        """Move a working file into place."""
-        with attempting(_WRITING, _MAKE_ROOM):
-            try:
-                os.replace(staged, target)
-            except FileNotFoundError:
-                with suppress(FileExistsError):
-                    os.mkdir(os.path.dirname(target), 0o700)
-                os.replace(staged, target)
-            # One byte for each unit written: the file's size says when a trim is due, without a scan.
-            descriptor = os.open(f"{self.root}/growth", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-            try:
-                write_all(descriptor, bytes(size // GROWTH_UNIT + 1))
-            finally:
-                os.close(descriptor)
-
     def holds(self, digest: Digest) -> bool:
-        return self.touch(digest) and self.is_sound(digest)
+        """True if the object is there and sound. It is then marked as in use."""
+        return self.touch(digest) and (digest in self._session.checked or self.is_sound(digest))
 
     def admit(self, blob: Blob, staged: str) -> None:
+        """Make an object of a working file from `stage`."""
         # Replacing a file makes some file systems flush it, which costs more than checking the one that is there.
         if self.holds(blob.digest):
             os.unlink(staged)
         else:
-            self.place(staged, self.path_of(blob.digest), blob.size)
-        self.added.append(blob.digest)
+            with attempting(_WRITING, _MAKE_ROOM):
+                self._move(staged, self.path_of(blob.digest), blob.size)
+        self.keep(blob.digest)
 
     def keep(self, digest: Digest) -> None:
         self.added.append(digest)
 
     def put(self, data: Chunk) -> Digest:
         # The runs of a study share many objects, which are then not written at all.
-        if self.holds(digest := digest_of(data)):
-            self.keep(digest)
-        else:
-            self.admit(*self.stage((data,)))
+        if not self.holds(digest := digest_of(data)):
+            self.write_file(self.path_of(digest), data)
+        self.keep(digest)
         return digest
 
     def add(self, chunks: Iterable[Chunk]) -> Blob:
-        rest, head = iter(chunks), bytearray()
-        for chunk in rest:
-            if len(head) + len(chunk) > _SMALL:
-                blob, staged = self.stage(chain((memoryview(head), chunk), rest))
-                self.admit(blob, staged)
-                return blob
-            head += chunk
-        return Blob(self.put(memoryview(head)), len(head))
+        rest = _coalesced(chunks)
+        first = next(rest, b"")
+        if len(first) < _LONG_CHUNK:  # So it is the only one.
+            return Blob(self.put(first), len(first))
+        blob, staged = self.stage(chain((first,), rest))
+        self.admit(blob, staged)
+        return blob
+
+
+def _coalesced(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Join short chunks, so that each but the last has at least `_LONG_CHUNK` bytes."""
+    pending = bytearray()
+    for chunk in chunks:
+        if not pending and len(chunk) >= _LONG_CHUNK:
+            yield chunk
+            continue
+        pending += chunk
+        if len(pending) >= _LONG_CHUNK:
+            yield memoryview(pending)
+            pending = bytearray()
+    if pending:
+        yield memoryview(pending)
 
 
 def _prepare(root: Path) -> None:
@@ -218,4 +279,5 @@ def open_store(root: Path) -> Iterator[Store]:
             _prepare(root)
             work, _ = held.enter_context(scratch(root / "work", folder=True))
             (work / "since").touch()
+        held.callback(_sessions.pop, work, None)
         yield Store(root, work)

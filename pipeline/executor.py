@@ -293,6 +293,7 @@ class Executor:
         damaged = error.code == CasCode.STORE_DAMAGED.code
         if not damaged and not (self._suspect and error.exit_code != Exit.ENVIRONMENT):
             return False
+        self.store.distrust()
         objects = {digest for result in self.results.values() for digest in result.objects}
         dropped = [digest for digest in objects if not self.store.is_sound(digest)]
         return damaged or bool(dropped)

@@ -5,13 +5,14 @@ It holds the modules that its entry point imports, and nothing else. The same so
 
 from __future__ import annotations
 
+import ast
 import sys
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 
-from evibag.pipeline.fingerprint import sources
-
-LICENCE = Path(__file__).resolve().parents[1] / "LICENSE"
+ROOT = Path(__file__).resolve().parents[1]
+LICENCE = ROOT / "LICENSE"
 ENTRY = "evibag.bundle.verify_command"
 MAIN = f"""import sys
 
@@ -23,6 +24,33 @@ from {ENTRY} import main
 
 main()
 """
+
+
+def _imported_by(source: bytes) -> Iterator[str]:
+    """Yield each name that the source may import as a module, anywhere in it."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def sources(module: str) -> dict[str, bytes]:
+    """Return, by path, a module of evibag, all of ours that it imports, and their files in `data/` folders."""
+    files: dict[str, bytes] = {}
+    pending = {module}
+    while pending:
+        name = pending.pop()
+        if not name.startswith("evibag."):
+            continue
+        pending.add(name.rpartition(".")[0])
+        for path in (Path(name.replace(".", "/") + ending) for ending in (".py", "/__init__.py")):
+            if (ROOT / path).is_file() and str(path) not in files:
+                files[str(path)] = (ROOT / path).read_bytes()
+                pending.update(_imported_by(files[str(path)]))
+                data = (ROOT / path).parent.glob(f"data/{path.stem}.*")
+                files |= {str(file.relative_to(ROOT)): file.read_bytes() for file in data}
+    return files
 
 
 def contents() -> dict[str, bytes]:

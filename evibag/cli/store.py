@@ -189,7 +189,7 @@ def show(key: str, store: Path | None, as_json: bool) -> None:
     ):
         if values:
             lines += [title, *(f"  {name:<44} {value}" for name, value in values.items())]
-    lines.append(f"Code: {len(parts.code)} files; --json lists them.")
+    lines.append(f"Code: {len(parts.code)} files and folders; --json lists them.")
     emit(
         as_json,
         {

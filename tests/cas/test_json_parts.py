@@ -62,3 +62,14 @@ def test_a_flaw_in_any_piece_counts_even_if_the_array_is_never_read(text):
     data = text.replace("ITEMS", ITEMS).encode()
     assert outcome(read_long, data, ["list"], plain) == outcome(strict_json.parse, data)
     assert outcome(read_long, data, ["list"], len) == outcome(lambda: len(strict_json.parse(data)))
+
+
+@given(st.lists(st.dictionaries(MISLEADING | st.just('\\"'), VALUES), max_size=8), st.sampled_from([None, 1]))
+def test_the_pieces_of_an_array_hold_its_items(items, indent):
+    pieces = json_parts.pieces_of(b"\xef\xbb\xbf " + json.dumps(items, indent=indent).encode())
+    assert [item for piece in pieces for item in strict_json.parse(piece)] == items
+
+
+def test_an_array_is_cut_between_its_items_and_nowhere_inside_them():
+    item = b'{"a":[{},{},{}],"b":"},{"}'
+    assert list(json_parts.pieces_of(b"[%b]" % b",".join([item] * 3))) == [b"[%b]" % item] * 3

@@ -298,7 +298,7 @@ def test_store_commands(run, cli):
     assert cli("store", "check", "--json").json["files"] == 0
     with open_store(Path("store")) as store:
         Path(store.path_of(done.root)).write_bytes(b"damaged")
-        results.result_path(store, done.stages[0].key).write_bytes(b"damaged")
+        Path(results.result_path(store, done.stages[0].key)).write_bytes(b"damaged")
     assert cli("store", "check", "--json").json["files"] == 2
     assert export(run).digest == done.digest
     assert cli("store", "gc", "--older-than", "1 day", "--json").json["files"] == 0

@@ -1,28 +1,27 @@
 """A key covers the code that can change an output, wherever that code is, or there is no key."""
 
-import ast
 import shutil
 import zipfile
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 
-from evibag.pipeline.fingerprint import fingerprint, sources
+from evibag.pipeline.stage_keys import fingerprint, release_of
 from tests.bundles import export, refused
 from tests.conftest import REPO
+from tools.build_verifier import sources
 
 PACKAGE = {
     "__init__.py": "",
-    "stage.py": "from . import near\nimport NAME.deep.far as far\n\n\ndef run():\n    from NAME.late import x\n",
-    "near.py": '"""A gap\n\n\nin the text."""\nfrom NAME import (\n    codes,\n)\n',
-    "codes.py": "",
-    "late.py": "x = 1",
-    "unused.py": "",
-    "deep/__init__.py": "",
-    "deep/far.py": "from ..near import *",
-    "data/near.words.txt": "a",
-    "data/unused.words.txt": "b",
+    "other/stage.py": "",
+    "own/stage.py": "",
+    "own/codes.py": "",
+    "own/.stage.py.swp": "",
+    "own/deep/far.py": "",
+    "own/data/words.txt": "a",
 }
+SHARED = {"cas/", "bundle/", "sources/", "stages/values/"}
 
 
 def install(monkeypatch, name, files, zipped=False):
@@ -35,35 +34,35 @@ def install(monkeypatch, name, files, zipped=False):
 
 
 @pytest.mark.parametrize("zipped", [False, True])
-def test_every_form_of_import_counts_under_any_name_and_in_a_zip(monkeypatch, zipped):
+def test_a_stages_whole_folder_counts_under_any_name_and_in_a_zip(monkeypatch, zipped):
     install(monkeypatch, name := f"renamed_{zipped}", PACKAGE, zipped)
-    covered = {"stage.py", "near.py", "late.py", "deep/__init__.py", "deep/far.py", "data/near.words.txt"}
-    assert set(fingerprint(f"{name}.stage")) == covered
+    assert set(fingerprint(f"{name}.own.stage")) == {"own/stage.py", "own/deep/far.py", "own/data/words.txt", *SHARED}
 
 
-@pytest.mark.parametrize("lost", ["stage", "late"])
+@pytest.mark.parametrize("lost", ["stage", "far"])
 def test_a_module_without_source_is_an_error(monkeypatch, lost):
-    install(monkeypatch, f"lacks_{lost}", {path: text for path, text in PACKAGE.items() if path != f"{lost}.py"})
+    files = {path.replace(f"{lost}.py", f"{lost}.pyc"): text for path, text in PACKAGE.items()}
+    install(monkeypatch, f"lacks_{lost}", files)
     with refused("code.unreadable", lost):
-        fingerprint(f"lacks_{lost}.stage")
+        fingerprint(f"lacks_{lost}.own.stage")
 
 
 def test_each_stage_is_covered_with_all_that_it_imports():
-    def imported(path):
-        for node in ast.walk(ast.parse((REPO / path).read_bytes())):
-            if isinstance(node, ast.ImportFrom):
-                names = (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
-                yield from (file for name in names if (REPO / (file := name.replace(".", "/") + ".py")).exists())
-
-    covered = set()
     for path in [*REPO.glob("stages/*/stage.py"), *REPO.glob("stages/project/*_v[0-9].py")]:
-        files = [f"evibag/{path.relative_to(REPO)}"]
-        for file in files:
-            files += set(imported(file)) - set(files)
-        covered |= (found := set(sources(files[0][:-3].replace("/", "."))))
-        assert set(files) <= found
-    data = {f"evibag/{path.relative_to(REPO)}" for top in ("stages", "bundle") for path in REPO.glob(f"{top}/*/data/*")}
-    assert data <= covered
+        module = ".".join(["evibag", *path.relative_to(REPO).with_suffix("").parts])
+        covered = tuple(f"evibag/{name}" for name in fingerprint(module))
+        files = [file for file in sources(module) if not file.endswith(("/codes.py", "stages/__init__.py"))]
+        assert [file for file in files if not file.startswith(covered)] == []
+
+
+def test_a_release_is_the_one_that_python_reports(monkeypatch):
+    Path("site/Made.Up-1.0b0.dist-info").mkdir(parents=True)
+    Path("site/Made.Up-1.0b0.dist-info/METADATA").write_text("Name: made-up\nVersion: 1.0-beta\n")
+    monkeypatch.syspath_prepend(Path("site").absolute())
+    for library in ("raes", "pyarrow", "jsonschema-rs", "msgspec", "made-up"):
+        assert release_of(library) == metadata.version(library)
+    with refused("library.missing", "never-written"):
+        release_of("never-written")
 
 
 def test_an_export_from_a_zip_has_the_same_keys(run, command):

@@ -19,7 +19,7 @@ def lose_the_closure():
     with open_store(Path("store")) as store:
         for result in results.all_results(store):
             if "files.jsonl" in result.outputs and b"secret-run" in store.read(result.outputs["closure.json"]):
-                results.result_path(store, result.parts.key).unlink()
+                Path(results.result_path(store, result.parts.key)).unlink()
     return "runs/a"
 
 
