@@ -7,8 +7,9 @@
     work/                       one locked folder for each process that is using the store
 
 Everything appears by an atomic rename, so concurrent processes and a kill at any point are safe.
-Nothing is flushed to disk. Instead an object is checked against its digest when it is first read after the store was
-opened, and one that fails is dropped and rebuilt. A file's mtime is its last use.
+Nothing is flushed to disk. Instead an object is checked against its digest when it is read, and one that fails is
+dropped and rebuilt. An object that is opened as a file is checked only the first time after the store was opened.
+A file's mtime is its last use.
 """
 
 from __future__ import annotations
@@ -132,8 +133,7 @@ class Store(Objects):
 
     def read(self, digest: Digest) -> bytes:
         with self.open_unchecked(digest) as file, suppress(OSError):
-            data = file.read()
-            if digest in self._session.checked or digest_of(data) == digest:
+            if digest_of(data := file.read()) == digest:
                 self._session.checked.add(digest)
                 return data
         self.drop(digest)

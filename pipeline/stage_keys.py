@@ -93,8 +93,8 @@ def release_of(library: str) -> str:
 
 def key_parts(node: Node, inputs: Mapping[str, Digest]) -> KeyParts:
     """Collect what the key of `node` covers, given the digests of its inputs."""
-    # Every port is encoded by msgspec.
-    releases = {library: release_of(library) for library in (*node.libraries, "msgspec")}
+    # Any stage may encode its outputs with these two.
+    releases = {library: release_of(library) for library in (*node.libraries, "msgspec", "rfc8785")}
     settings = msgspec.json.decode(msgspec.json.encode(node.settings)) or {}
     return KeyParts(node.name, node.module, node.world is None, settings, inputs, fingerprint(node.module), releases)
 

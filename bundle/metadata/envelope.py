@@ -16,7 +16,7 @@ from evibag.bundle.profiles import limits
 from evibag.bundle.profiles.profile import ENVELOPE, Profile
 from evibag.bundle.profiles.registry import READ
 from evibag.cas.base import strict_json
-from evibag.cas.base.canonical import canonical_json
+from evibag.cas.base.canonical import canonical_document
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.strict_json import Json
 
@@ -84,7 +84,7 @@ class Envelope:
         else:
             run = {"run": self.run} if self.run else {}
             subject = {"source": self.account.as_json() | run | {"sealed_after_run": self.sealed_after_run}}
-        return canonical_json(
+        return canonical_document(
             {
                 "profile": self.profile.name,
                 "limits": self.profile.limits,

@@ -17,7 +17,7 @@ from evibag.bundle.codes import Code
 from evibag.bundle.profiles import limits
 from evibag.bundle.trust.keys import PublicKey, SigningKey
 from evibag.cas.base import strict_json
-from evibag.cas.base.canonical import canonical_json
+from evibag.cas.base.canonical import canonical_document, canonical_json
 from evibag.cas.base.digest import Digest, hex_of
 from evibag.cas.base.errors import EvibagError
 from evibag.cas.base.json_parts import read_long
@@ -92,7 +92,7 @@ class Attestation:
         """The envelope as canonical JSON."""
         signatures = [{"keyid": keyid, "sig": base64.b64encode(sig).decode()} for keyid, sig in self.signatures]
         payload = base64.b64encode(self.payload).decode()
-        return canonical_json({"payload": payload, "payloadType": PAYLOAD_TYPE, "signatures": signatures})
+        return canonical_document({"payload": payload, "payloadType": PAYLOAD_TYPE, "signatures": signatures})
 
     def subjects(self, predicate_type: str) -> dict[str, Digest]:
         """The statement's digests by name. They are unauthenticated until `signers` has found a trusted key."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from evibag.bundle import paths
 from evibag.bundle.evidence.targets import AMBIGUOUS, Place, pointer_to
 from evibag.bundle.metadata.limitations import Limitation
-from evibag.cas.base.canonical import canonical_json
+from evibag.cas.base.canonical import canonical_document
 from evibag.cas.base.strict_json import Json
 from evibag.cas.objects import Blob
 from evibag.stages.values import ports
@@ -136,7 +136,7 @@ def put_outputs(
             if published.publication:
                 entry.publication = paths.schema_path("raes-publication", published.contract_id)
                 members.append(made(entry.publication, "schema", _stored(task, published.publication)))
-    report = task.objects.add([canonical_json(tally.report(release, expected))])
+    report = task.objects.add([canonical_document(tally.report(release, expected))])
     task.give(ports.VALIDATION, report.digest)
     task.put_rows(ports.SCHEMAS, entries)
     task.put_rows(ports.FINDINGS, tally.findings)

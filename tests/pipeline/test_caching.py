@@ -208,6 +208,7 @@ from itertools import count
 from pathlib import Path
 from evibag.cas import results
 from evibag.cas.base.digest import digest_of
+from evibag.cas.base.parallel import one_core
 from evibag.cas.objects import Blob, Objects
 from evibag.cas.store import open_store
 import evibag
@@ -237,7 +238,8 @@ with open_store(Path("store")) as store:
 def run_all():
     for r in recorded:
         task = Task(InMemory(), r.parts.inputs, r.parts.parameters, r.parts.libraries)
-        importlib.import_module(r.parts.module).run(task)
+        with one_core():  # Whether to fork is looked up outside, and changes no output.
+            importlib.import_module(r.parts.module).run(task)
         assert task.outputs == r.outputs, r.parts.name
 
 run_all()  # Libraries read their settings as they load; that is not the stage.
