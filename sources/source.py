@@ -3,18 +3,31 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import io_failure, shown
 from evibag.cas.base.streams import CHUNK, Cursor
 from evibag.cas.base.tree import Tree, settled_signature
 from evibag.sources.run_archive import RunArchive
+
+
+_OPEN_AT_ONCE = 12
+
+
+class Sought(Protocol):
+    """A file to look for: by its paths in a run, or by its checksum in a bundle."""
+
+    @property
+    def names(self) -> Sequence[str]: ...
+    @property
+    def checksum(self) -> str | None: ...
 
 
 @dataclass
@@ -73,13 +86,16 @@ class Source(ABC):
     def open(self, names: Iterable[str], checksum: str | None) -> Opened | Omitted | None:
         """Find the file that has one of these paths in the run, and should have this checksum. None if it is absent."""
 
-    def read_start(self, names: Sequence[str], checksum: str | None, limit: int) -> Start | None:
-        """Read up to `limit` bytes of a file, and one more if it has them. After None, `open` tells why not."""
-        opened = self.open(names, checksum)
-        if not isinstance(opened, Opened):
-            return None
-        with opened:
-            return Start(opened.name, opened.size, Cursor(opened.chunks).take(limit + 1), opened.signature)
+    def read_starts(self, files: Sequence[Sought], limit: int) -> Iterator[Start | None]:
+        """Read up to `limit` bytes of each file, and one more if it has them. After None, `open` tells why not."""
+        for file in files:
+            opened = self.open(file.names, file.checksum)
+            if not isinstance(opened, Opened):
+                yield None
+                continue
+            with opened:
+                data = Cursor(opened.chunks).take(limit + 1)
+            yield Start(opened.name, opened.size, data, opened.signature)
 
     def grade_of(self, digest: Digest) -> Grade | None:
         """Return the class that an earlier export gave a file. The file's class never falls below it."""
@@ -117,6 +133,14 @@ def _chunks_of(descriptor: int, size: int, name: str) -> Iterator[bytes]:
         raise io_failure(error, f"read {shown(name)}") from None
 
 
+def _start_of(name: str, descriptor: int, status: os.stat_result, limit: int, opened_at: int) -> Start | None:
+    try:
+        data = os.read(descriptor, min(status.st_size, limit) + 1)
+    except OSError:
+        return None
+    return Start(name, status.st_size, data, settled_signature(status, opened_at) or "")
+
+
 class FolderSource(RunSource):
     """A run's folder."""
 
@@ -134,19 +158,22 @@ class FolderSource(RunSource):
         chunks, signature = _chunks_of(descriptor, status.st_size, name), settled_signature(status, now)
         return Opened(name, status.st_size, chunks, signature or "", lambda: os.close(descriptor))
 
-    def read_start(self, names: Sequence[str], checksum: str | None, limit: int) -> Start | None:
-        """Try only the first name, with one read. Most files of a large run are read this way."""
-        now = time.time_ns()
-        if not names or (opened := self._tree.open(names[0])) is None:
-            return None
-        descriptor, status = opened
-        try:
-            data = os.read(descriptor, min(status.st_size, limit) + 1)
-        except OSError:
-            return None
-        finally:
-            os.close(descriptor)
-        return Start(names[0], status.st_size, data, settled_signature(status, now) or "")
+    def read_starts(self, files: Sequence[Sought], limit: int) -> Iterator[Start | None]:
+        """Try only each file's first name, with one read. Most files of a large run are read this way."""
+        for first in range(0, len(files), _OPEN_AT_ONCE):
+            now, opened = time.time_ns(), list[tuple[str, int, os.stat_result] | None]()
+            try:
+                for file in files[first : first + _OPEN_AT_ONCE]:
+                    found = self._tree.open(file.names[0]) if file.names else None
+                    opened.append(found and (file.names[0], *found))
+                    if found and sys.platform == "linux":
+                        # The disk fetches these side by side. Without it, `medium` takes a quarter longer to read cold.
+                        os.posix_fadvise(found[0], 0, limit + 1, os.POSIX_FADV_WILLNEED)
+                starts = [each and _start_of(*each, limit, now) for each in opened]
+            finally:
+                for _, descriptor, _ in filter(None, opened):
+                    os.close(descriptor)
+            yield from starts
 
 
 class ArchiveSource(RunSource):

@@ -91,7 +91,9 @@ def test_an_edit_reruns_its_stage_and_those_below_only_if_the_output_changed(run
         "project:jsonl",
         *below,
     ]
-    assert after_editing("stages/inventory/lines.py", "last check", "final check", "second.tar") == ["inventory"]
+    assert after_editing("stages/inventory/lines.py", "should never refuse", "should not refuse", "second.tar") == [
+        "inventory"
+    ]
     for table in ("cas/base/errors.py", "bundle/codes.py"):
         path = Path("edited/evibag", table)
         path.write_text(path.read_text().replace("Check the path", "Look at the path"))

@@ -149,11 +149,11 @@ class Intake:
         files: list[File | None] = [None] * len(block)
         contents, lines = [], []
         with suppress(EvibagError):
-            for number, wanted in enumerate(block):
-                start = self.source.read_start(wanted.names, checksum := wanted.checksum, PACKED_UP_TO)
+            for number, start in enumerate(self.source.read_starts(block, PACKED_UP_TO)):
+                wanted = block[number]
                 if start is None or wanted.size not in (None, start.size):
                     continue
-                name, size, data, signature = start
+                (name, size, data, signature), checksum = start, wanted.checksum
                 if size == len(data) <= PACKED_UP_TO:
                     file = self._identify(name, data, wanted)
                     contents.append(data)
