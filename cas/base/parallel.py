@@ -359,8 +359,9 @@ def in_threads(
     items: Iterable[Item],
     threads: int,
     stopping: threading.Event | None = None,
+    ahead: int = 4,
 ) -> Generator[Value, None, None]:
-    """`map(function, items)` on up to `threads` threads. Items are taken a few ahead of the results.
+    """`map(function, items)` on up to `threads` threads. `ahead` items for each thread are taken before a result.
 
     An error, Ctrl-C or closing the generator drops the items not yet begun, and waits for the others. It first sets
     `stopping`, which a long call can check so as to end early.
@@ -387,7 +388,7 @@ def in_threads(
                 continue
             pending.append(SimpleQueue())
             jobs.put((item, pending[-1]))
-            if len(pending) > 4 * threads:
+            if len(pending) > ahead * threads:
                 yield _value_of(pending.popleft().get())
         while pending:
             yield _value_of(pending.popleft().get())

@@ -1,1 +1,1 @@
-"""The `ald.portable-bundle` format, versions 1 and 2. It builds on `cas` and `remote` alone."""
+"""Reading, writing and saving `ald.portable-bundle` files, versions 1 and 2. They are unrelated to evidence bundles."""

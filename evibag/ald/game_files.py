@@ -1,4 +1,4 @@
-"""The game's own files, networks and tracks: JSON objects, usually gzipped. They are checked, and never run."""
+"""Checking the game's own files, networks and tracks. Each is a JSON object, usually gzipped, and is never run."""
 
 from __future__ import annotations
 
@@ -8,9 +8,7 @@ from itertools import chain, pairwise
 import msgspec
 
 from evibag.ald.codes import AldCode
-from evibag.ald.limits import Limits
-from evibag.ald.payloads import GZIP_MAGIC, expand
-from evibag.ald.typed_json import Positive, read
+from evibag.ald.decoding import GZIP_MAGIC, Limits, Positive, expand, read
 from evibag.cas.base.digest import digest_of_chunks, hex_of
 
 
@@ -20,6 +18,7 @@ class _Layers(msgspec.Struct, rename="pascal"):
     biases: list[list[float]]
 
     def fit_their_shape(self) -> bool:
+        """True if each layer's weights and biases have the sizes that `shape` gives."""
         if not len(self.shape) - 1 == len(self.weights) == len(self.biases) > 0:
             return False
         # Whether a row belongs to an input or to an output is not documented.
@@ -43,6 +42,7 @@ def _text(data: bytes, limits: Limits, what: str) -> bytes:
 
 
 def check_track(data: bytes, limits: Limits, what: str) -> None:
+    """Raise an error unless the track is a JSON object within the limits."""
     read(_text(data, limits, what), _Track, what)
 
 

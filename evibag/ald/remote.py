@@ -1,7 +1,7 @@
-"""ALD bundles in a private bucket. Each has a prefix of its own, named for its digest.
+"""Saving ALD bundles to a private bucket, and restoring them. Each bundle's prefix is named for its digest.
 
-Every object is read back. The bundle goes last, so a prefix that holds it is complete, and saving
-again finishes one that does not.
+Every object is read back. The bundle is uploaded last, so a prefix that holds it is complete. Saving again finishes
+an interrupted save.
 """
 
 from __future__ import annotations
@@ -18,18 +18,17 @@ import msgspec
 from msgspec import UNSET, structs
 
 from evibag.ald import local
-from evibag.ald.limits import READ, require
-from evibag.ald.parsing import ARCHIVE, AldBundle, parse_bundle
-from evibag.ald.receipt import HistoryRow
+from evibag.ald.bundle import ARCHIVE, AldBundle, parse_bundle
+from evibag.ald.decoding import READ, require
+from evibag.ald.documents import HistoryRow
 from evibag.cas.base.arguments import StrPath
 from evibag.cas.base.create_once import publish_bytes
 from evibag.cas.base.digest import digest_of, hex_of
 from evibag.cas.base.errors import EvibagError
 from evibag.cas.base.streams import CHUNK, Progress, reporting, silent
 from evibag.cas.objects import Blob
-from evibag.remote.bucket import Privacy
+from evibag.remote.bucket import Location, Privacy, parse_url
 from evibag.remote.codes import RemoteCode
-from evibag.remote.location import Location, parse_url
 from evibag.remote.providers import connect
 
 _BUNDLE = "bundle.json"
@@ -38,6 +37,8 @@ _SAVED_NAME = re.compile(rf"(?:.*/)?ald-([0-9a-f]{{64}})/{re.escape(_BUNDLE)}")
 
 @dataclass(frozen=True)
 class Saved:
+    """The result of `save`. `url` is the bundle's prefix, which `restore` takes."""
+
     bundle: AldBundle
     url: str
     uploaded: dict[str, bool]
@@ -51,6 +52,7 @@ def _history_csv(history: list[HistoryRow]) -> bytes:
 
 
 def _objects(bundle: AldBundle) -> Iterator[tuple[str, bytes]]:
+    """Yield the name and the bytes of each object to save, with the bundle last."""
     if bundle.receipt:
         report = bundle.receipt.report
         yield "report.json", msgspec.json.format(msgspec.json.encode(structs.replace(report, history=UNSET))) + b"\n"
@@ -69,6 +71,7 @@ def _not_private(at: Location) -> EvibagError:
 
 
 def save(path: Path, url: str, progress: Progress = silent) -> Saved:
+    """Verify the bundle at `path`, and save it with its report and analysis under `url`. A public bucket is refused."""
     parent, bundle = parse_url(url), local.verify(path)
     prefix = parent / f"ald-{hex_of(bundle.digest)}"
     objects = [(name, prefix / name, data) for name, data in _objects(bundle)]
@@ -82,7 +85,7 @@ def save(path: Path, url: str, progress: Progress = silent) -> Saved:
 
 
 def restore(url: str, output: StrPath, progress: Progress = silent) -> AldBundle:
-    """`url` is the prefix that `save` gave, or that of a bundle's own `.json` object."""
+    """Download a bundle, verify it and write it to `output`. `url` is its prefix, or its own `.json` object."""
     at = parse_url(url)
     at = at if at.name.lower().endswith(".json") else at / _BUNDLE
     local.check_output(output)

@@ -1,11 +1,12 @@
-"""Saying what a bundle holds, in words and as JSON. None of its free text is repeated."""
+"""Describing an ALD bundle for the command's output. None of the bundle's free text is repeated."""
 
 from __future__ import annotations
 
-from evibag.ald.parsing import AldBundle
+from evibag.ald.bundle import AldBundle
 
 
 def bundle_json(bundle: AldBundle) -> dict[str, object]:
+    """Return the keys that every `ald` command prints with `--json`."""
     analysis = bundle.analysis
     return {
         "digest": bundle.digest,
@@ -20,6 +21,7 @@ def bundle_json(bundle: AldBundle) -> dict[str, object]:
 
 
 def bundle_lines(headline: str, bundle: AldBundle) -> list[str]:
+    """Return the lines that every `ald` command prints, starting with `headline`."""
     slots = [name.partition(".")[0].removeprefix("selected_") for name in bundle.files if "/" not in name]
     facts = {"digest": bundle.digest, "holds": ", ".join(slots).replace("_", " "), "network": bundle.kind}
     if analysis := bundle.analysis:

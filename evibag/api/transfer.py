@@ -22,9 +22,8 @@ from evibag.cas.base.digest import Digest, finish
 from evibag.cas.base.errors import EvibagError
 from evibag.cas.base.streams import Progress, ahead, passing_to, reporting, silent
 from evibag.pipeline.output_paths import tar_suffix
-from evibag.remote.bucket import Bucket, Privacy
+from evibag.remote.bucket import Bucket, Location, Privacy, parse_url
 from evibag.remote.codes import RemoteCode
-from evibag.remote.location import Location, parse_url
 from evibag.remote.providers import connect
 from evibag.remote.rereading import rereadable
 

@@ -7,8 +7,7 @@ from pathlib import Path
 import click
 
 from evibag.ald import local, remote
-from evibag.ald.envelope import Kind
-from evibag.ald.parsing import AldBundle
+from evibag.ald.bundle import AldBundle, Kind
 from evibag.ald.report import bundle_json, bundle_lines
 from evibag.cas.base.errors import shown
 from evibag.cli import options

@@ -1,1 +1,1 @@
-"""Named bytes in a remote bucket: created once, read back, never replaced. Nothing here knows what a bundle is."""
+"""Saving and reading objects in S3 and Hugging Face buckets. No object is replaced, and each save is read back."""

@@ -1,4 +1,4 @@
-"""boto3's failures as diagnostics. They are told apart by type and code; their text is never passed on."""
+"""Translating boto3's exceptions into evibag errors, by type and code. Their text may hold secrets, and is dropped."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from botocore import exceptions as sdk
 
 from evibag.cas.base.errors import EvibagError
+from evibag.remote.bucket import Location
 from evibag.remote.codes import RemoteCode
-from evibag.remote.location import Location
 
 _EXPIRED = ("ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired")
 _REJECTED = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "InvalidTokenId", "InvalidClientTokenId")
@@ -19,14 +19,16 @@ _WRONG_REGION = ("PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLo
 
 
 def error_code(error: sdk.ClientError) -> str:
+    """Return the S3 error code in the server's reply, such as `NoSuchKey`."""
     return str(error.response.get("Error", {}).get("Code"))
 
 
 def http_status(error: sdk.ClientError) -> int:
+    """Return the HTTP status of the server's reply."""
     return int(error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0))
 
 
-def _refusal(error: sdk.ClientError, at: Location) -> EvibagError:
+def _server_error(error: sdk.ClientError, at: Location) -> EvibagError:
     code, status = error_code(error), http_status(error)
     if code == "InvalidObjectState":
         return RemoteCode.ARCHIVED(f"{at.shown} exists, but is in archival storage and cannot be read yet.")
@@ -59,7 +61,7 @@ def _refusal(error: sdk.ClientError, at: Location) -> EvibagError:
     return RemoteCode.FAILED(f"The server failed a request for {at.shown}, with HTTP status {status}.")
 
 
-def _failure(error: sdk.BotoCoreError, at: Location) -> EvibagError:
+def _client_error(error: sdk.BotoCoreError, at: Location) -> EvibagError:
     if isinstance(error, sdk.SSOError | sdk.TokenRetrievalError):
         return RemoteCode.EXPIRED("The AWS sign-in has expired, or was never made.", "Run `aws sso login`.")
     if isinstance(error, sdk.NoCredentialsError | sdk.PartialCredentialsError | sdk.CredentialRetrievalError):
@@ -84,13 +86,14 @@ def _failure(error: sdk.BotoCoreError, at: Location) -> EvibagError:
 
 
 @contextmanager
-def diagnosed(at: Location) -> Iterator[None]:
+def translating_errors(at: Location) -> Iterator[None]:
+    """Turn a boto3 exception inside the block into an `EvibagError` about `at`."""
     try:
         yield
     except sdk.ClientError as error:
-        raise _refusal(error, at) from None
+        raise _server_error(error, at) from None
     except sdk.BotoCoreError as error:
-        raise _failure(error, at) from None
+        raise _client_error(error, at) from None
     except RuntimeError as error:
         # botocore has no type for credentials that are out of date even after it has refreshed them.
         if "still expired" not in str(error):

@@ -1,7 +1,7 @@
 """Edits for `AldRun`, and the verdict on what they make."""
 
-from evibag.ald.limits import READ
-from evibag.ald.parsing import parse_bundle
+from evibag.ald.bundle import parse_bundle
+from evibag.ald.decoding import READ
 from evibag.cas.base.errors import EvibagError
 
 GONE = object()

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from evibag.ald.limits import READ, WRITE
+from evibag.ald.decoding import READ, WRITE
 from tests.ald.changes import put, verdict
 from tools.ald_builder import AldRun, compact, network, zipped
 

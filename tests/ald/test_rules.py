@@ -74,6 +74,7 @@ MALFORMED = [
     (V1, "track", lambda _: b"[]", "selected_track has the wrong type"),
     (V1, "recipe", put("name", "n" * 81), "name has a value or a length"),
     (V1, "recipe", put("name", ""), "name has a value or a length"),
+    (V1, "recipe", put("settings.population", 0), "does not allow: it must be int >= 1."),
     (V1, "recipe", put("slot", "K"), "slot has a value"),
     (V1, "recipe", put("settings.rewards.0.metric", "luck"), "not one of the 14"),
     (V1, "receipt", put("report.candidate_validated", False), "candidate_validated"),

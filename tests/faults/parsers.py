@@ -8,7 +8,7 @@ import json
 from pathlib import Path
 
 import evibag
-from evibag.ald.parsing import parse_bundle
+from evibag.ald.bundle import parse_bundle
 from evibag.bundle.archive import zstd
 from evibag.bundle.archive.containers import Archive, uncompressed
 from evibag.bundle.metadata.envelope import parse_envelope

@@ -57,7 +57,7 @@ def minio(program, sdk_settings, tmp_path_factory):
 def s3(minio, monkeypatch):
     with servers.S3Relay(*minio) as relay:
         monkeypatch.setenv("AWS_ENDPOINT_URL", relay.endpoint)
-        for pauses in ("evibag.remote.s3.CONFLICT_PAUSES", "evibag.remote.s3_reading.PAUSES"):
+        for pauses in ("evibag.remote.s3.CONFLICT_PAUSES", "evibag.remote.s3.PAUSES"):
             monkeypatch.setattr(pauses, (0, 0, 0))
         yield relay
 

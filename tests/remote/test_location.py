@@ -4,7 +4,7 @@ import pytest
 
 from evibag import remote as transport
 from evibag.cas.base.errors import EvibagError
-from evibag.remote.location import Location, parse_url
+from evibag.remote.bucket import Location, parse_url
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The metrics and their channels, a run's settings, and the recipe that names a set of them."""
+"""A run's training settings, and the recipe that gives a name to a set of them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from msgspec import UNSET, Meta, UnsetType
 
 from evibag.ald.codes import AldCode
-from evibag.ald.typed_json import Amount, Count, Exact, Positive
+from evibag.ald.decoding import Amount, Count, Exact, Positive
 
 METRICS = {
     "total_score": ("default", "average"),
@@ -25,26 +25,33 @@ METRICS = {
     "best_lap_performance": ("default",),
     "total_racing_line_efficiency": ("default",),
 }
+"""Each metric, with the reward types that it has. A channel is one metric with one type."""
 CHANNELS = tuple((metric, kind) for metric, kinds in METRICS.items() for kind in kinds)
 
 Mode = Literal["train", "evaluate"]
 Choice = Annotated[str, Meta(pattern=r"^[a-z][a-z_]{0,31}\Z")]
-"""One of the app's options. The format does not list them, but none can be a path or a sentence."""
+"""The name of an option in the app. The pattern keeps out paths and free text."""
 
 
 class Reward(Exact, frozen=True):
+    """The weight that training gives to one channel."""
+
     metric: str
     type: Literal["default", "average"]
     weight: float
 
 
 class Freeze(Exact, frozen=True):
+    """The indexes of the layers, inputs and outputs that training leaves unchanged."""
+
     layers: list[Count]
     inputs: list[Count]
     outputs: list[Count]
 
 
 class Settings(Exact, frozen=True):
+    """The settings of one run, as recipes, receipts and analysis.json give them."""
+
     population: Positive
     generations: Positive
     ticks: Positive
@@ -68,11 +75,14 @@ class Settings(Exact, frozen=True):
     freeze: Freeze | UnsetType = UNSET
 
     def check(self, what: str) -> None:
+        """Raise `ald.malformed` if a reward names an unknown metric."""
         if any(reward.metric not in METRICS for reward in self.rewards):
             raise AldCode.MALFORMED(f"In {what}, a reward names a metric that is not one of the {len(METRICS)}.")
 
 
 class Recipe(Exact, frozen=True):
+    """Named settings, saved in one of the app's ten slots."""
+
     version: Literal[1]
     slot: Annotated[str, Meta(pattern=r"^[A-J]\Z")]
     name: Annotated[str, Meta(min_length=1, max_length=80)]
