@@ -41,7 +41,7 @@ from evibag.pipeline.studies.members import Handover
 from evibag.pipeline.workers import Workers
 from evibag.sources.discovery import discover
 from evibag.stages.attest.stage import Signer
-from evibag.stages.catalogue import file_set
+from evibag.stages.catalogue import deposit
 from evibag.stages.project import parquet_tables
 from evibag.stages.publish.destination import Destination
 from evibag.stages.values import ports
@@ -53,9 +53,9 @@ _RETRIES = 3
 _TABLES = (*parquet_tables.BY_NAME, "tool_calls")
 _RESERVED_NAMES = {
     name.lower()
-    for name in (*file_set.FILE_NAMES, paths.DEPOSITED, paths.ENVELOPE, *(f"{each}.parquet" for each in _TABLES))
+    for name in (*deposit.FILE_NAMES, paths.DEPOSITED, paths.ENVELOPE, *(f"{each}.parquet" for each in _TABLES))
 }
-_KNOWN_NAMES = {name.lower(): name for name in file_set.READ_NAMES}
+_KNOWN_NAMES = {name.lower(): name for name in deposit.READ_NAMES}
 
 
 @dataclass(frozen=True)
@@ -174,7 +174,7 @@ def _added_files(given: Iterable[Path], inherited: Mapping[str, bytes]) -> dict[
             raise Code.ADD_REFUSED(f"Two added files are named {shown(name)}.", "Rename one, or add it once.")
         files[name.lower()] = name, data
     chosen = {name: data for name, data in inherited.items() if name.lower() not in files} | dict(files.values())
-    file_set.check_about(chosen)
+    deposit.check_about(chosen)
     return chosen
 
 

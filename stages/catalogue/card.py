@@ -1,4 +1,4 @@
-"""README.md, the Hugging Face dataset card: what the data is, and how to verify, load and cite it."""
+"""Writing README.md, the Hugging Face dataset card: what the data is, and how to verify, load and cite it."""
 
 from __future__ import annotations
 
@@ -7,12 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from evibag.bundle.metadata.classes import UNDECLARED, WITHHELD
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.cas.base.strict_json import Json
-from evibag.stages.catalogue.bibtex import bibtex
 from evibag.stages.catalogue.citation import Author, Citation, Work
-from evibag.stages.catalogue.deposit import ARCHIVE, ARCHIVE_MEANING, Deposit, Table
-from evibag.stages.catalogue.file_set import CRATE, CROISSANT, ZENODO
-from evibag.stages.catalogue.licences import hub_name, spdx_url
-from evibag.stages.catalogue.quoting import json_text, markdown, present
+from evibag.stages.catalogue.deposit import ARCHIVE, ARCHIVE_MEANING, CRATE, CROISSANT, ZENODO, Deposit, Table
+from evibag.stages.catalogue.identifiers import hub_name, spdx_url
+from evibag.stages.catalogue.markup import bibtex, json_text, markdown, present
 
 _CLASS_MEANINGS = {
     WITHHELD: "Kept from the participants, or not shown to be harmless.",
@@ -40,6 +38,7 @@ Runs may share an ID, so join tables on `label`. `data/dictionary.json` in the s
 
 
 def _licence_fields(citation: Citation) -> dict[str, Json]:
+    """Return the front matter's licence keys. A licence that the Hub does not list is `other`, with a link."""
     names = list(dict.fromkeys(hub_name(name) or "other" for name in citation.licences)) or ["other"]
     fields: dict[str, Json] = {"license": names[0] if len(names) == 1 else names}
     if unlisted := [name for name in citation.licences if not hub_name(name)]:
@@ -53,7 +52,7 @@ def _licence_fields(citation: Citation) -> dict[str, Json]:
 
 
 def _loadable(deposit: Deposit) -> list[Table]:
-    """`datasets` fails on an empty table. The first is the default."""
+    """Return the tables that have rows, since `datasets` fails on an empty one. The default config comes first."""
     return sorted((table for table in deposit.tables if table.rows), key=lambda table: table.name != "study_runs")
 
 
@@ -70,7 +69,7 @@ def _front_matter(deposit: Deposit) -> str:
     return "\n".join(["---", *lines, "---"])
 
 
-def _grid(headings: Sequence[str], rows: Iterable[Sequence[str | int]]) -> str:
+def _markdown_table(headings: Sequence[str], rows: Iterable[Sequence[str | int]]) -> str:
     cells = ([f"{cell:,}" if isinstance(cell, int) else cell for cell in row] for row in rows)
     return "\n".join(f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *cells))
 
@@ -79,17 +78,17 @@ def _link(text: str, url: str | None) -> str:
     return f"[{markdown(text)}]({url.replace('&', '&amp;')})" if url else markdown(text)
 
 
-def _credit(author: Author) -> str:
+def _author_link(author: Author) -> str:
     name = _link(author.name, author.orcid_url or author.website)
     return f"{name} ({markdown(author.affiliation)})" if author.affiliation else name
 
 
-def _opening(deposit: Deposit) -> Iterator[str]:
+def _title_section(deposit: Deposit) -> Iterator[str]:
     citation, work = deposit.citation, deposit.citation.work
     yield f"# {markdown(work.title)}"
     yield markdown(deposit.description)
     facts = {
-        "Authors": "; ".join(map(_credit, work.authors)),
+        "Authors": "; ".join(map(_author_link, work.authors)),
         "Released": citation.released,
         "Version": work.version and markdown(work.version),
         "Licence": " or ".join(_link(name, url) for url, name in citation.licence_links.items()),
@@ -100,27 +99,27 @@ def _opening(deposit: Deposit) -> Iterator[str]:
     yield "\n".join(f"- **{name}:** {value}" for name, value in facts.items() if value)
 
 
-def _runs(deposit: Deposit) -> Iterator[str]:
+def _runs_section(deposit: Deposit) -> Iterator[str]:
     yield "## Runs"
     yield "The state says whether a run's evidence is here. The status and outcome are the run's own words."
     rows = (
         (runs.state, markdown(runs.status or ""), markdown(runs.outcome or ""), runs.count) for runs in deposit.runs
     )
-    yield _grid(("State", "Status", "Outcome", "Runs"), rows)
+    yield _markdown_table(("State", "Status", "Outcome", "Runs"), rows)
     if deposit.limitations:
         meanings = {limitation.code: limitation.meaning for limitation in Limitation}
         yield "The runs' bundles disclose these limitations, each with its place."
         disclosed = (
             (f"`{code}`", runs, markdown(meanings.get(code, ""))) for code, runs in deposit.limitations.items()
         )
-        yield _grid(("Limitation", "Runs", "Meaning"), disclosed)
+        yield _markdown_table(("Limitation", "Runs", "Meaning"), disclosed)
 
 
-def _contents(deposit: Deposit) -> Iterator[str]:
+def _contents_section(deposit: Deposit) -> Iterator[str]:
     if deposit.tables:
         yield "## Tables"
         tables = ((_link(table.name, table.file.url), table.rows, table.meaning) for table in deposit.tables)
-        yield _grid(("Table", "Rows", "A row for"), tables)
+        yield _markdown_table(("Table", "Rows", "A row for"), tables)
     yield "## What ships"
     yield "Each run's documents and seal always ship. Every other file has a class, which says who may see it."
     if deposit.classes:
@@ -129,7 +128,7 @@ def _contents(deposit: Deposit) -> Iterator[str]:
             (total.name, total.files, total.size, total.omitted, _CLASS_MEANINGS.get(total.name, declared))
             for total in deposit.classes
         )
-        yield _grid(("Class", "Files", "Bytes", "Files left out", "Meaning"), totals)
+        yield _markdown_table(("Class", "Files", "Bytes", "Files left out", "Meaning"), totals)
         yield "A file that was left out is disclosed by its digest and size."
     else:
         yield "These runs have no such file."
@@ -138,14 +137,14 @@ def _contents(deposit: Deposit) -> Iterator[str]:
         *((_link(file.name, file.url), "Added by the authors.") for file in deposit.about),
         (", ".join(_link(name, name) for name in (CROISSANT, CRATE, ZENODO)), "This description, for catalogues."),
     ]
-    yield _grid(("File", "What it is"), files)
+    yield _markdown_table(("File", "What it is"), files)
 
 
-def _statements(deposit: Deposit) -> Iterator[str]:
+def _statements_section(deposit: Deposit) -> Iterator[str]:
     if deposit.statements:
         yield "## The authors' statements"
     for statement in deposit.statements:
-        yield f"### {statement.term.heading}"
+        yield f"### {statement.heading}"
         yield from map(markdown, statement.texts)
 
 
@@ -156,7 +155,7 @@ def _reference(work: Work) -> str:
     return f"{text} {_link(work.link, work.link)}" if work.link else text
 
 
-def _citing(citation: Citation) -> Iterator[str]:
+def _cite_section(citation: Citation) -> Iterator[str]:
     yield "## Cite"
     yield markdown(citation.message)
     if citation.preferred:
@@ -166,7 +165,15 @@ def _citing(citation: Citation) -> Iterator[str]:
 
 
 def card(deposit: Deposit) -> str:
-    blocks = [_front_matter(deposit), *_opening(deposit), *_runs(deposit), *_contents(deposit), "## Verify", _VERIFY]
+    """Return the dataset card: YAML front matter, and then Markdown."""
+    blocks = [
+        _front_matter(deposit),
+        *_title_section(deposit),
+        *_runs_section(deposit),
+        *_contents_section(deposit),
+        "## Verify",
+        _VERIFY,
+    ]
     if tables := _loadable(deposit):
         blocks += ["## Load", _LOAD.format(name=tables[0].name)]
-    return "\n\n".join([*blocks, *_statements(deposit), *_citing(deposit.citation)])
+    return "\n\n".join([*blocks, *_statements_section(deposit), *_cite_section(deposit.citation)])

@@ -1,41 +1,29 @@
-"""CITATION.cff, in Citation File Format 1.2.0, as people type it.
+"""Reading CITATION.cff (Citation File Format 1.2.0) into a `Citation`.
 
-A `Citation` has all that the catalogues require, and its text holds no control character. Beyond CFF's own
-required fields that means a date and a licence: RO-Crate needs both, and Zenodo would fill in today and CC0.
+`data/citation.schema.json` has the rules. Beyond CFF's own required fields it needs a date and a licence: RO-Crate
+requires both, and Zenodo would otherwise fill in today's date and CC0.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
-from evibag.stages.catalogue import forms
-from evibag.stages.catalogue.licences import spdx_identifiers, spdx_url
-from evibag.stages.catalogue.problems import Problems, Unreadable, refuse
-from evibag.stages.catalogue.yaml_fields import Fields, one_line
-from evibag.stages.catalogue.yaml_tree import read_yaml
+from evibag.cas.base.strict_json import Json
+from evibag.stages.catalogue import identifiers
+from evibag.stages.catalogue.input_files import InputFile, Unreadable, parse_yaml, raise_problems
 
 CITATION = "CITATION.cff"
-
-_KEYS = (
-    *("abstract", "authors", "cff-version", "commit", "contact", "date-released", "doi", "identifiers", "keywords"),
-    *("license", "license-url", "message", "preferred-citation", "references", "repository", "repository-artifact"),
-    *("repository-code", "title", "type", "url", "version"),
-)
-_AUTHOR_KEYS = (
-    *("address", "affiliation", "alias", "city", "country", "date-end", "date-start", "email", "family-names", "fax"),
-    *("given-names", "location", "name", "name-particle", "name-suffix", "orcid", "post-code", "region", "tel"),
-    "website",
-)
-_IDENTIFIER_FORMS = {"doi": forms.doi, "url": forms.url, "swh": one_line, "other": one_line}
 
 
 @dataclass(frozen=True)
 class Author:
+    """A person or an organisation. `name` has the given name first, and `family` includes a particle: `van Berg`."""
+
     name: str
-    """In the order in which it is spoken."""
     is_person: bool
     family: str | None = None
-    """With its particle: `van der Berg`."""
     given: str | None = None
     suffix: str | None = None
     affiliation: str | None = None
@@ -44,12 +32,13 @@ class Author:
 
     @property
     def orcid_url(self) -> str | None:
+        """The author's page at orcid.org, if there is an ORCID."""
         return f"https://orcid.org/{self.orcid}" if self.orcid else None
 
 
 @dataclass(frozen=True)
 class Work:
-    """What a reference to a work needs."""
+    """The fields of a bibliographic reference, to the study or to a paper about it."""
 
     title: str
     authors: tuple[Author, ...]
@@ -61,11 +50,14 @@ class Work:
 
     @property
     def link(self) -> str | None:
-        return forms.doi_url(self.doi) if self.doi else self.url
+        """The DOI's URL, or else the work's own."""
+        return identifiers.doi_url(self.doi) if self.doi else self.url
 
 
 @dataclass(frozen=True)
 class Citation:
+    """A checked CITATION.cff. `work` is the study, `code` its repository's URL, and `preferred` the paper to cite."""
+
     work: Work
     message: str
     released: str
@@ -82,140 +74,85 @@ class Citation:
         """Each licence's name, by its URL. CFF keeps `license-url` for a licence that SPDX does not list."""
         if self.licence_url and not self.licences:
             return {self.licence_url: self.licence_url}
-        return {spdx_url(name): name for name in self.licences}
+        return {identifiers.spdx_url(name): name for name in self.licences}
 
 
-def _author(fields: Fields) -> Author:
-    fields.allow(_AUTHOR_KEYS)
-    fields.require(
-        *("name", "family-names", "given-names", "alias"),
-        remedy="Give family-names and given-names for a person, or name for an organisation.",
-    )
-    given, particle, family, suffix = map(fields.text, ("given-names", "name-particle", "family-names", "name-suffix"))
-    family = f"{particle} {family}" if particle and family else family
-    entity, alias = fields.text("name"), fields.text("alias")
-    spoken = " ".join(filter(None, (given, family, suffix))) if given or family else None
+def _one_line(text: str) -> str:
+    return " ".join(filter(None, text.split("\n")))
+
+
+def _text(fields: Json, key: str, normalise: Callable[[str], str] = _one_line) -> str | None:
+    return normalise(fields[key]) if fields.get(key) else None
+
+
+def _items(fields: Json, key: str) -> list[Json]:
+    """Return a field's items that are not empty. A single value counts as a list of one."""
+    value = fields.get(key)
+    return list(filter(None, value if isinstance(value, list) else [value]))
+
+
+def _author(fields: Json) -> Author:
+    given, family, suffix = (_text(fields, key) for key in ("given-names", "family-names", "name-suffix"))
+    if family and (particle := _text(fields, "name-particle")):
+        family = f"{particle} {family}"
+    personal_name = " ".join(filter(None, (given, family, suffix))) if given or family else None
+    organisation = _text(fields, "name")
     return Author(
-        name=spoken or entity or alias or "",
-        is_person=bool(spoken or not entity),
+        name=personal_name or organisation or _text(fields, "alias") or "",
+        is_person=bool(personal_name or not organisation),
         family=family,
         given=given,
         suffix=suffix,
-        affiliation=fields.text("affiliation"),
-        orcid=fields.text("orcid", forms.orcid),
-        website=fields.text("website", forms.url),
+        affiliation=_text(fields, "affiliation"),
+        orcid=_text(fields, "orcid", identifiers.orcid),
+        website=_text(fields, "website", identifiers.url),
     )
 
 
-def _identifier_type(text: str) -> str:
-    if text.lower() not in _IDENTIFIER_FORMS:
-        raise ValueError("doi, url, swh or other.")
-    return text.lower()
-
-
-def _identifiers(fields: Fields) -> dict[str, str]:
-    """The first of each type."""
-    found: dict[str, str] = {}
-    for item in fields.mappings("identifiers", "`type: doi` and `value: 10.5281/zenodo.1234`"):
-        item.allow(("description", "type", "value"))
-        item.require("type")
-        item.require("value")
-        kind = item.text("type", _identifier_type) or "other"
-        if value := item.text("value", _IDENTIFIER_FORMS[kind]):
-            found.setdefault(kind, value)
-    return found
-
-
-def _work(fields: Fields, year: str | None, venue: str | None = None) -> Work:
-    fields.require("title")
-    fields.require("authors", remedy="List at least one person or organisation.")
-    identifiers = _identifiers(fields)
-    places = [fields.text("url", forms.url), identifiers.get("url")]
-    places += [fields.text(key, forms.url) for key in ("repository-artifact", "repository")]
-    urls = list(filter(None, places))
+def _work(fields: Json, year: str | None, venue: str | None = None) -> Work:
+    # Reversed, so that the first identifier of each type wins.
+    listed = {item["type"].lower(): item["value"] for item in reversed(_items(fields, "identifiers"))}
+    addresses = (fields.get("url"), listed.get("url"), fields.get("repository-artifact"), fields.get("repository"))
+    urls = [identifiers.url(address) for address in addresses if address]
+    doi = fields.get("doi") or listed.get("doi")
     return Work(
-        title=fields.text("title") or "",
-        authors=tuple(map(_author, fields.mappings("authors", "`family-names:` and `given-names:`, or `name:`"))),
+        title=_one_line(fields["title"]),
+        authors=tuple(map(_author, _items(fields, "authors"))),
         year=year,
-        doi=fields.text("doi", forms.doi) or identifiers.get("doi") or forms.doi_among(urls),
+        doi=identifiers.doi(doi) if doi else identifiers.doi_among(urls),
         url=urls[0] if urls else None,
-        version=fields.text("version"),
+        version=_text(fields, "version"),
         venue=venue,
     )
 
 
-def _preferred(fields: Fields) -> Work | None:
-    papers = fields.mappings("preferred-citation", "`title:` and `authors:`")
-    if not papers:
-        return None
-    paper = papers[0]
-    dated = paper.text("date-published", forms.day) or paper.text("date-released", forms.day)
-    year = paper.text("year") or (dated[:4] if dated else None)
-    return _work(paper, year, paper.text("journal") or paper.text("collection-title"))
+def _paper(fields: Json) -> Work:
+    day = _text(fields, "date-published", identifiers.day) or _text(fields, "date-released", identifiers.day)
+    year = _text(fields, "year") or (day and day[:4])
+    return _work(fields, year, _text(fields, "journal") or _text(fields, "collection-title"))
 
 
-def _licences(fields: Fields) -> tuple[str, ...]:
-    fields.require("license", "license-url", remedy="Give an SPDX identifier, such as CC-BY-4.0, or a license-url.")
-    known, found = spdx_identifiers(), []
-    for item in fields.items("license"):
-        if not isinstance(item.value, str):
-            fields.problems.add(item.line, "license must be an SPDX identifier, or a list of them.")
-        elif (name := item.value.strip().lower()) in known:
-            found.append(known[name])
-        else:
-            what = "an SPDX identifier, which license must be (for other terms, give license-url instead)"
-            fields.problems.unknown(item.line, item.value, what, known.values())
-    return tuple(dict.fromkeys(found))
-
-
-def _cff_version(text: str) -> str:
-    if text not in ("1.0.3", "1.1.0", "1.2.0"):
-        raise ValueError("a version of CFF that evibag reads. Write 1.2.0.")
-    return text
-
-
-def _type(text: str) -> str:
-    if text.lower() not in ("dataset", "software"):
-        raise ValueError("dataset or software.")
-    return text
-
-
-def _citation(fields: Fields) -> Citation:
-    fields.allow(_KEYS)
-    fields.require("cff-version", remedy="Add `cff-version: 1.2.0`.")
-    fields.require("message", remedy="Add `message: If you use this data, please cite it.`")
-    fields.require("date-released", remedy="Give the day of publication as YYYY-MM-DD: evibag reads no clock.")
-    fields.text("cff-version", _cff_version)
-    fields.text("type", _type)
-    released = fields.text("date-released", forms.day) or ""
-    return Citation(
-        work=_work(fields, released[:4]),
-        message=fields.text("message") or "",
-        released=released,
-        licences=_licences(fields),
-        licence_url=fields.text("license-url", forms.url),
-        abstract=fields.text("abstract", str),
-        keywords=fields.texts("keywords"),
-        code=fields.text("repository-code", forms.url),
-        preferred=_preferred(fields),
-    )
-
-
-def examine_citation(data: bytes) -> tuple[Citation | None, Problems]:
-    """The citation is sound only if there are no problems."""
-    problems = Problems(CITATION)
-    try:
-        top = read_yaml(data, problems)
-    except Unreadable:
-        return None, problems
-    if isinstance(top.value, str | list):
-        problems.add(top.line, "it must hold fields, one a line, such as `title: My study`.")
-        return None, problems
-    return _citation(Fields(top.value or {}, problems)), problems
+def check_citation(file: InputFile) -> Json:
+    """Record the file's problems in `file`. Return its fields, which can be used only if there is no problem."""
+    with suppress(Unreadable):
+        fields = parse_yaml(file)
+        file.validate(fields, "citation")
+        return fields
 
 
 def read_citation(data: bytes) -> Citation:
-    citation, problems = examine_citation(data)
-    refuse(problems)
-    assert citation
-    return citation
+    """Return the citation in the bytes of a CITATION.cff, or raise `catalogue.invalid` with all its problems."""
+    fields = check_citation(file := InputFile(CITATION, data))
+    raise_problems(file)
+    released, papers = identifiers.day(fields["date-released"]), _items(fields, "preferred-citation")
+    return Citation(
+        work=_work(fields, released[:4]),
+        message=_one_line(fields["message"]),
+        released=released,
+        licences=tuple(dict.fromkeys(map(identifiers.licence, _items(fields, "license")))),
+        licence_url=_text(fields, "license-url", identifiers.url),
+        abstract=_text(fields, "abstract", str),
+        keywords=tuple(dict.fromkeys(map(_one_line, _items(fields, "keywords")))),
+        code=_text(fields, "repository-code", identifiers.url),
+        preferred=_paper(papers[0]) if papers else None,
+    )

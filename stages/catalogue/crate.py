@@ -1,4 +1,4 @@
-"""ro-crate-metadata.json, in RO-Crate 1.3: the deposit folder as a crate, with an entity for each of its files."""
+"""Writing ro-crate-metadata.json (RO-Crate 1.3), which describes the deposit folder and each file in it."""
 
 from __future__ import annotations
 
@@ -6,23 +6,22 @@ from collections.abc import Mapping
 
 from evibag.cas.base.strict_json import Json
 from evibag.stages.catalogue.citation import Author, Work
-from evibag.stages.catalogue.deposit import ARCHIVE, ARCHIVE_MEANING, ARCHIVE_TYPE, Deposit, File
-from evibag.stages.catalogue.file_set import CRATE
-from evibag.stages.catalogue.quoting import present
+from evibag.stages.catalogue.deposit import ARCHIVE, ARCHIVE_MEANING, ARCHIVE_TYPE, CRATE, Deposit, File
+from evibag.stages.catalogue.markup import present
 from evibag.stages.values.rows import media_type_of
 
 _SPECIFICATION = "https://w3id.org/ro/crate/1.3"
 
 
 class _Graph:
-    """A flat list of entities, in which no `@id` comes twice."""
+    """The crate's entities, by `@id`. Each method adds an entity and returns a reference to it."""
 
     def __init__(self) -> None:
         self.entities: dict[str, Json] = {}
         self._organisations: dict[str, str] = {}
 
     def add(self, identifier: str, kind: str, **properties: Json) -> Json:
-        """Return a reference to the entity. A later mention adds only the properties that it lacked."""
+        """Add an entity. If its `@id` is already there, add only the properties that it lacks."""
         entity = present({"@id": identifier, "@type": kind, **properties})
         self.entities[identifier] = entity | self.entities.get(identifier, {})
         return {"@id": identifier}
@@ -56,12 +55,12 @@ class _Graph:
         )
 
     def paper(self, work: Work | None) -> Json:
-        """RO-Crate cites a work by its URL."""
+        """Add a cited work, unless it has no URL: RO-Crate uses that as its `@id`."""
         return self.add(work.link, "CreativeWork", name=work.title) if work and work.link else None
 
 
 def crate(deposit: Deposit, siblings: Mapping[File, str]) -> Json:
-    """`siblings` are the catalogue's other files, each with what it is."""
+    """Return the crate as JSON-LD. `siblings` maps the catalogue's other files to their descriptions."""
     citation, work, graph = deposit.citation, deposit.citation.work, _Graph()
     root = {
         "@id": "./",

@@ -1,13 +1,12 @@
-"""croissant.json, in Croissant 1.1: a record set for each table, and a field for each leaf column.
+"""Writing croissant.json (Croissant 1.1): a record set for each table, and a field for each leaf column.
 
-A field's value is the leaf's, inside one list for each list on the way to it. Croissant's transforms reach
-into the items of one list and no further, so a leaf in a structure under two lists has no field.
+A leaf column under lists is an array field, with one dimension for each list. Croissant's transforms reach into
+the items of one list and no further, so a column of a struct under two lists has no field.
 """
 
 from __future__ import annotations
 
 from evibag.cas.base.strict_json import Json
-from evibag.stages.catalogue.bibtex import bibtex
 from evibag.stages.catalogue.citation import Author
 from evibag.stages.catalogue.deposit import (
     ARCHIVE,
@@ -19,8 +18,8 @@ from evibag.stages.catalogue.deposit import (
     Table,
     counted,
 )
-from evibag.stages.catalogue.quoting import present
-from evibag.stages.catalogue.rai import YES, Kind, Statement
+from evibag.stages.catalogue.markup import bibtex, present
+from evibag.stages.catalogue.rai import YES, Statement
 from evibag.stages.values.rows import media_type_of
 
 _CROISSANT_TERMS = (
@@ -64,13 +63,14 @@ def _creator(author: Author) -> Json:
     )
 
 
-def _stated(statement: Statement) -> Json:
-    term, texts = statement.term, statement.texts
-    if term.kind is Kind.TRUTH:
+def _statement_value(statement: Statement) -> Json:
+    """Return a rai.json statement in the JSON-LD type that Croissant gives its field."""
+    name, texts = statement.name, statement.texts
+    if name == "rai:hasSyntheticData":
         return texts == (YES,)
-    if term.kind is Kind.URLS:
+    if name == "prov:wasDerivedFrom":
         return [{"@id": url} for url in texts]
-    if term.name == "prov:wasGeneratedBy":
+    if name == "prov:wasGeneratedBy":
         return [{"@type": "prov:Activity", "description": text} for text in texts]
     return texts[0] if len(texts) == 1 else texts
 
@@ -88,13 +88,14 @@ def _file_object(identifier: str, file: File, encoding: str) -> Json:
 
 
 def _reachable(leaf: Leaf) -> bool:
+    """True if at most one list lies above the leaf's struct, so that a transform can extract it."""
     return leaf.column.rpartition(".")[0].count("[]") <= 1
 
 
 def _field(table: Table, leaf: Leaf) -> Json:
     name, lists = leaf.column.replace("[]", ""), leaf.column.count("[]")
     column = name.partition(".")[0]
-    # One step down to the list, if there is one, and another within each of its items.
+    # One JSONPath leads to the list, if there is one, and a second leads from each item to the leaf.
     steps = [step.strip(".") for step in leaf.column.removeprefix(column).split("[]")]
     transforms = [{"jsonPath": f"$.{step}"} for step in steps if step]
     source = {"fileObject": {"@id": table.file.name}, "extract": {"column": column}, "transform": transforms}
@@ -121,8 +122,9 @@ def _record_set(table: Table) -> Json:
 
 
 def croissant(deposit: Deposit) -> Json:
+    """Return the deposit's Croissant description as JSON-LD."""
     citation, work = deposit.citation, deposit.citation.work
-    statements = {statement.term.name: _stated(statement) for statement in deposit.statements}
+    statements = {statement.name: _statement_value(statement) for statement in deposit.statements}
     return present(
         {
             "@context": _CONTEXT,
@@ -139,7 +141,7 @@ def croissant(deposit: Deposit) -> Json:
             "keywords": citation.keywords,
             "citeAs": bibtex(work),
             **statements,
-            # A FileObject must have a digest.
+            # Not a FileObject, which needs a digest: the archive contains this very file.
             "isBasedOn": {
                 "@type": "sc:DataDownload",
                 "name": ARCHIVE,

@@ -1,4 +1,4 @@
-"""The facts about a deposit folder, from which each file of the catalogue is written."""
+"""The names of a deposit's files, and `Deposit`: the facts from which each file of the catalogue is written."""
 
 from __future__ import annotations
 
@@ -11,9 +11,19 @@ from evibag.bundle.metadata.classes import ClassTotal
 from evibag.bundle.metadata.rows import INCLUDED
 from evibag.cas.base.digest import hex_of
 from evibag.cas.objects import Blob
-from evibag.stages.catalogue.citation import Citation
-from evibag.stages.catalogue.rai import Statement
+from evibag.stages.catalogue.citation import CITATION, Citation, check_citation
+from evibag.stages.catalogue.input_files import InputFile, raise_problems
+from evibag.stages.catalogue.rai import RAI, Statement, check_rai
 from evibag.stages.values.rows import Row
+
+MAPPING = "catalogue@1"
+
+CARD, CROISSANT, CRATE, ZENODO = "README.md", "croissant.json", "ro-crate-metadata.json", "zenodo.json"
+FILE_NAMES = (CARD, CROISSANT, CRATE, ZENODO)
+"""The catalogue's files. They share a folder with the added files, so no added file may have one of these names."""
+
+_CHECKS = {CITATION: check_citation, RAI: check_rai}
+READ_NAMES = tuple(_CHECKS)
 
 ARCHIVE = paths.DEPOSITED
 ARCHIVE_TYPE = "application/zstd"
@@ -36,27 +46,39 @@ _TABLE_MEANINGS = {
 }
 
 
+def check_about(files: Mapping[str, bytes]) -> None:
+    """Check CITATION.cff and rai.json, if `files` has them. Raise one `catalogue.invalid` error for all problems."""
+    inputs = [InputFile(name, files[name]) for name in READ_NAMES if name in files]
+    for file in inputs:
+        _CHECKS[file.name](file)
+    raise_problems(*inputs)
+
+
 def counted(number: int, noun: str) -> str:
+    """Return a number with its noun: `1 row`, `1,200 rows`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 @dataclass(frozen=True)
 class File:
+    """A file of the deposit, and the object in the store that holds its bytes."""
+
     name: str
     blob: Blob
 
     @property
     def url(self) -> str:
-        """Relative to the deposit."""
+        """The file's URL, relative to the deposit folder."""
         return quote(self.name, safe="")
 
     @property
     def sha256(self) -> str:
+        """The file's SHA-256, in hex."""
         return hex_of(self.blob.digest)
 
 
 class Leaf(Row):
-    """A column as the data dictionary gives it. `[]` in its name is any item of a list."""
+    """A leaf column, as the data dictionary describes it. `[]` in its name stands for any item of a list."""
 
     column: str
     type: str
@@ -67,22 +89,26 @@ class Leaf(Row):
 
 @dataclass(frozen=True)
 class Table:
+    """A Parquet table of the study, with its row count and its leaf columns."""
+
     file: File
     rows: int
     leaves: tuple[Leaf, ...]
 
     @property
     def name(self) -> str:
+        """The file's name without `.parquet`."""
         return self.file.name.removesuffix(".parquet")
 
     @property
     def meaning(self) -> str:
+        """A sentence that says what each row stands for."""
         return _TABLE_MEANINGS.get(self.name, "A table over all the runs.")
 
 
 @dataclass(frozen=True)
-class Runs:
-    """How many runs have one state, status and outcome."""
+class RunCount:
+    """The number of runs that share a state, a status and an outcome."""
 
     state: str
     status: str | None
@@ -92,25 +118,24 @@ class Runs:
 
 @dataclass(frozen=True)
 class Deposit:
+    """All that the catalogue says about a study. `about` lists the files that the authors added."""
+
     citation: Citation
     statements: tuple[Statement, ...]
     about: tuple[File, ...]
     tables: tuple[Table, ...]
-    runs: tuple[Runs, ...]
+    runs: tuple[RunCount, ...]
     classes: tuple[ClassTotal, ...]
     limitations: Mapping[str, int]
-    """How many runs disclose each."""
+    """The number of runs that disclose each limitation code."""
 
     @property
-    def summary(self) -> str:
+    def description(self) -> str:
+        """The authors' abstract, if any, and then a paragraph that counts the included and the missing runs."""
         included = sum(runs.count for runs in self.runs if runs.state == INCLUDED)
         missing = sum(runs.count for runs in self.runs) - included
         text = f"The evidence of {counted(included, 'experiment run')}, as one verifiable file, {ARCHIVE}"
         text += ", with Parquet tables drawn from it." if self.tables else "."
         if missing:
             text += f" The study is incomplete: it lacks {counted(missing, 'expected run')}."
-        return text
-
-    @property
-    def description(self) -> str:
-        return "\n\n".join(filter(None, (self.citation.abstract, self.summary)))
+        return "\n\n".join(filter(None, (self.citation.abstract, text)))

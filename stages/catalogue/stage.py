@@ -1,4 +1,4 @@
-"""`catalogue@1`: four descriptions of the study's deposit folder.
+"""The stage `project:catalogue`, which writes four descriptions of a study's deposit folder (`catalogue@1`).
 
 Each fact comes from CITATION.cff, rai.json, the runs or the tables. None comes from a clock or a default.
 """
@@ -19,9 +19,19 @@ from evibag.stages.catalogue.card import card
 from evibag.stages.catalogue.citation import CITATION, read_citation
 from evibag.stages.catalogue.crate import crate
 from evibag.stages.catalogue.croissant import croissant
-from evibag.stages.catalogue.deposit import Deposit, File, Leaf, Runs, Table
-from evibag.stages.catalogue.file_set import CARD, CRATE, CROISSANT, MAPPING, ZENODO
-from evibag.stages.catalogue.quoting import json_text
+from evibag.stages.catalogue.deposit import (
+    CARD,
+    CRATE,
+    CROISSANT,
+    MAPPING,
+    ZENODO,
+    Deposit,
+    File,
+    Leaf,
+    RunCount,
+    Table,
+)
+from evibag.stages.catalogue.markup import json_text
 from evibag.stages.catalogue.rai import RAI, read_rai
 from evibag.stages.catalogue.zenodo import zenodo
 from evibag.stages.values import ports, study
@@ -29,30 +39,30 @@ from evibag.stages.values.rows import Made, Row, media_type_of
 from evibag.stages.values.task import Port, Task
 
 
-class _Described(Row):
+class _DictionaryTable(Row):
     path: str
     rows: int
     columns: tuple[Leaf, ...]
 
 
-class _Entry(Row):
-    """As much of a projection's entry in the dictionary as the catalogue needs."""
+class _DictionaryEntry(Row):
+    """The part of a projection's data dictionary entry that the catalogue reads."""
 
-    tables: tuple[_Described, ...]
+    tables: tuple[_DictionaryTable, ...]
 
 
 def _tables(task: Task) -> Iterator[Table]:
     blobs = {member.path: Blob(member.digest, member.size) for member in task.rows(ports.MEMBERS)}
     for digest in task.digests(ports.DICTIONARY_ENTRY):
-        entry = msgspec.json.decode(task.objects.read(digest), type=_Entry)
+        entry = msgspec.json.decode(task.objects.read(digest), type=_DictionaryEntry)
         for table in entry.tables:
             if table.path.endswith(".parquet"):
                 yield Table(File(table.path.rpartition("/")[2], blobs[table.path]), table.rows, table.columns)
 
 
-def _runs(task: Task) -> tuple[Runs, ...]:
+def _run_counts(task: Task) -> tuple[RunCount, ...]:
     counts = Counter((row.state, row.status, row.outcome) for row in task.rows(study.ROSTER))
-    runs = (Runs(*alike, count) for alike, count in counts.items())
+    runs = (RunCount(*key, count) for key, count in counts.items())
     return tuple(sorted(runs, key=lambda it: (it.state != INCLUDED, it.state, it.status or "", it.outcome or "")))
 
 
@@ -67,7 +77,7 @@ def _deposit(task: Task) -> Deposit:
         statements=read_rai(task.objects.read(about[RAI].blob.digest)) if RAI in about else (),
         about=tuple(about[name] for name in sorted(about)),
         tables=tuple(sorted(_tables(task), key=lambda table: table.name)),
-        runs=_runs(task),
+        runs=_run_counts(task),
         classes=classes.totals(),
         limitations=dict(sorted(limitations.items())),
     )
@@ -94,6 +104,8 @@ def _dictionary_entry(members: Iterable[Made]) -> bytes:
 
 
 def run(task: Task) -> None:
+    """Write the dataset card, Croissant, Zenodo and RO-Crate files, and list them as members of the study."""
+
     def write(name: str, text: str) -> File:
         return File(name, task.objects.add([f"{text}\n".encode()]))
 

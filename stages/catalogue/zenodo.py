@@ -1,4 +1,4 @@
-"""zenodo.json: the body of a request that creates or updates a deposition through Zenodo's REST API."""
+"""Writing zenodo.json: the body of a request that creates or updates a deposition through Zenodo's REST API."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from html import escape
 from evibag.cas.base.strict_json import Json
 from evibag.stages.catalogue.citation import Author, Citation
 from evibag.stages.catalogue.deposit import Deposit
-from evibag.stages.catalogue.quoting import present
+from evibag.stages.catalogue.markup import present
 
-# Zenodo's and its sandbox's. A reserved DOI belongs to the draft already, and `doi` is for those of other publishers.
+# The DOI prefixes of Zenodo and its sandbox. The `doi` field is only for DOIs from other publishers.
 _OWN_DOIS = ("10.5281/", "10.5072/")
 
 
@@ -23,8 +23,8 @@ def _creator(author: Author) -> Json:
     return present({"name": name, "affiliation": author.affiliation, "orcid": author.orcid})
 
 
-def _terms(citation: Citation) -> dict[str, Json]:
-    """Zenodo takes one licence, by name, and gives CC0 to an open data set that has none."""
+def _access_fields(citation: Citation) -> dict[str, Json]:
+    """Return the licence and access fields. Zenodo takes one licence, and gives CC0 to open data without one."""
     if not citation.licences:
         return {"access_right": "restricted", "access_conditions": _html(f"The licence is at {citation.licence_url}")}
     choice = _html(f"Licensed under {' or '.join(citation.licences)}.") if len(citation.licences) > 1 else None
@@ -32,6 +32,7 @@ def _terms(citation: Citation) -> dict[str, Json]:
 
 
 def zenodo(deposit: Deposit) -> Json:
+    """Return the deposition's metadata."""
     citation, work = deposit.citation, deposit.citation.work
     paper = citation.preferred and (citation.preferred.doi or citation.preferred.url)
     related = {"isSupplementTo": paper, "isSupplementedBy": citation.code}
@@ -44,7 +45,7 @@ def zenodo(deposit: Deposit) -> Json:
         "version": work.version,
         "keywords": citation.keywords,
         "doi": work.doi if work.doi and not work.doi.startswith(_OWN_DOIS) else None,
-        **_terms(citation),
+        **_access_fields(citation),
         "related_identifiers": [{"relation": how, "identifier": what} for how, what in related.items() if what],
     }
     return {"metadata": present(metadata)}

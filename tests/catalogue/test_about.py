@@ -2,12 +2,16 @@
 
 import random
 import re
+import subprocess
+import sys
 
+import jsonschema
 import pytest
 
 from evibag.cas.base.errors import EvibagError
 from evibag.stages.catalogue.citation import read_citation
-from evibag.stages.catalogue.file_set import check_about
+from evibag.stages.catalogue.deposit import check_about
+from evibag.stages.catalogue.input_files import load_schema
 from evibag.stages.catalogue.rai import read_rai
 from tests.catalogue.deposits import FULL_CITATION, FULL_RAI
 from tests.faults.catalogue_parsers import targets
@@ -56,6 +60,7 @@ def test_values_stay_as_they_were_typed():
         lambda data: data.replace(b"2026-03-09", b"2026-03-09T10:00:00Z"),
         lambda data: data.replace(b"CC-BY-4.0, MIT", b"cc-by-4.0, mit, MIT"),
         lambda data: data.replace(b"https://orcid.org/", b""),
+        lambda data: data + b"contact: [&twice {name: A}, &twice {name: B}]\n",
         lambda data: data + b"doi:\nurl: ''\ncommit: ~\n",
     ],
 )
@@ -122,12 +127,19 @@ def test_a_required_field_that_is_absent_or_empty(key, value):
     assert f"{key} is missing" in line
 
 
-LAUGHS = b"a0: &a0 [x, x, x, x]\n" + b"".join(b"a%d: &a%d [*a%d, *a%d]\n" % (n + 1, n + 1, n, n) for n in range(40))
+LAUGHS = b"a0: &a0 [%b]\n" % (b"x" * 200) + b"".join(
+    b"a%d: &a%d [*a%d, *a%d]\n" % (n + 1, n + 1, n, n) for n in range(40)
+)
 REFUSED = {
     "line 3: it is not valid YAML.*colon": cff(title="Gates: a study"),
     "line 3: it is not valid YAML.*quotes": cff(title='"Gates'),
     "line 3: title must be one piece of text": cff(title="[Gates]"),
     "line 3: a value begins with !": cff(title="!Kung gates"),
+    "line 3: a value begins with !. Quote": cff(title="! Gates"),
+    "line 7: 'licence' is not a field of CFF 1.2.0": cff(licence=""),
+    "line 1: cff-version is '2.0', which is not a version": cff(cff_version="2.0"),
+    r"line 7: identifiers.1..value is 'x', which is not a DOI": cff(identifiers="[{type: DOI, value: x}]"),
+    "line 7: preferred-citation.authors is missing": cff(preferred_citation="{title: Paper}"),
     "line 3: title holds the control character U.001B": cff(title=r'"\e[31m"'),
     "line 3: title holds the control character U.D800": cff(title=r'"\ud800"'),
     "line 3: it holds a control character": cff(title="\0"),
@@ -154,6 +166,16 @@ def test_the_cause_is_named(words):
     assert re.search(words, line)
 
 
+@pytest.mark.parametrize("name", ["citation", "rai"])
+def test_our_schemas_are_valid(name):
+    jsonschema.Draft202012Validator.check_schema(load_schema(name))
+
+
+def test_jsonschema_is_not_imported_until_a_file_is_checked():
+    program = "import sys; from evibag.stages.catalogue import deposit, stage; deposit.check_about({})"
+    subprocess.run([sys.executable, "-c", f"{program}; assert 'jsonschema' not in sys.modules"], check=True)
+
+
 def test_a_message_is_bounded():
     lines = problems(cff(**{f"key{number}": 1 for number in range(80)}))
     assert (len(lines), lines[-1]) == (51, "and 30 more")
@@ -161,7 +183,7 @@ def test_a_message_is_bounded():
 
 def test_statements_come_in_one_order_under_either_name():
     statements = read_rai(b"\xef\xbb\xbf" + FULL_RAI.replace(b"\n", b"\r\n"))
-    assert [(statement.term.name, statement.texts) for statement in statements[:2]] == [
+    assert [(statement.name, statement.texts) for statement in statements[:2]] == [
         ("rai:dataBiases", ("One.", "Two.")),
         ("rai:hasSyntheticData", ("No.",)),
     ]
@@ -176,6 +198,8 @@ def test_statements_come_in_one_order_under_either_name():
         (b'{"dataBiases": "x", "dataBiases": "y"}', "duplicate key"),
         (b'{"dataBiases": "x", "rai:dataBiases": "y"}', "given twice"),
         (b'{"dataBiases": {"a": 1}}', "a list of texts"),
+        (b'{"dataBiases": {}}', "a list of texts"),
+        (b'{"hasSyntheticData": ""}', "true or false"),
         (b'{"dataCollectionTimeframe": "last spring"}', "YYYY-MM-DD"),
     ],
 )

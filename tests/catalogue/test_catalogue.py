@@ -11,9 +11,9 @@ from markdown_it import MarkdownIt
 
 from evibag.bundle.metadata.rows import RunRow
 from evibag.cas.base.digest import digest_of
-from evibag.stages.catalogue.file_set import FILE_NAMES
-from evibag.stages.catalogue.licences import hub_name
-from evibag.stages.catalogue.quoting import markdown
+from evibag.stages.catalogue.deposit import FILE_NAMES
+from evibag.stages.catalogue.identifiers import hub_name
+from evibag.stages.catalogue.markup import markdown
 from evibag.stages.values import ports, study
 from tests.catalogue.deposits import ABOUT, FULL_CITATION, FULL_RAI, RUNS, catalogue, run_stage
 from tests.conftest import REPO
