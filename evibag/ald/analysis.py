@@ -38,6 +38,13 @@ from evibag.ald.game_files import weights_sha256
 _ARCHIVE = "analysis_archive"
 _MOST_KEYS = 1_000  # Bounds memory before parsing. A full archive of seven files has 31 keys.
 
+_EVALUATION, _STARS = "evaluation.json", "stars.json"
+
+_NONE_QUALIFIES = {"fastest_lap": "no_completed_lap", "clean_laps": "no_eligible_clean_laps"}
+_FROZEN = "frozen_evaluation_does_not_select_winners"
+_OF_ROW = ("candidate_id", "generation", "car", "selection_fitness")
+_OF_OBJECTIVES = ("best_lap_seconds", "forward_laps", "physical_contacts", "collision_updates", "total_actual_distance")
+
 
 class _File(Payload, frozen=True):
     name: Literal[
@@ -83,9 +90,6 @@ def _read_members(data: bytes, limits: Limits) -> dict[str, bytes]:
     if len(members) != len(files):
         raise AldCode.MEMBERS(f"{_ARCHIVE} lists a file twice.", "Export the analysis from the app again.")
     return dict(sorted(members.items()))
-
-
-_EVALUATION, _STARS = "evaluation.json", "stars.json"
 
 
 class Evaluation(Exact, frozen=True):
@@ -164,12 +168,6 @@ def read_analysis(data: bytes, limits: Limits) -> Analysis:
     agree(manifest.observations.cars, found.rows, "observations.cars", f"the number of rows in {DESCRIPTORS}")
     _check_winners(manifest, read_rows(lines, manifest.population, limits), members, limits)
     return Analysis(manifest, _read_evaluation(members, manifest) if manifest.mode == "evaluate" else None, members)
-
-
-_NONE_QUALIFIES = {"fastest_lap": "no_completed_lap", "clean_laps": "no_eligible_clean_laps"}
-_FROZEN = "frozen_evaluation_does_not_select_winners"
-_OF_ROW = ("candidate_id", "generation", "car", "selection_fitness")
-_OF_OBJECTIVES = ("best_lap_seconds", "forward_laps", "physical_contacts", "collision_updates", "total_actual_distance")
 
 
 def _winner_file(role: str) -> str:

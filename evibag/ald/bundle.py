@@ -33,6 +33,8 @@ Kind = Literal["input", "result"]
 _SPACES = b" \t\r\n"
 _SPACE_RUN = re.compile(rb"[ \t\r\n]*")
 
+ARCHIVE = "analysis_archive.gz"
+
 
 class Network(Payload, frozen=True):
     """The selected network. `kind` says whether it went into the run or came out of it."""
@@ -120,9 +122,6 @@ def _slot_text(data: bytes, slot: str) -> bytes:
     start = data.index(text)
     after = _SPACE_RUN.match(data, start + len(text))
     return data[len(data[:start].rstrip(_SPACES)) : start] + text + (after[0] if after else b"")
-
-
-ARCHIVE = "analysis_archive.gz"
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,25 @@ from evibag.cas.base.digest import digest_of, hex_of
 from evibag.cas.base.errors import CasCode, EvibagError, shown
 from evibag.cas.base.strict_json import Json
 
+REMEDY = "The format fixes this limit, and nothing is cut to fit. Use a smaller run or file."
+
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+Positive = Annotated[int, Meta(ge=1, le=2**53)]
+Amount = Annotated[float, Meta(ge=0)]
+Sha256 = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
+
+Value = TypeVar("Value")
+
+_PLACE = re.compile(r" - at `\$\.?([\w.\[\]]{1,200})`\Z", re.ASCII)
+_KEY = re.compile(r"Object (?:missing required|contains unknown) field `(\w{1,40})`", re.ASCII)
+_BOUND = re.compile(r"Expected (`[a-z]+` (?:of length )?[<>]=? [\d.]+)")
+_TYPE = re.compile(r"Expected `([a-z |]+)`, got ")
+
+GZIP_MAGIC = b"\x1f\x8b"
+
+_GZIP = 16 + zlib.MAX_WBITS
+_SLICE = 4096  # Deflate expands at most about 1,000 times, so one slice gives at most 4 MiB.
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -47,26 +66,11 @@ class Limits:
 READ = Limits()
 WRITE = replace(READ, bundle_v1=8 << 20, history_rows=1_000, winner=1 << 20, stars=False)
 
-REMEDY = "The format fixes this limit, and nothing is cut to fit. Use a smaller run or file."
-
 
 def require(amount: int, limit: int, what: str, unit: str = "bytes") -> None:
     """Raise `limit.exceeded` if `amount` is above `limit`."""
     if amount > limit:
         raise CasCode.LIMIT(f"{what} has {amount:,} {unit}; the limit is {limit:,}.", REMEDY)
-
-
-Count = Annotated[int, Meta(ge=0, le=2**53)]
-Positive = Annotated[int, Meta(ge=1, le=2**53)]
-Amount = Annotated[float, Meta(ge=0)]
-Sha256 = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
-
-Value = TypeVar("Value")
-
-_PLACE = re.compile(r" - at `\$\.?([\w.\[\]]{1,200})`\Z", re.ASCII)
-_KEY = re.compile(r"Object (?:missing required|contains unknown) field `(\w{1,40})`", re.ASCII)
-_BOUND = re.compile(r"Expected (`[a-z]+` (?:of length )?[<>]=? [\d.]+)")
-_TYPE = re.compile(r"Expected `([a-z |]+)`, got ")
 
 
 class Exact(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -111,12 +115,6 @@ def agree(one: object, other: object, what: str, with_what: str) -> None:
     """Raise `ald.unbound` unless two values are equal. `what` and `with_what` name them in the message."""
     if one != other:
         raise AldCode.UNBOUND(f"{what} does not match {with_what}.")
-
-
-GZIP_MAGIC = b"\x1f\x8b"
-
-_GZIP = 16 + zlib.MAX_WBITS
-_SLICE = 4096  # Deflate expands at most about 1,000 times, so one slice gives at most 4 MiB.
 
 
 def sha256_of(data: bytes) -> str:

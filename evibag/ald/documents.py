@@ -22,6 +22,11 @@ ExecutionBackend = Literal["cpu", "cuda"]
 VehicleType = Literal[0, 1, 2, 3]
 Sentence = Annotated[str, Meta(max_length=512)]
 
+_ONE_PER_CHANNEL = Meta(min_length=len(CHANNELS), max_length=len(CHANNELS))
+
+_VEHICLES = ("Formula", "Rally", "Snowmobile", "Truck")
+_EXECUTES_ON = {"cpu": "cpu", "gpu": "cuda"}
+
 
 class Conditions(Exact, frozen=True):
     """The track, network, vehicle and simulation settings under which the cars were measured."""
@@ -159,9 +164,6 @@ def read_manifest(data: bytes) -> Manifest:
     return manifest
 
 
-_ONE_PER_CHANNEL = Meta(min_length=len(CHANNELS), max_length=len(CHANNELS))
-
-
 class Channels(Exact, frozen=True):
     """One car's value, rank in its population, and reason for having neither, for each reward channel."""
 
@@ -227,10 +229,6 @@ def read_rows(data: bytes, population: int, limits: Limits) -> Iterator[Row]:
         row = read(line, Row, what)
         _check_row(row, index // population + 1, index % population, what)
         yield row
-
-
-_VEHICLES = ("Formula", "Rally", "Snowmobile", "Truck")
-_EXECUTES_ON = {"cpu": "cpu", "gpu": "cuda"}
 
 
 class HistoryRow(Exact, frozen=True):

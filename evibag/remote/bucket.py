@@ -29,6 +29,12 @@ _URLS = {
 }
 _STEP = re.compile(r"(?!\.\.?\Z)[\w.,=+():@ -]+")
 
+Chunks = Callable[[], Iterable[bytes]]
+"""Returns the same bytes from the start on each call, so that an upload can be retried."""
+
+_log_lock = Lock()
+_log_levels: dict[str, list[int]] = {}
+
 
 @dataclass(frozen=True)
 class Location:
@@ -81,10 +87,6 @@ def parse_url(url: str) -> Location:
         if match := pattern.match(url):
             return Location(scheme, match[1], url[match.end() :].removesuffix("/"))
     raise RemoteCode.URL("The URL does not name an S3 or a Hugging Face bucket.")
-
-
-Chunks = Callable[[], Iterable[bytes]]
-"""Returns the same bytes from the start on each call, so that an upload can be retried."""
 
 
 class Download(NamedTuple):
@@ -169,10 +171,6 @@ class Bucket(ABC):
         with closing(download.chunks):
             chunks = reporting(download.chunks, progress, "Reading back", blob.size)
             return download.size == blob.size and digest_of_chunks(chunks) == blob.digest
-
-
-_log_lock = Lock()
-_log_levels: dict[str, list[int]] = {}
 
 
 @contextmanager

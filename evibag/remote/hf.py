@@ -36,6 +36,19 @@ from evibag.remote.codes import RemoteCode
 
 _NEW_TOKEN = "Run `hf auth login --force` with a current token. HF_TOKEN, if it is set, comes first."
 
+SILENCE = 30.0
+"""The read timeout, in seconds, of API requests and downloads."""
+STALL = 120.0
+"""Seconds that an upload may make no progress. The server is slow to finish a large upload."""
+
+_XET_SETTINGS = {
+    # Xet would otherwise read gigabytes ahead of a slow consumer.
+    "reconstruction.download_buffer_size": "256mb",
+    "reconstruction.download_buffer_perfile_size": "128mb",
+    "reconstruction.download_buffer_limit": "384mb",
+    "telemetry.enabled": False,
+}
+
 
 def _denied(at: Location) -> EvibagError:
     return RemoteCode.DENIED(
@@ -115,20 +128,6 @@ def _aborting_if_stalled(
     finally:
         finished.set()
         watcher.join()
-
-
-SILENCE = 30.0
-"""The read timeout, in seconds, of API requests and downloads."""
-STALL = 120.0
-"""Seconds that an upload may make no progress. The server is slow to finish a large upload."""
-
-_XET_SETTINGS = {
-    # Xet would otherwise read gigabytes ahead of a slow consumer.
-    "reconstruction.download_buffer_size": "256mb",
-    "reconstruction.download_buffer_perfile_size": "128mb",
-    "reconstruction.download_buffer_limit": "384mb",
-    "telemetry.enabled": False,
-}
 
 
 @contextmanager

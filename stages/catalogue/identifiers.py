@@ -20,6 +20,21 @@ _DOI = re.compile(r"(?:doi: ?)?(10\.\d{4,9}(?:\.\d+)*/[!-~]+)", re.ASCII | re.IG
 _ORCID = re.compile(r"(?:(?:https?://)?(?:www\.)?orcid\.org/)?((?:\d{4}-){3}\d{3}[\dX])/?", re.ASCII | re.IGNORECASE)
 _URL = re.compile(r"(?:https?|s?ftp)://[^ \n/?#][^ \n]*", re.ASCII | re.IGNORECASE)
 
+_SAME_ON_THE_HUB = """
+    afl-3.0 agpl-3.0 apache-2.0 artistic-2.0 bsd-2-clause bsd-3-clause bsd-3-clause-clear bsl-1.0 cc-by-2.0
+    cc-by-2.5 cc-by-3.0 cc-by-4.0 cc-by-nc-2.0 cc-by-nc-3.0 cc-by-nc-4.0 cc-by-nc-nd-3.0 cc-by-nc-nd-4.0
+    cc-by-nc-sa-2.0 cc-by-nc-sa-3.0 cc-by-nc-sa-4.0 cc-by-nd-4.0 cc-by-sa-3.0 cc-by-sa-4.0 cc0-1.0
+    cdla-permissive-1.0 cdla-permissive-2.0 cdla-sharing-1.0 ecl-2.0 epl-1.0 epl-2.0 etalab-2.0 eupl-1.1 gpl-2.0
+    gpl-3.0 isc lgpl-2.1 lgpl-3.0 lppl-1.3c mit mpl-2.0 ms-pl ncsa ofl-1.1 osl-3.0 postgresql unlicense wtfpl zlib
+"""
+_ON_THE_HUB = {name: name for name in _SAME_ON_THE_HUB.split()} | {
+    "c-uda-1.0": "c-uda",
+    "lgpllr": "lgpl-lr",
+    "odbl-1.0": "odbl",
+    "odc-by-1.0": "odc-by",
+    "pddl-1.0": "pddl",
+}
+
 
 def day(text: str) -> str:
     """Return a date as YYYY-MM-DD, without any time that follows it."""
@@ -68,22 +83,6 @@ def url(text: str) -> str:
     if not _URL.fullmatch(text):
         raise ValueError("a URL that begins with https:// and has no spaces.")
     return quote(text, safe="%/:?#@!$&*+,;=", errors="replace")
-
-
-_SAME_ON_THE_HUB = """
-    afl-3.0 agpl-3.0 apache-2.0 artistic-2.0 bsd-2-clause bsd-3-clause bsd-3-clause-clear bsl-1.0 cc-by-2.0
-    cc-by-2.5 cc-by-3.0 cc-by-4.0 cc-by-nc-2.0 cc-by-nc-3.0 cc-by-nc-4.0 cc-by-nc-nd-3.0 cc-by-nc-nd-4.0
-    cc-by-nc-sa-2.0 cc-by-nc-sa-3.0 cc-by-nc-sa-4.0 cc-by-nd-4.0 cc-by-sa-3.0 cc-by-sa-4.0 cc0-1.0
-    cdla-permissive-1.0 cdla-permissive-2.0 cdla-sharing-1.0 ecl-2.0 epl-1.0 epl-2.0 etalab-2.0 eupl-1.1 gpl-2.0
-    gpl-3.0 isc lgpl-2.1 lgpl-3.0 lppl-1.3c mit mpl-2.0 ms-pl ncsa ofl-1.1 osl-3.0 postgresql unlicense wtfpl zlib
-"""
-_ON_THE_HUB = {name: name for name in _SAME_ON_THE_HUB.split()} | {
-    "c-uda-1.0": "c-uda",
-    "lgpllr": "lgpl-lr",
-    "odbl-1.0": "odbl",
-    "odc-by-1.0": "odc-by",
-    "pddl-1.0": "pddl",
-}
 
 
 @cache

@@ -13,7 +13,7 @@ import msgspec
 from evibag.bundle import paths
 from evibag.bundle.metadata.classes import ClassTotals
 from evibag.bundle.metadata.rows import INCLUDED
-from evibag.cas.base.canonical import canonical_json
+from evibag.cas.base.canonical import canonical_document
 from evibag.cas.objects import Blob
 from evibag.stages.catalogue.card import card
 from evibag.stages.catalogue.citation import CITATION, read_citation
@@ -100,7 +100,7 @@ def _dictionary_entry(members: Iterable[Made]) -> bytes:
             for member in members
         ],
     }
-    return canonical_json(entry)
+    return canonical_document(entry)
 
 
 def run(task: Task) -> None:
