@@ -18,6 +18,7 @@ from raes_contracts.corpus import corpus_root
 from evibag.bundle.evidence.documents import RAES_CONTRACTS, contract_of
 from evibag.cas.base.digest import digest_of
 from evibag.stages.validate.conformance import check_document
+from evibag.stages.validate.raes_release import caching_output_contracts
 from evibag.stages.validate.report import Tally
 from evibag.stages.values.rows import SealedFile
 from evibag.stages.values.sealed import SealedDocument
@@ -70,7 +71,8 @@ def mutants(each: int, family: str = "*") -> Iterator[Any]:
 
 def tally_of(document: Any) -> Tally:
     file, tally = SealedFile(digest=digest_of(b""), size=0, role="", media_type="", bound_by=()), Tally()
-    check_document(SealedDocument(file, None, document["schema_version"]), document, tally)
+    with caching_output_contracts():
+        check_document(SealedDocument(file, None, document["schema_version"]), document, tally)
     return tally
 
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from evibag.bundle import paths
@@ -51,7 +50,7 @@ class Outline(NamedTuple):
     contract: str
     version: str | None
     parts: tuple[Part, ...]
-    references: tuple[tuple[Steps, Reference], ...]
+    references: Iterable[tuple[Steps, Reference]]
     """Each reference that the document makes, with its location."""
 
 
@@ -80,11 +79,10 @@ def reference_in(value: Json) -> Reference | None:
     if type(kind) is not str or type(name) is not str:
         return None
     digest, path = get("ref_digest"), get("ref_path")
-    # A run record may list 100,000 references of one kind and version, so these two strings are shared.
     return Reference(
-        sys.intern(kind),
+        kind,
         name,
-        sys.intern(version) if type(version) is str else None,
+        version if type(version) is str else None,
         digest.lower() if type(digest) is str else None,
         posixpath.normpath(path) if type(path) is str else None,
     )

@@ -6,9 +6,12 @@ which lists every file that refers to it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
+from itertools import islice
 from typing import Any, NamedTuple
+
+import msgspec
 
 from evibag.bundle.evidence.documents import Steps
 from evibag.bundle.evidence.references import DOCUMENT_KINDS, Outline, Reference
@@ -31,6 +34,24 @@ _LIMITATIONS = {
     EXTERNAL: Limitation.REFERENCE_EXTERNAL,
 }
 _CACHED_OUTLINES = 4096
+_unpack = msgspec.msgpack.Decoder(list[tuple[Steps, Reference]]).decode
+
+
+class PackedReferences:
+    """The references of a run record, as MessagePack that is decoded a piece at a time.
+
+    As objects, 100,000 of them take 45 MB, which the memory target of the benchmark row `many, cold` cannot spare.
+    """
+
+    def __init__(self, references: Iterable[tuple[Steps, Reference]]) -> None:
+        source = iter(references)
+        self._pieces = []
+        while piece := list(islice(source, 1024)):
+            self._pieces.append(msgspec.msgpack.encode(piece))
+
+    def __iter__(self) -> Iterator[tuple[Steps, Reference]]:
+        for piece in self._pieces:
+            yield from _unpack(piece)
 
 
 class Gap(NamedTuple):
@@ -92,7 +113,7 @@ def _resolve(place: Place, outline: Outline, targets: Targets, gaps: Gaps) -> It
 
 def links_of(entries: Sequence[Entry], targets: Targets, tally: Tally) -> Iterator[Link]:
     """Yield a link for each reference. After the last, the `references` check and the gaps are added to `tally`."""
-    gaps, total = Gaps(), 0
+    gaps, passed = Gaps(), 0
     by_outline: dict[int, list[_Resolved]] = {}
     for place, name, outline in entries:
         resolved: Iterator[_Resolved] | list[_Resolved] | None = by_outline.get(id(outline))
@@ -104,12 +125,13 @@ def links_of(entries: Sequence[Entry], targets: Targets, tally: Tally) -> Iterat
                     by_outline.clear()
                 resolved = by_outline[id(outline)] = list(resolved)
         digest, position = place
-        total += len(outline.references)
         for fields, gap in resolved:
             if gap:
                 gap.referrers.append(digest)
+            else:
+                passed += 1
             yield Link(digest, position, outline.contract, name, *fields)
-    tally.count("references", True, times=total - sum(len(gap.referrers) for gap in gaps.values()))
+    tally.count("references", True, times=passed)
     for gap in gaps.values():
         # A target outside the bundle is disclosed, but is no failure.
         if gap.status != EXTERNAL:

@@ -18,11 +18,12 @@ import inspect
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from importlib import metadata
 from types import ModuleType
 from typing import Any, NamedTuple
 
+import msgspec
 import pydantic
 
 from evibag.bundle import paths
@@ -220,10 +221,19 @@ def _build(model: Any, value: Json) -> Checked:
         return Checked(faults=(Fault((), BROKEN_RULE),))
 
 
+@lru_cache(maxsize=8)
+def _build_capture_spec(model: Any, text: bytes) -> Checked:
+    """The runs of a study share their capture specs, and without `caching_output_contracts` each takes 0.5 s."""
+    return _build(model, msgspec.json.decode(text))
+
+
 def check_model(contract: str, entry: Published, value: Json) -> Checked:
     """Validate with the contract's public model, or with RAES's conformance registry, which is slow to load."""
     model = _exported(entry.model_name)
-    checked = _build(model, value) if model else Checked()
+    if model and contract == paths.CAPTURE_SPEC:
+        checked = _build_capture_spec(model, msgspec.json.encode(value))
+    else:
+        checked = _build(model, value) if model else Checked()
     if checked.faults or (model and contract in paths.ROLE_OF_CONTRACT):
         return checked
     found = _function(_CONFORMANCE, "validate_contract_payload")(entry.contract_id, value)

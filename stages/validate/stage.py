@@ -27,7 +27,7 @@ from evibag.stages.validate import raes_release as raes
 from evibag.stages.validate.conformance import check_document
 from evibag.stages.validate.cross_checks import CrossChecks, Models, abridge
 from evibag.stages.validate.joins import Joins
-from evibag.stages.validate.links import links_of
+from evibag.stages.validate.links import PackedReferences, links_of
 from evibag.stages.validate.raes_release import Model
 from evibag.stages.validate.report import Tally, put_outputs
 from evibag.stages.values import ports
@@ -87,6 +87,8 @@ def _check_block(sealed: Sealed, block: Block, *, keep_all_models: bool) -> _Che
             template = _template_of(document, value)
             if template is None or template not in templates:
                 outline = outline_of(contract, value, flawed=bool(document.flaw))
+                if contract == paths.RUN:
+                    outline = outline._replace(references=PackedReferences(outline.references))
                 templates[template] = outline, checked.joins.group_for(place, contract, value)
             outline, group = templates[template]
             group.append(place)

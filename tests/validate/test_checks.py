@@ -1,7 +1,11 @@
+import threading
+from pathlib import Path
+
+import pydantic
 import pytest
 import rfc8785
 
-from evibag.stages.validate import cross_checks
+from evibag.stages.validate import cross_checks, raes_release
 from evibag.stages.values.sealed import Sealed
 from tests.bundles import Contents, counts, export, sha256
 from tests.corpus import fixtures
@@ -43,6 +47,41 @@ def test_raes_is_left_as_it_was_found(builder):
     assert outcome("run-evidence")[0] == "failed"
     for module in (_evidence_content_validation, evidence_output_validation):
         assert not hasattr(module.resolve_evidence_output_contract, "cache_info")
+
+
+@needs("ExperimentRunEvidenceInputs")
+def test_another_thread_never_sees_raes_or_pydantic_changed(monkeypatch):
+    from raes_contracts import evidence_output_validation as module
+
+    plain, seen = module.resolve_evidence_output_contract, []
+    raes_release._resolvers()
+    monkeypatch.setattr(raes_release, "_import", lambda name: dict(pydantic.BaseModel.model_config))
+
+    def look():
+        with raes_release.caching_output_contracts():
+            seen.append(module.resolve_evidence_output_contract is plain)
+        seen.append("defer_build" not in raes_release._module.__wrapped__("raes_contracts"))
+
+    thread = threading.Thread(target=look)
+    thread.start()
+    thread.join()
+    assert seen == [True, True]
+
+
+def test_a_large_run_reaches_the_checks_of_raes_whole(builder, monkeypatch):
+    builder.inputs()
+    monkeypatch.setattr(cross_checks, "RAES_ITEM_BOUND", 2)
+    for n in range(6):
+        builder.record(b"%d" % n)
+    seen, public = Path("seen").absolute(), raes_release.public
+
+    def count_records(task, run):
+        seen.write_text(str(len(run.traceability.evidence_record_refs)))
+
+    spy = {"validate_experiment_run_structure_against_task": count_records}
+    monkeypatch.setattr(raes_release, "public", lambda name: spy.get(name) or public(name))
+    export(builder.seal())
+    assert seen.read_text() == "6"
 
 
 @needs("ExperimentRunEvidenceInputs")

@@ -120,6 +120,17 @@ def test_each_missing_target_has_one_row_with_all_its_referrers(builder):
     assert b"planted" not in bundle.metadata()
 
 
+@pytest.mark.parametrize("field", ["raw_content", "captured_at"])
+def test_records_that_are_otherwise_alike_each_have_their_own_references(builder, field):
+    plain = builder.record_document({"payload_summary": "x"})
+    odd = [plain | {field: {"about": ref("task", name)}} for name in "ab"]
+    builder.write("records.json", [plain, *odd])
+    export(builder.seal(), projections="parquet", withheld="include")
+    with evibag.open("out.tar", ANYONE) as bundle:
+        rows = [row for row in bundle.table("references").to_pylist() if row["at"] == f"/{field}/about"]
+    assert [(row["position"], row["to_id"]) for row in rows] == [(1, "a"), (2, "b")]
+
+
 def test_a_contract_that_the_release_lacks_is_not_validated(builder):
     data = builder.write("outcome.json", {"schema_version": "trial-outcome/v1"})
     assert counts(export(builder.seal()))["document.not-validated"] == 1
