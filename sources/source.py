@@ -17,7 +17,6 @@ from evibag.cas.base.streams import CHUNK, Cursor
 from evibag.cas.base.tree import Tree, settled_signature
 from evibag.sources.run_archive import RunArchive
 
-
 _OPEN_AT_ONCE = 12
 
 
