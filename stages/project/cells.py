@@ -14,15 +14,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cache
-from typing import Annotated, Any
 
 import msgspec
 
-from evibag.bundle import paths
 from evibag.cas.base.canonical import canonical_json
 from evibag.cas.base.json_parts import flaw_in, parts_of
 from evibag.cas.base.strict_json import Json
-from evibag.stages.project.fields import COMPANIONS, DETAILS, FIELDS, STRUCTURES
+from evibag.stages.project.fields import COMPANIONS, STRUCTURES
 
 _decode = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 
@@ -119,6 +117,8 @@ def _escaped(key: str) -> str:
 
 
 def _exactly(kind: type) -> Encoder:
+    """Make the encoder that keeps a value of this Python type, and sets any other aside."""
+
     def encode(value: Json, at: str, aside: SetAside) -> Json:
         return value if type(value) is kind else aside.keep(value, at)
 
@@ -143,6 +143,7 @@ def _integer(value: Json, at: str, aside: SetAside) -> Json:
 
 
 def _digits(value: Json) -> str | None:
+    """Return a number as it was spelled, or None for any other value."""
     return spell(value) if _is_number(value) else None
 
 
@@ -154,6 +155,7 @@ def _exact_double(integer: int) -> float | None:
 
 
 def _scalar(value: Json, at: str, aside: SetAside) -> Json:
+    """Encode a string, number or boolean as its exact JSON, and in each typed column that can hold it."""
     if type(value) is int:
         return {"json": spell(value), "integer": _int64(value), "number": _exact_double(value)}
     if type(value) is msgspec.Raw:
@@ -206,6 +208,8 @@ def _list(item: Encoder) -> Encoder:
 
 
 def _map(item: Encoder) -> Encoder:
+    """Make the encoder for an object with free keys, whose cell is a list of key and value pairs."""
+
     def encode(value: Json, at: str, aside: SetAside) -> Json:
         if type(value) is not dict:
             return aside.keep(value, at)
@@ -218,6 +222,7 @@ def _map(item: Encoder) -> Encoder:
 
 
 def _structure(declared: dict[str, str]) -> Encoder:
+    """Make the encoder for an object with the declared fields. It notes their nulls, and sets other fields aside."""
     texts = {name for name, field in declared.items() if field == "text"}
     fields = {name: (encoder(field), COMPANIONS.get(field)) for name, field in declared.items()}
 
@@ -247,49 +252,3 @@ def _structure(declared: dict[str, str]) -> Encoder:
         return value
 
     return encode
-
-
-class _NoJson:
-    """A type that no JSON value has, for a column that a document must not fill itself."""
-
-
-_PLAIN_LEAVES = {"text": str, "timestamp": str, "integer": Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]}
-
-
-def _plain_type(kind: str, without: tuple[str, ...] = ()) -> Any:
-    """Return the msgspec type of those values of this kind from which `encoder` would set nothing aside."""
-    if kind[0] == "[":
-        return list[_plain_type(kind[1:-1])]  # type: ignore[misc]
-    if kind not in STRUCTURES:
-        return _PLAIN_LEAVES.get(kind, _NoJson)
-    declared = {name: field for name, field in STRUCTURES[kind].items() if name not in without}
-    companions = [(name, f"{name}_{of}", of) for name, field in declared.items() if (of := COMPANIONS.get(field))]
-
-    def fill_companions(self: msgspec.Struct) -> None:
-        for name, column, companion in companions:
-            setattr(self, column, _COMPANION_CELLS[companion](getattr(self, name)))
-
-    # None stands for a missing field. No type here admits it, so a sealed null does not decode.
-    types = {name: _plain_type(field) for name, field in declared.items()} | {each[1]: _NoJson for each in companions}
-    return msgspec.defstruct(
-        kind,
-        [(name, field, None) for name, field in types.items()],
-        namespace={"__post_init__": fill_companions} if companions else {},
-        forbid_unknown_fields=True,
-        omit_defaults=True,
-        gc=False,
-    )
-
-
-_plain_record = msgspec.json.Decoder(_plain_type(FIELDS["contracts"][paths.RECORD], without=DETAILS[paths.RECORD]))
-
-
-def plain_record_cells(text: bytes) -> Json:
-    """Return the cells of a flawless evidence record with no null, no details and nothing to set aside; else None.
-
-    `decode` and `encoder` give the same cells in twice the time, which the benchmark's "`many`, adding Parquet" shows.
-    """
-    try:
-        return msgspec.to_builtins(_plain_record.decode(text))
-    except msgspec.ValidationError:
-        return None

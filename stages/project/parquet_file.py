@@ -172,7 +172,7 @@ class TableFile:
             typed = [column.view(kind) for column, kind in zip(columns, self._schema.types, strict=True)]
             rows = pa.Table.from_arrays(typed, schema=self._schema)
             self._start_group()
-            POOL.release_unused()
+            POOL.release_unused()  # The C library would keep what parsing freed, on top of what writing needs.
             self._opened().write_table(rows, row_group_size=len(rows))
         self._group_sizes.append(len(rows))
 

@@ -95,8 +95,8 @@ def _described(table: Table, blob: Blob, rows: int, has_nested: bool) -> Written
 def run(task: Task) -> None:
     """Write every table, and deliver the files with their dictionary entry."""
     runs = Runs(task)
-    others = [tables.REFERENCES, tables.STUDY_RUNS] if runs.in_study else [tables.REFERENCES]
-    jobs = [(tables.FROM_SEALED_FILES, parquet_v2_rows.batches_of), (others, _reference_batches)]
+    other_tables = [tables.REFERENCES, tables.STUDY_RUNS] if runs.in_study else [tables.REFERENCES]
+    jobs = [(tables.FROM_SEALED_FILES, parquet_v2_rows.batches_of), (other_tables, _reference_batches)]
     main, rest = in_parallel(lambda job: _write(task, runs, *job), jobs)
     files, declaration = main.files | rest.files, tables.DECLARATION
     if tables.OTHER_FIELDS.name in files:

@@ -94,13 +94,10 @@ def _rows_of(
 ) -> list[tuple[str, Json]]:
     """Return the document's row, and its row of details if it has any, each with the name of its table."""
     file, position, contract, text, flaw = document
-    if contract == paths.RECORD and not flaw and (row := cells.plain_record_cells(text)):
-        checksums, details = content_checksums(row), {}
-    else:
-        value = cells.decode(text, flaw)
-        checksums = content_checksums(value) if contract == paths.RECORD and type(value) is dict else []
-        row = cells.encoder(FIELDS["contracts"][contract])(value, "", aside) or {}
-        details = {name: part for name in DETAILS.get(contract, ()) if (part := row.pop(name, None)) is not None}
+    value = cells.decode(text, flaw)
+    checksums = content_checksums(value) if contract == paths.RECORD and type(value) is dict else []
+    row = cells.encoder(FIELDS["contracts"][contract])(value, "", aside) or {}
+    details = {name: part for name in DETAILS.get(contract, ()) if (part := row.pop(name, None)) is not None}
     row["document_digest"], row["position"], row["nulls"] = file.digest, position, aside.nulls
     row["conforms"] = None if _is_nested(document) else verdicts.conforms(document)
     if checksums:
