@@ -57,7 +57,7 @@ class Member:
 
     @property
     def canonical(self) -> bool:
-        """True for sealed evidence, as opposed to a file that evibag derived or added."""
+        """True for a file that is shipped exactly as it was given, and False for one that the export made."""
         return self.origin == "canonical"
 
 
