@@ -16,8 +16,8 @@ from pathlib import Path
 import evibag
 from bench import rows, wide
 from bench.measure import CannotMeasure, clear, remove, warm
-from bench.ours import ROOT
-from bench.peer import FIRST_RELEASE, RELEASE, Restic
+from bench.ours import OURS, ROOT
+from bench.peer import FLOOR, LAST_RELEASE, RELEASE, Restic, last_release
 from bench.targets import GROUPS, Targets
 from bench.workloads import SHAPES, Workloads
 
@@ -28,6 +28,7 @@ def _arguments() -> argparse.Namespace:
     add("only", nargs="*", help=f"groups: {', '.join(GROUPS)}; or with --wide, shapes: {', '.join(SHAPES)}")
     add("--wide", action="store_true", help="time every command and the same call from Python, without the peers")
     add("--commands", type=lambda text: text.split(","), help=f"with --wide, some of: {','.join(wide.COMMANDS)}")
+    add("--last-release", action="store_true", help="with --wide, time 2.0.0 in place of this checkout")
     add("--repeats", type=int, default=3, help="timings behind each median; a slow peer takes one in three")
     add("--scale", type=float, default=1.0, help="multiply the size of each workload; targets are judged only at 1")
     add("--seed", type=int, default=0)
@@ -37,8 +38,8 @@ def _arguments() -> argparse.Namespace:
     for names, known in ((given.only, SHAPES if given.wide else GROUPS), (given.commands or [], wide.COMMANDS)):
         if unknown := [name for name in names if name not in known]:
             parser.error(f"{', '.join(unknown)}: choose from {', '.join(known)}")
-    if given.commands and not given.wide:
-        parser.error("--commands goes with --wide")
+    if (given.commands or given.last_release) and not given.wide:
+        parser.error("--commands and --last-release go with --wide")
     if given.repeats < 1 or given.scale <= 0:
         parser.error("--repeats and --scale must be above 0")
     return given
@@ -71,7 +72,8 @@ class Table:
 
 def _targets(given: argparse.Namespace, workloads: Workloads, work: Path, keys: tuple[Path, Path]) -> list[str]:
     groups, table = given.only or list(GROUPS), Table(rows.HEADINGS)
-    peers = [RELEASE, "bagit", f"1.0.0 ({FIRST_RELEASE})"]
+    peers = [RELEASE, "bagit", f"2.0.0 ({LAST_RELEASE})"]
+    peers.append("the floor" if FLOOR.exists() else "no floor, whose rows are left out (see bench/peer.py)")
     if {"heavy", "many"} & set(groups) and not given.prepare:
         peers.append(Restic.version())
     targets = Targets(workloads, work, keys[0], given.repeats)
@@ -96,7 +98,7 @@ def _wide(given: argparse.Namespace, workloads: Workloads, work: Path, keys: tup
         table.begin(f"`{shape}`: {workloads.describe(shape)}")
         clear(work)
         warm(run.path)
-        measuring = wide.Wide(run, work, keys)
+        measuring = wide.Wide(run, work, keys, last_release(workloads.home) if given.last_release else OURS)
         for command in given.commands or wide.COMMANDS:
             with table.attempting(command):
                 table.show(wide.cells(command, measuring.measure(command, given.repeats), given.scale))
@@ -107,7 +109,7 @@ def main() -> str | None:
     given, started = _arguments(), time.monotonic()
     home = given.home.absolute()
     home.mkdir(parents=True, exist_ok=True)
-    for package in ("cas", "stages", "pipeline", "bundle", "evibag"):
+    for package in ("cas", "sources", "stages", "pipeline", "bundle", "evibag"):
         compileall.compile_dir(ROOT / package, quiet=1)
     for key in (keys := (home / "key", home / "second-key")):
         if not key.exists():

@@ -11,9 +11,10 @@ from bench.measure import CannotMeasure, Line, Trial, clear, execute, on_path, o
 from bench.ours import ROOT, Evibag
 
 RELEASE = "aptl-labs==6.0.0"
-FIRST_RELEASE = "243ec2c"
+LAST_RELEASE = "7328424"
+FLOOR = ROOT.parent / "shared/bench/floor.py"
 
-# This checkout has folders named as 1.0.0's packages are, so no peer may see it.
+# This checkout has folders that would hide 2.0.0's, so no peer may see it.
 _APART = ("env", "-u", "PYTHONPATH", "OTEL_SDK_DISABLED=true")
 _DIRECT = """
 import sys
@@ -59,19 +60,24 @@ class Aptl:
         return Trial([*_APART, python, "-P", "-c", _DIRECT, run, folder / "bundle.tar"], lambda: clear(folder))
 
 
-def first_release(home: Path) -> Evibag:
-    """evibag 1.0.0, from this repository's history."""
-    source, archive, environment = home / "1.0.0-source", home / "1.0.0.tar", home / "1.0.0"
+def last_release(home: Path) -> Evibag:
+    """evibag 2.0.0, from this repository's history."""
+    source, archive, environment = home / "2.0.0-source", home / "2.0.0.tar", home / "2.0.0"
     clear(source)
     try:
-        execute(["git", "-C", ROOT, "archive", "--output", archive, FIRST_RELEASE])
+        execute(["git", "-C", ROOT, "archive", "--output", archive, LAST_RELEASE])
     except CannotMeasure as error:
-        remedy = f"evibag 1.0.0 is commit {FIRST_RELEASE}. Use a clone with its history: git fetch --unshallow"
+        remedy = f"evibag 2.0.0 is commit {LAST_RELEASE}. Use a clone with its history: git fetch --unshallow"
         raise CannotMeasure(f"{error}{remedy}") from None
     execute(["tar", "xf", archive, "-C", source])
-    _install(environment, source / "requirements.lock", source)
+    _install(environment, source / "locks/product.txt", source)
     remove(source, archive)
     return Evibag(environment / "bin", _APART)
+
+
+def floor(run: Path, output: Path) -> Trial:
+    """The least work that any Python exporter must do, on one core. The script is kept beside the repository."""
+    return Trial([*_APART, sys.executable, "-P", FLOOR, run, output], lambda: remove(output))
 
 
 @dataclass(frozen=True)

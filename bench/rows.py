@@ -39,7 +39,9 @@ class Against:
 
     def targets(self, ours: Figure) -> dict[str, bool]:
         if self.longer:
-            return {f"at most {self.longer:g}x as long": ours.seconds <= self.longer * self.figure.seconds}
+            return {
+                f"at most {self.longer:g}x as long as {self.name}": ours.seconds <= self.longer * self.figure.seconds
+            }
         if self.faster:
             return {f"{self.faster:g}x {self.name}": self.faster * ours.seconds <= self.figure.seconds}
         return {}

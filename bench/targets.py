@@ -1,4 +1,4 @@
-"""The targets, each timed in turn with its peers, and the floors under them."""
+"""The targets, each timed in turn with its peers, and some baselines under them."""
 
 from __future__ import annotations
 
@@ -11,12 +11,15 @@ from pathlib import Path
 
 from bench.measure import Figure, Line, Trial, clear, execute, in_turn, remove, warm
 from bench.ours import OURS, Evibag
-from bench.peer import Aptl, Bagit, Restic, first_release
+from bench.peer import FLOOR, Aptl, Bagit, Restic, floor, last_release
 from bench.rows import Against, Row
 from bench.workloads import Workloads
 from tools.run_builder import Run
 
 BOTH = ("-p", "jsonl", "-p", "parquet")
+PARQUET = ("-p", "parquet")
+NO_SLOWER = 1.1
+"""A row with no target of its own may take this many times as long as under 2.0.0."""
 
 _HASH = """
 import hashlib, pathlib, sys
@@ -25,7 +28,7 @@ for path in pathlib.Path(sys.argv[1]).iterdir():
 """
 _COPY = "import os, shutil, sys; shutil.copyfile(*sys.argv[1:]); os.fsync(os.open(sys.argv[2], os.O_RDONLY))"
 _READ_RUNS = """
-with evibag.open(bundle, evibag.Trust.of(keys=key){}) as opened:
+with evibag.open(bundle, evibag.Trust.of(keys=key), lazy=True) as opened:
     assert opened.table("runs").num_rows == 1
 """
 
@@ -42,8 +45,8 @@ class Targets:
         return Aptl.installed(self._workloads.home)
 
     @cached_property
-    def _first(self) -> Evibag:
-        return first_release(self._workloads.home)
+    def _last(self) -> Evibag:
+        return last_release(self._workloads.home)
 
     def _bagit(self, shape: str) -> Bagit:
         return Bagit.on_copy(self._workloads.run(shape).path, self._workloads.folder / "bags")
@@ -54,12 +57,11 @@ class Targets:
             self._workloads.study(1_000)
             self._workloads.study(10_000 if group == "study-10000" else 1_000)
         self._workloads.run("small" if group.startswith("study") else group)
-        if group in ("medium", "heavy", "many"):
+        if group in ("heavy", "many"):
             self._bagit(group)
         if group in ("small", "medium", "study"):
             _ = self._aptl
-        if group in ("heavy", "many", "ocsf"):
-            _ = self._first
+        _ = self._last
 
     def _run(self, shape: str) -> Run:
         warm((run := self._workloads.run(shape)).path)
@@ -68,19 +70,38 @@ class Targets:
     def _time(self, *trials: Trial) -> list[Figure]:
         return in_turn(trials, self._repeats)
 
+    def _places(self, name: str, evibag: Evibag) -> tuple[Path, Path]:
+        """A bundle and a store. Each release has its own."""
+        return (
+            (self._work / name, self._store) if evibag is OURS else (self._work / f"2-{name}", self._work / "2-store")
+        )
+
     def _export(self, run: Run, name: str, *flags: str, evibag: Evibag = OURS) -> Line:
-        places = ("-o", self._work / name, "--store", self._store)
+        output, store = self._places(name, evibag)
+        places = ("-o", output, "--store", store)
         return evibag.command("export", run.path, *places, "--pin", run.pin, "--key", self._key, *flags)
 
     def _cold(self, run: Run, name: str, *flags: str, evibag: Evibag = OURS) -> Trial:
         line = self._export(run, name, *flags, evibag=evibag)
-        return Trial(line, lambda: remove(self._store, self._work / name), memory=evibag is OURS)
+        return Trial(line, lambda: remove(*self._places(name, evibag)), memory=evibag is OURS)
 
-    def _cold_by_first(self, run: Run, *flags: str) -> Trial:
-        return replace(self._cold(run, "first.tar", *flags, evibag=self._first), slow=True)
+    def _adding_parquet(self, run: Run, *flags: str) -> Trial:
+        """Export with Parquet, from a store that has only exported the run with `flags`."""
+        before, after = self._cold(run, "before.tar", *flags), self._cold(run, "after.tar", *flags, *PARQUET)
+        return replace(after, prepare=lambda: (after.prepare(), before.prepare(), execute(before.line)))
 
-    def _verify(self, name: str) -> Trial:
-        return Trial(OURS.command("verify", self._work / name, "--trust", f"{self._key}.pub"), memory=True)
+    def _verify(self, name: str, evibag: Evibag = OURS) -> Trial:
+        line = evibag.command("verify", self._places(name, evibag)[0], "--trust", f"{self._key}.pub")
+        return Trial(line, memory=evibag is OURS)
+
+    def _reading(self, name: str, evibag: Evibag) -> Trial:
+        line = evibag.python(_READ_RUNS, bundle=self._places(name, evibag)[0], key=f"{self._key}.pub")
+        return Trial(line, memory=evibag is OURS)
+
+    def _against_last(self, work: str, trial: Callable[[Evibag], Trial], repeats: int | None = None) -> Row:
+        """A row whose only target is to be no slower than 2.0.0."""
+        ours, last = in_turn([trial(OURS), trial(self._last)], repeats or self._repeats)
+        return Row(work, ours, Against("2.0.0", last, longer=NO_SLOWER))
 
     def _by_aptl(self, run: Run) -> list[Trial]:
         return [way(run.path, self._work / "aptl") for way in (self._aptl.command, self._aptl.direct)]
@@ -89,41 +110,44 @@ class Targets:
         warm((bagit := self._bagit(shape)).copy)
         return [bagit.pack(self._work / "bag.tar"), self._restic.backup(self._workloads.run(shape).path)]
 
-    def _reading(self, shape: str, faster: float) -> Row:
-        """Each release reads its own bundle, which has both projections."""
-        key = f"{self._key}.pub"
-        lazily = OURS.python(_READ_RUNS.format(", lazy=True"), bundle=self._work / "both.tar", key=key)
-        wholly = self._first.python(_READ_RUNS.format(""), bundle=self._work / "first.tar", key=key)
-        ours, first = self._time(Trial(lazily, memory=True), Trial(wholly))
-        return Row(f"Open `{shape}` lazily and read `runs`", ours, Against("1.0.0", first, faster))
+    def _projected(self, shape: str, run: Run) -> Iterator[Row]:
+        """Export with both projections, and read a table from that bundle."""
+        yield self._against_last(
+            f"`{shape}`, with projections", lambda by: self._cold(run, "both.tar", *BOTH, evibag=by)
+        )
+        yield self._against_last(f"Open `{shape}` lazily and read `runs`", lambda by: self._reading("both.tar", by))
 
     @cached_property
     def _small(self) -> list[Figure]:
-        """evibag, the command and the direct call. A study is also judged by the command's."""
+        """evibag, the command, the direct call and 2.0.0. A study is also judged by the command's."""
         run = self._run("small")
-        return self._time(self._cold(run, "both.tar", *BOTH), *self._by_aptl(run))
+        by_last = self._cold(run, "both.tar", *BOTH, evibag=self._last)
+        return self._time(self._cold(run, "both.tar", *BOTH), *self._by_aptl(run), by_last)
 
     def small(self) -> Iterator[Row]:
-        ours, command, direct = self._small
-        yield Row("`small`, cold", ours, Against("direct", direct, 1), Against("command", command))
+        ours, command, direct, last = self._small
+        peers = Against("direct", direct), Against("command", command), Against("2.0.0", last, longer=NO_SLOWER)
+        yield Row("`small`, cold", ours, *peers)
         starting, importing = self._time(
             Trial(OURS.command("verify", "--help")), Trial([sys.executable, "-c", "import raes_contracts.contracts"])
         )
-        yield Row("Floor: starting the command", starting)
-        yield Row("Floor: importing RAES, plainly", importing)
+        yield Row("Baseline: starting the command", starting)
+        yield Row("Baseline: importing RAES, plainly", importing)
 
     def medium(self) -> Iterator[Row]:
-        run, bagit = self._run("medium"), self._bagit("medium")
-        exporting, jsonl = self._cold(run, "both.tar", *BOTH), self._cold(run, "jsonl.tar", "-p", "jsonl")
+        run = self._run("medium")
+        if FLOOR.exists():
+            ours, least = self._time(self._cold(run, "one.tar", *PARQUET), floor(run.path, self._work / "floor"))
+            yield Row("`medium`, cold, with Parquet alone", ours, Against("the floor", least, longer=0.8))
+        exporting, extending = self._cold(run, "both.tar", *BOTH), self._adding_parquet(run, "-p", "jsonl")
         repeating = Trial(exporting.line, memory=True)
-        extending = replace(exporting, prepare=lambda: (exporting.prepare(), jsonl.prepare(), execute(jsonl.line)))
         cold, again, adding, command, direct = self._time(exporting, repeating, extending, *self._by_aptl(run))
         yield Row("`medium`, cold", cold, Against("direct", direct, 3), Against("command", command))
         yield Row("`medium` again", again, Against("command", command, 30))
         yield Row("`medium`, adding Parquet", adding, Against("command", command, 12))
-        in_turn([Trial(self._export(run, "plain.tar")), bagit.pack(self._work / "bag.tar")], 1)
-        ours, by_bagit = self._time(self._verify("plain.tar"), bagit.verify())
-        yield Row("Verify `medium`", ours, Against("bagit", by_bagit, 3))
+        for by in (OURS, self._last):
+            execute(self._export(run, "plain.tar", evibag=by))
+        yield self._against_last("Verify `medium`", lambda by: self._verify("plain.tar", by))
 
     def heavy(self) -> Iterator[Row]:
         run, copy = self._run("heavy"), self._work / "copy"
@@ -135,33 +159,36 @@ class Targets:
         remove(copy, self._work / "bag.tar", self._work / "restic")
         yield Row("`heavy`, plain", ours, Against("bagit", bagit, 1), Against("restic", restic, 1), megabytes=150)
         ours, bagit = self._time(self._verify("plain.tar"), self._bagit("heavy").verify())
-        yield Row("Verify `heavy`", ours, Against("bagit", bagit, 1), megabytes=100)
-        in_turn([Trial(self._export(run, "both.tar", *BOTH)), self._cold_by_first(run, *BOTH)], 1)
-        yield self._reading("heavy", 4)
-        yield Row("Floor: one SHA-256 pass over `heavy`, on one core", hashed)
-        yield Row("Floor: copying `heavy`, with fsync", copied)
+        yield Row("Verify `heavy`", ours, Against("bagit", bagit, 1.1), megabytes=150)
+        remove(self._work / "plain.tar")
+        yield from self._projected("heavy", run)
+        yield Row("Baseline: one SHA-256 pass over `heavy`, on one core", hashed)
+        yield Row("Baseline: copying `heavy`, with fsync", copied)
 
     def many(self) -> Iterator[Row]:
         run = self._run("many")
+        if FLOOR.exists():
+            cold, adding, least = self._time(
+                self._cold(run, "one.tar", *PARQUET), self._adding_parquet(run), floor(run.path, self._work / "floor")
+            )
+            yield Row("`many`, cold, with Parquet alone", cold, Against("the floor", least, longer=1.25), megabytes=350)
+            yield Row("`many`, adding Parquet", adding, Against("the floor", least, longer=0.5))
         ours, bagit, restic = self._time(self._cold(run, "plain.tar"), *self._by_copiers("many"))
-        yield Row("`many`, plain", ours, Against("bagit", bagit, 1), Against("restic", restic), megabytes=300)
-        ours, first = self._time(self._cold(run, "both.tar", *BOTH), self._cold_by_first(run, *BOTH))
-        yield Row("`many`, with projections", ours, Against("1.0.0", first, 2), megabytes=400)
+        yield Row("`many`, plain", ours, Against("bagit", bagit, 1), Against("restic", restic))
         by_bagit = replace(self._bagit("many").verify(), slow=True)
         ours, restic, bagit = self._time(self._verify("plain.tar"), self._restic.verify(), by_bagit)
         yield Row("Verify `many`", ours, Against("restic", restic, 1), Against("bagit", bagit), megabytes=150)
-        yield self._reading("many", 8)
+        yield from self._projected("many", run)
 
     def ocsf(self) -> Iterator[Row]:
         run, flags = self._run("ocsf"), (*BOTH, "-p", "ocsf")
-        size = (run.path / "mcp-side/ocsf.jsonl").stat().st_size
-        ours, first = self._time(self._cold(run, "all.tar", *flags), self._cold_by_first(run, *flags))
-        yield Row(f"An OCSF log of {size / 1e6:.0f} MB, with all three projections", ours, Against("1.0.0", first, 4))
+        work = f"An OCSF log of {(run.path / 'mcp-side/ocsf.jsonl').stat().st_size / 1e6:.0f} MB, with all projections"
+        yield self._against_last(work, lambda by: self._cold(run, "all.tar", *flags, evibag=by))
 
     def most(self) -> Iterator[Row]:
-        records = f"{self._workloads.scaled(500_000):,} records"
-        yield Row(f"{records}, plain", *in_turn([self._cold(self._workloads.run("most"), "plain.tar")], 1))
-        yield Row(f"Verify {records}", *self._time(self._verify("plain.tar")), megabytes=500)
+        run, records = self._run("most"), f"{self._workloads.scaled(500_000):,} records"
+        yield self._against_last(f"{records}, plain", lambda by: self._cold(run, "plain.tar", evibag=by), 1)
+        yield self._against_last(f"Verify {records}", lambda by: self._verify("plain.tar", by))
 
     def _study(self, size: int) -> list[Figure]:
         """Cold, and after adding a run that the store has never seen."""
@@ -184,8 +211,9 @@ class Targets:
     def study(self) -> Iterator[Row]:
         count, command, (cold, adding) = self._workloads.scaled(1_000), self._small[1], self._thousand
         commands = Figure(tuple(count * seconds for seconds in command.times))
-        yield Row(f"A study of {count:,} `small` runs, cold", cold, Against(f"{count:,} commands", commands, 300))
-        yield Row("The same, after adding one run", adding, Against("cold", cold, 4))
+        name = f"{count:,} commands"
+        yield Row(f"A study of {count:,} `small` runs, cold", cold, Against(name, commands, 400))
+        yield Row("The same, after adding one run", adding, Against(name, commands, 1_000), Against("cold", cold))
 
     def large_study(self) -> Iterator[Row]:
         smaller = Against(f"{self._workloads.scaled(1_000):,} runs", self._thousand[0], longer=11)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bench import bucket
 from bench.measure import Figure, Trial, execute, in_turn, output_of, remove
-from bench.ours import OURS, Evibag
+from bench.ours import Evibag
 from bench.rows import verdict
 from tools.run_builder import Run
 
@@ -95,7 +95,8 @@ _MAKERS = {"store": "export", "bundle": "export", "edition": "edition", "study":
 class Wide:
     """One run, and an empty folder to work in."""
 
-    def __init__(self, run: Run, work: Path, keys: tuple[Path, Path]) -> None:
+    def __init__(self, run: Run, work: Path, keys: tuple[Path, Path], evibag: Evibag) -> None:
+        self._evibag = evibag
         self._work, self._store, self._output = work, work / "store", work / "output"
         files = (path for path in run.path.rglob("*") if path.is_file() and path.name != "seal.json")
         self._values: dict[str, object] = {
@@ -114,7 +115,7 @@ class Wide:
             return
         maker = _MAKERS[name]
         remove(self._store, self._output)
-        execute(OURS.command(*_words(COMMANDS[maker], self._values)))
+        execute(self._evibag.command(*_words(COMMANDS[maker], self._values)))
         self._keep(maker)
 
     def _keep(self, command: str) -> None:
@@ -144,7 +145,11 @@ class Wide:
         for name in (needs := COMMANDS[command].needs):
             self._make(name)
         self._warm = "store" in needs
-        with bucket.serving(self._work / "minio") if command in ("push", "pull") else nullcontext(OURS) as evibag:
+        with (
+            bucket.serving(self._work / "minio", self._evibag)
+            if command in ("push", "pull")
+            else nullcontext(self._evibag) as evibag
+        ):
             figures = in_turn(self._trials(command, evibag), repeats)
         if command in _MAKERS.values():
             self._keep(command)
