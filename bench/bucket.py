@@ -22,12 +22,12 @@ for stored in boto3.resource("s3").Bucket("benchmark").objects.all():
 
 
 @contextmanager
-def serving(folder: Path) -> Iterator[Evibag]:
+def serving(folder: Path, evibag: Evibag) -> Iterator[Evibag]:
     """Yield an evibag for which `URL` is an empty, private bucket."""
     clear(folder)
     with servers.minio(on_path("minio", "minio-server"), folder) as port:
         settings = {
-            "PYTHONPATH": ROOT,
+            "PYTHONPATH": ROOT if evibag is OURS else "",
             "HOME": folder,
             "BOTO_CONFIG": folder / "none",
             "AWS_ACCESS_KEY_ID": servers.ACCESS_KEY,
@@ -35,7 +35,7 @@ def serving(folder: Path) -> Iterator[Evibag]:
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
             "AWS_EC2_METADATA_DISABLED": "true",
         }
-        client = replace(OURS, prefix=("env", "-i", *(f"{name}={value}" for name, value in settings.items())))
+        client = replace(evibag, prefix=("env", "-i", *(f"{name}={value}" for name, value in settings.items())))
         execute(client.python(_CREATE))
         yield client
 

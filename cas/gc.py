@@ -25,6 +25,8 @@ _OBJECT_PATH = re.compile(r".*/objects/([0-9a-f]{2})/([0-9a-f]{62})")
 
 
 class Entry(NamedTuple):
+    """One file in the store, with the time of its last use."""
+
     used: float
     size: int
     path: str
@@ -42,7 +44,7 @@ class Removed:
 
 
 def entries(store: Store) -> Iterator[Entry]:
-    """Yield every object and result."""
+    """Yield every object, result and partial result."""
     folders = [entry.path for entry in os.scandir(store.root / "objects") if entry.is_dir(follow_symlinks=False)]
     paths = [f"{folder}/{name}" for folder in folders for name in os.listdir(folder)]
     named = [(m[0], Digest(f"sha256:{m[1]}{m[2]}")) for m in map(_OBJECT_PATH.fullmatch, paths) if m]
@@ -72,7 +74,7 @@ def _others_began(store: Store) -> float:
 
 
 def is_in_use(store: Store) -> bool:
-    """Whether another process, or another call, has the store open."""
+    """True if another process, or another call in this one, has the store open."""
     return _others_began(store) < math.inf
 
 
@@ -100,7 +102,10 @@ def keep_under(store: Store, cap: int) -> None:
 
 
 def forget(store: Store, origin: Collection[Digest]) -> Removed:
-    """Remove every result that came from `origin` with its objects, and every object that no result owns."""
+    """Remove every result that came from `origin`, with its objects, and every file that no result owns.
+
+    So all partial results go too, whichever source they came from.
+    """
     own: set[str] = set()
     others: set[str] = set()
     for result in all_results(store):

@@ -11,6 +11,8 @@ from evibag.cas.base.digest import Chunk, Digest
 
 
 class Blob(NamedTuple):
+    """The digest and size of a stored object."""
+
     digest: Digest
     size: int
 
@@ -28,18 +30,20 @@ class Objects(ABC):
 
     @abstractmethod
     def working_file(self) -> AbstractContextManager[bytes]:
-        """A path at which a stage may write and read back what is too large to hold. The file is then removed."""
+        """Give a temporary path for data that is too large to hold in memory. The file is removed on leaving."""
 
     def open_unchecked(self, digest: Digest) -> BinaryIO:
         """Open an object for a caller that checks the bytes itself."""
         return self.open(digest)
 
     def keep(self, digest: Digest) -> None:  # noqa: B027
-        """Count an object that is already there among those that the stage's outputs need."""
+        """Record that the stage's outputs need an object that is already in the store."""
 
     def read(self, digest: Digest) -> bytes:
+        """Return an object's bytes, checked against its digest."""
         with self.open(digest) as file:
             return file.read()
 
     def put(self, data: Chunk) -> Digest:
+        """Store `data`, and return its digest."""
         return self.add((data,)).digest

@@ -39,15 +39,19 @@ class KeyParts:
     libraries: Mapping[str, str]
 
     def as_json(self) -> dict[str, Json]:
+        """Return the parts as they are hashed and recorded."""
         return {name: value for name, value in vars(self).items() if name != "key"}
 
     @cached_property
     def key(self) -> StageKey:
+        """The digest of all the parts."""
         return StageKey(hex_of(digest_of(canonical_json(self.as_json()))))
 
 
 @dataclass(frozen=True)
 class Result:
+    """The record of one stage run: its key's parts, and its outputs by port."""
+
     parts: KeyParts
     outputs: Mapping[str, Digest]
     objects: list[Digest]
@@ -61,6 +65,7 @@ class Result:
     """The other sources whose content it holds, as a study holds its runs'."""
 
     def differing(self, outputs: Mapping[str, Digest]) -> list[str]:
+        """Return the ports on which `outputs` differs from this record."""
         return sorted(name for name in {*self.outputs, *outputs} if self.outputs.get(name) != outputs.get(name))
 
 
@@ -145,18 +150,22 @@ class PartialResults:
 
 
 def recorded_keys(store: Store) -> list[StageKey]:
+    """Return the key of every record in the store, sound or not."""
     return sorted(map(StageKey, filter(_KEY.fullmatch, os.listdir(store.root / "results"))))
 
 
 def all_results(store: Store) -> Iterator[Result]:
+    """Yield every sound record."""
     return filter(None, (load(store, key) for key in recorded_keys(store)))
 
 
 def last_used(store: Store, key: StageKey) -> float:
+    """Return when a record was last written or reused, or 0 if it is gone."""
     with suppress(FileNotFoundError):
         return os.stat(result_path(store, key)).st_mtime
     return 0.0
 
 
 def latest_first(store: Store) -> list[Result]:
+    """Return every sound record, the most recently used first."""
     return sorted(all_results(store), key=lambda result: -last_used(store, result.parts.key))

@@ -15,7 +15,7 @@ from evibag.bundle.codes import Code
 from evibag.bundle.report.words import counted
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.arguments import StrPath
-from evibag.cas.base.create_once import clear_litter
+from evibag.cas.base.create_once import remove_abandoned
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import CasCode, EvibagError
 from evibag.cas.base.streams import Progress
@@ -106,7 +106,7 @@ def run_batch(
         raise CasCode.USAGE("--attestation names the file for one run.")
     output, pins = Output.of(folder, many=True), Pins(trust, discovered)
     output.check([each.path for each in discovered.found], options.compress == "zstd", options.store)
-    clear_litter(output.path)
+    remove_abandoned(output.path)
     queue = [Job(each.path, output.path, True, pins.trust_for(each), options, tidy=False) for each in discovered.found]
     results: dict[int, Exported | Failed] = {}
     with workers.limited():

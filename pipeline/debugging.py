@@ -16,7 +16,7 @@ from evibag.cas.base.errors import CasCode, EvibagError, shown
 from evibag.cas.base.streams import file_chunks
 from evibag.cas.results import Result
 from evibag.cas.store import Store
-from evibag.pipeline.executor import can, compute, reading
+from evibag.pipeline.executor import compute, defines, reading
 from evibag.pipeline.stage_keys import as_of_today, differences
 from evibag.stages.values import ports
 from evibag.stages.values.sealed import Sealed, archive_chunks
@@ -123,7 +123,7 @@ def rerun(store: Store, record: Result, folder: Path | None = None) -> Rerun:
     parts = as_of_today(record.parts)
     if parts.pure:
         computed = compute(store, parts)
-    elif can(parts.module, "run_alone"):
+    elif defines(parts.module, "run_alone"):
         computed = compute(store, parts, entry="run_alone", earlier=record)
     else:
         raise CasCode.USAGE(f"{parts.name} needs more than the store, so it runs only as part of an export.")

@@ -32,6 +32,8 @@ from evibag.stages.values.task import Task
 
 
 class Computed(NamedTuple):
+    """What one run of a stage produced."""
+
     outputs: Mapping[str, Digest]
     objects: list[Digest]
     """Every object that the stage stored."""
@@ -41,12 +43,12 @@ class Computed(NamedTuple):
 
 def _preload(module: str) -> None:
     """Import a stage's module, and call its `preload()`, if it has one, to import the libraries that it will use."""
-    if can(module, "preload"):
+    if defines(module, "preload"):
         sys.modules[module].preload()
 
 
 def reading(store: Store, result: Result) -> Task:
-    """A task whose inputs are a record's outputs."""
+    """Return a task from which a record's outputs can be read."""
     return Task(store, result.outputs, notes=dict(result.notes))
 
 
@@ -58,6 +60,10 @@ def compute(
     earlier: Result | None = None,
     reuse: bool = False,
 ) -> Computed:
+    """Run a stage in this process, by calling the function `entry` of its module.
+
+    An impure stage also gets its `world`, and its `earlier` record. With `reuse` it may recall partial results.
+    """
     started, objects = time.perf_counter(), store.fresh()
     recorded = reading(store, earlier) if earlier else None
     task = Task(
@@ -73,7 +79,8 @@ def compute(
     return Computed(task.outputs, added, time.perf_counter() - started, task.notes)
 
 
-def can(module: str, entry: str) -> bool:
+def defines(module: str, entry: str) -> bool:
+    """True if a stage's module has a function of that name."""
     return hasattr(importlib.import_module(module), entry)
 
 
@@ -85,6 +92,8 @@ _imported_by_workers: set[str] = set()
 
 @dataclass(frozen=True)
 class StageRun:
+    """Whether a stage ran or was reused, and how long that took."""
+
     name: str
     key: str
     cached: bool
@@ -106,7 +115,10 @@ def _may_use_worker(node: Node) -> bool:
 
 
 class Executor:
-    """`origin` identifies the source. With `recheck` every node runs, and must give the outputs of its record."""
+    """Runs graphs against a store. Use it in a `with` block, which ends its workers.
+
+    `origin` identifies the source. With `recheck` every node runs, and must give the outputs of its record.
+    """
 
     def __init__(
         self,
@@ -126,7 +138,7 @@ class Executor:
         self._runs: dict[str, StageRun] = {}
         self._progress = progress
         self._workers: dict[str, Pool] = {}
-        self._suspect = False
+        self._reading_unchecked = False
 
     def __enter__(self) -> Self:
         return self
@@ -144,12 +156,13 @@ class Executor:
         return Task(self.store, self._outputs(*self.results))
 
     def runs(self, last: Node) -> tuple[StageRun, ...]:
+        """Say what happened to `last` and to each node that it needs."""
         return tuple(self._runs[node.name] for node in Graph(last))
 
     def misses(self, last: Node) -> Iterator[list[Miss]]:
-        """Walk the graph, reusing what is fresh, and yield each wave of nodes that must run.
+        """Walk the graph, reusing fresh records, and yield each group of nodes that are ready and must run.
 
-        The walk goes on past those that the caller has given a result, and ends where none has.
+        The walk continues below a node only if the caller has computed it before asking for the next group.
         """
         waiting = [node for node in Graph(last) if node.name not in self.results]
         while ready := [node for node in waiting if all(needed.name in self.results for needed in node.needs)]:
@@ -163,7 +176,7 @@ class Executor:
         return self.run_then(last, lambda made: made)
 
     def run_then(self, last: Node, read: Callable[[Task], Value]) -> Value:
-        """Run, and return what `read` makes of the ports. Both start again if they fail because of the store."""
+        """Run the graph and return `read(outputs)`. Start again if either fails because the store was damaged."""
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
                 for wave in self.misses(last):
@@ -177,7 +190,7 @@ class Executor:
         raise AssertionError
 
     def keep_inputs(self, node: Node) -> list[Digest]:
-        """Store what a node's world gives it."""
+        """Store the inputs that an impure node gets from its world, and return their digests."""
         return [self.store.put(data) for data in node.world.inputs().values()] if node.world else []
 
     def _outputs(self, *names: str) -> dict[str, Digest]:
@@ -196,6 +209,7 @@ class Executor:
         return None
 
     def _fresh(self, node: Node, result: Result) -> Result | None:
+        """Return the record if it may be reused, saving any notes that its world updated."""
         if node.world is None:
             return result
         recorded = reading(objects := self.store.fresh(), result)
@@ -235,9 +249,9 @@ class Executor:
             if world := miss.node.world:
                 if self.recheck or (world.is_novel and results.load(self.store, miss.parts.key) is None):
                     self._preload_in_workers(later)
-                self._suspect, kept = world.reads_unchecked, self.keep_inputs(miss.node)
+                self._reading_unchecked, kept = world.reads_unchecked, self.keep_inputs(miss.node)
                 computed = compute(self.store, miss.parts, world, earlier=miss.earlier, reuse=not self.recheck)
-                self._suspect = False
+                self._reading_unchecked = False
                 self._record(miss, computed._replace(objects=sorted({*computed.objects, *kept})))
 
     def _start_worker(self, node: Node) -> None:
@@ -289,9 +303,9 @@ class Executor:
         return computed
 
     def _mended(self, error: EvibagError) -> bool:
-        """Whether the store was at fault. If so, what was damaged has been dropped."""
+        """Drop any damaged objects, and return True if they may have caused `error`."""
         damaged = error.code == CasCode.STORE_DAMAGED.code
-        if not damaged and not (self._suspect and error.exit_code != Exit.ENVIRONMENT):
+        if not damaged and not (self._reading_unchecked and error.exit_code != Exit.ENVIRONMENT):
             return False
         self.store.distrust()
         objects = {digest for result in self.results.values() for digest in result.objects}

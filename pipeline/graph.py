@@ -12,12 +12,15 @@ from evibag.stages.values.task import Task
 
 @dataclass(frozen=True)
 class Node:
+    """One stage in a graph, with its settings."""
+
     name: str
     module: str
     """Holds the stage's `run`. It is loaded only if the stage runs."""
     needs: tuple[Node, ...] = ()
     """The nodes whose ports it reads."""
     libraries: tuple[str, ...] = ()
+    """Their releases are part of its key. A pure stage that has any may run in a worker process."""
     settings: Row | None = None
     world: World | None = None
     """None for a pure stage, whose record is always fresh."""
@@ -26,7 +29,7 @@ class Node:
 
 
 class Graph:
-    """A node and all that it needs. So no node can be left out of a run, and there can be no cycle."""
+    """A node and all that it needs, directly or not. Nodes are immutable, so there can be no cycle."""
 
     def __init__(self, last: Node) -> None:
         self._nodes: dict[str, Node] = {}

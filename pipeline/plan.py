@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from evibag.cas import results
 from evibag.cas.base.errors import CasCode, EvibagError
 from evibag.cas.results import Result
-from evibag.pipeline.executor import Executor, Miss, can, compute
+from evibag.pipeline.executor import Executor, Miss, compute, defines
 from evibag.pipeline.graph import Graph, Node
 from evibag.pipeline.stage_keys import differences, key_parts
 
 
 @dataclass(frozen=True)
 class PlannedStage:
+    """Whether a stage would run, and why."""
+
     name: str
     state: str
     """`cached`, `run`, or `waits` if that depends on what an earlier stage will give."""
@@ -46,7 +48,7 @@ def _walk(executor: Executor, last: Node, misses: dict[str, Miss]) -> None:
     for wave in executor.misses(last):
         misses.update((miss.node.name, miss) for miss in wave)
     for miss in misses.values():
-        if miss.node.world and can(miss.node.module, "predict"):
+        if miss.node.world and defines(miss.node.module, "predict"):
             executor.keep_inputs(miss.node)
             compute(executor.store, miss.parts, miss.node.world, entry="predict")
 
@@ -54,7 +56,7 @@ def _walk(executor: Executor, last: Node, misses: dict[str, Miss]) -> None:
 def plan_graph(
     executor: Executor, last: Node, earlier: Sequence[Result]
 ) -> tuple[tuple[PlannedStage, ...], EvibagError | None]:
-    """Each node's state, and the refusal that the run would meet, if one can be foreseen."""
+    """Return each node's state, and the refusal that the run would meet, if one can be predicted."""
     import networkx
 
     nodes = {node.name: node for node in Graph(last)}

@@ -53,6 +53,43 @@ if __name__ == "__main__":
 """)
 
 
+def test_a_study_works_in_a_worker_that_may_have_no_children(tmp_path):
+    for name in "ab":
+        example(tmp_path / "runs" / name, withheld=name == "a")
+    script("""
+def work():
+    evibag.study("runs", "out.tar", ANYONE, withheld="omit", jobs=2)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    pool.apply(work)
+evibag.verify("out.tar", ANYONE)
+""")
+
+
+def test_a_batch_beside_arrows_threads_forks_nothing_and_needs_no_main_guard(tmp_path):
+    for name in "ab":
+        example(tmp_path / "runs" / name, withheld=name == "a")
+    script("""
+import io, os, pyarrow.json
+pyarrow.json.read_json(io.BytesIO(b'{"a":1}'))
+del os.fork
+assert not evibag.export_many("runs", "out", ANYONE, withheld="omit", jobs=2).failures
+""")
+
+
+def test_export_and_verify_work_where_no_process_or_thread_can_start(builder):
+    builder.record(b"large" * 3_000_000)
+    run = builder.seal()
+    script(f"""
+import errno, os
+
+def no_fork(): raise OSError(errno.EAGAIN, "Try again")
+def no_thread(thread): raise RuntimeError("can't start new thread")
+
+os.fork, threading.Thread.start = no_fork, no_thread
+evibag.verify(evibag.export({str(run.path)!r}, "out.tar", ANYONE, projections="parquet").path, ANYONE)
+""")
+
+
 def test_a_batch_spares_a_child_that_its_caller_starts_meanwhile(tmp_path):
     for name in "ab":
         example(tmp_path / "runs" / name, withheld=name == "a")

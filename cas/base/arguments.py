@@ -36,6 +36,7 @@ def _refusal(what: str, secret: Secret) -> EvibagError:
 
 
 def refuse_secret(given: str | os.PathLike[str], what: str = "What was given as a path") -> None:
+    """Raise a usage error if `given` looks like a secret and names nothing that exists. `what` opens the message."""
     text = os.fspath(given)
     if secret_in(text) and not os.path.lexists(text):
         new_part = Path(text).name if _in_a_known_folder(text) else text
@@ -44,14 +45,14 @@ def refuse_secret(given: str | os.PathLike[str], what: str = "What was given as 
 
 
 def refuse_key_text(given: str | os.PathLike[str], what: str = "What was given as a key's path") -> None:
-    """Where a key belongs, bare hex is a key too. Anywhere else it is a digest."""
+    """Like `refuse_secret`, for the path of a key. There bare hex or base64 is taken for a key, not a digest."""
     refuse_secret(given, what)
     if _BARE_KEY.fullmatch(os.fspath(given)) and not os.path.lexists(given):
         raise _refusal(what, Secret.KEY)
 
 
 def _require_passphrase_file(text: str) -> None:
-    """A passphrase can look like anything, so here a name is shown only if it is plainly a path."""
+    """Refuse a missing passphrase file. Its name may be the passphrase, so it is shown only if plainly a path."""
     if os.path.exists(text):
         return
     if _in_a_known_folder(text) or text.endswith(".txt"):
@@ -63,7 +64,7 @@ def _require_passphrase_file(text: str) -> None:
 
 
 def screen(arguments: Sequence[str]) -> None:
-    """Check a command line before it is parsed: a parser quotes what it cannot place."""
+    """Refuse a command line that holds a secret. This comes before parsing, since a parser's errors quote words."""
     previous = ""
     for number, argument in enumerate(arguments, 1):
         flag, equals, value = argument.partition("=")
@@ -81,7 +82,7 @@ def screen(arguments: Sequence[str]) -> None:
 
 
 def unplaced(arguments: Sequence[str]) -> str:
-    """Describe arguments that a command has no place for. A stray word may be part of a passphrase."""
+    """Word the error for extra arguments, hiding any word that could be part of a passphrase."""
     names = [argument.partition("=")[0] if argument.startswith("--") else argument for argument in arguments]
     safe = [shown(name) for name in names if _FLAG.fullmatch(name) or os.path.lexists(name) or Path(name).suffix]
     if hidden := len(names) - len(safe):
@@ -135,6 +136,7 @@ def read_bounded(path: Path, limit: int) -> bytes:
 
 
 def one_or_many(given: StrPath | Iterable[StrPath]) -> list[StrPath]:
+    """Return one path, or several, as a list. Refuse any that looks like a secret."""
     paths = [given] if isinstance(given, str | os.PathLike) else list(given)
     for path in paths:
         refuse_secret(path)
@@ -142,5 +144,5 @@ def one_or_many(given: StrPath | Iterable[StrPath]) -> list[StrPath]:
 
 
 def names_folder(output: StrPath) -> bool:
-    """What `-o` means on every command: a folder to put the result in, if it is one or ends in `/`."""
+    """True if `-o` names a folder to put the result in: one that exists, or any path that ends in `/`."""
     return os.fspath(output).endswith("/") or os.path.isdir(output)

@@ -35,7 +35,7 @@ def is_within(path: Path, *folders: Path) -> bool:
 
 
 def _check_folder_for(path: Path) -> None:
-    """A link to a folder is followed. Then neither its target nor the link itself may be open to swapping."""
+    """Refuse a parent folder that is not one, or in which other users could replace `path` or a link above it."""
     nearest = next(step for step in (*path.parents, Path()) if os.path.lexists(step))
     if not nearest.exists():
         raise CasCode.OUTPUT_UNSAFE(
@@ -107,7 +107,7 @@ def _rename_if_free(source: Path, path: Path) -> bool:
 
 
 class Candidate:
-    """A file on its way to `destination`. Unless `publish` is called, it leaves no trace."""
+    """A temporary file in the folder of `destination`. It is removed unless `publish` is called."""
 
     def __init__(self, destination: Path, path: Path, descriptor: int) -> None:
         self.destination = destination
@@ -119,6 +119,7 @@ class Candidate:
         self._flush_error: OSError | None = None
 
     def write(self, data: Chunk) -> None:
+        """Append bytes."""
         with attempting(f"write {shown(self.destination)}"):
             write_all(self._descriptor, data)
         self.size += len(data)
@@ -134,11 +135,12 @@ class Candidate:
             self._flush_error = error  # The kernel reports a lost write only once.
 
     def settle(self) -> None:
+        """Wait for the thread that is flushing earlier writes, if there is one."""
         if self._flusher:
             self._flusher.join()
 
     def publish(self, digest: Digest, mode: int = 0o400) -> None:
-        """Give the candidate, whose bytes hash to `digest`, its name."""
+        """Sync the file, whose bytes hash to `digest`, and give it its final name. Refuse to replace other bytes."""
         self.settle()
         if self._flush_error:
             raise self._flush_error
@@ -159,7 +161,7 @@ class Candidate:
         sync(self.destination.parent)
 
 
-def clear_litter(folder: Path) -> None:
+def remove_abandoned(folder: Path) -> None:
     """Remove the candidates that killed processes left in `folder`."""
     with attempting(f"list {shown(folder)}"):
         if folder.is_dir():
@@ -167,20 +169,20 @@ def clear_litter(folder: Path) -> None:
 
 
 @contextmanager
-def _beside(path: Path, *, folder: bool, tidy: bool) -> Iterator[tuple[Path, int]]:
+def _temporary_for(path: Path, *, folder: bool, tidy: bool) -> Iterator[tuple[Path, int]]:
     check_destination(path)
     with attempting(f"write {shown(path)}"):
         make_folders(path.parent)
         if tidy:
-            clear_litter(path.parent)
+            remove_abandoned(path.parent)
         with scratch(path.parent, folder=folder) as made:
             yield made
 
 
 @contextmanager
 def candidate_for(path: Path, *, tidy: bool = True) -> Iterator[Candidate]:
-    """Start a file for `path`. A caller that has already cleared the litter passes `tidy=False`."""
-    with _beside(path, folder=False, tidy=tidy) as (private, descriptor):
+    """Start a file for `path`. A caller that has already called `remove_abandoned` passes `tidy=False`."""
+    with _temporary_for(path, folder=False, tidy=tidy) as (private, descriptor):
         candidate = Candidate(path, private, descriptor)
         try:
             yield candidate
@@ -189,20 +191,22 @@ def candidate_for(path: Path, *, tidy: bool = True) -> Iterator[Candidate]:
 
 
 def publish_bytes(path: Path, data: bytes, mode: int = 0o400, *, tidy: bool = True) -> None:
+    """Create the file `path` with `data`, all or nothing."""
     with candidate_for(path, tidy=tidy) as candidate:
         candidate.write(data)
         candidate.publish(digest_of(data), mode)
 
 
 def require_free(path: Path) -> None:
+    """Refuse a path that exists."""
     if os.path.lexists(path):
         raise CasCode.OUTPUT_EXISTS(f"{shown(path)} already exists.", "Name a folder that does not exist yet.")
 
 
 def publish_folder(path: Path, files: Iterable[tuple[str, Iterable[Chunk]]]) -> None:
-    """Create the new folder `path` from code-owned relative names and their chunks, all or nothing."""
+    """Create the folder `path` from relative names and their chunks, all or nothing. The names must be trusted."""
     require_free(path)
-    with _beside(path, folder=True, tidy=True) as (private, _):
+    with _temporary_for(path, folder=True, tidy=True) as (private, _):
         written, folders = [], {"": private}
         for name, chunks in files:
             target, folder = f"{private}/{name}", name.rpartition("/")[0]

@@ -35,11 +35,11 @@ class EvibagError(Exception):
         return f"{self.message} [{self.code}]\n{self.hint}"
 
     def about(self, subject: str) -> EvibagError:
-        """The same error, with its message saying which of several inputs it concerns."""
+        """Return the same error, with its message saying which of several inputs it concerns."""
         return EvibagError(self.code, f"{subject}: {self.message}", self.hint, self.exit_code)
 
     def as_json(self) -> dict[str, str]:
-        """Return the code, the message and the hint, as `--json` prints them."""
+        """Return the error as `--json` shows it."""
         return {"code": self.code, "message": self.message, "hint": self.hint}
 
 
@@ -56,6 +56,8 @@ class Codes(Enum):
 
 
 class CasCode(Codes):
+    """The diagnostics about usage, files and the store."""
+
     USAGE = "usage", Exit.USAGE, "Run the command with --help for its arguments and examples."
     NOT_FOUND = "path.not-found", Exit.USAGE, "Check the path."
     NOT_REGULAR = (
@@ -123,7 +125,10 @@ _REMEDY_BY_ERRNO = {
 
 
 def io_failure(error: OSError, doing: str, remedy: str | None = None) -> EvibagError:
-    """Describe `error` by its errno alone, since its own text holds absolute paths. `remedy` offers another place."""
+    """Turn an `OSError` into a diagnostic, from its errno alone, since its own text holds absolute paths.
+
+    `doing` completes "Could not ...". `remedy` replaces the usual advice.
+    """
     number = error.errno or errno.EIO
     code = _BY_ERRNO.get(number, CasCode.IO)
     if remedy is None or code is CasCode.OPEN_FILES:
@@ -165,7 +170,7 @@ def requiring(library: str, purpose: str) -> Iterator[None]:
 
 
 def shown(name: str | os.PathLike[str]) -> str:
-    """Quote a name from outside so that it stays text on a terminal and in a log, and is no secret."""
+    """Quote a name from outside for a message, escaping control characters. Hide it if it looks like a secret."""
     text = os.fspath(name)
     if secret := secret_in(text):
         return f"(not shown: it looks like {secret.value})"
@@ -173,26 +178,28 @@ def shown(name: str | os.PathLike[str]) -> str:
 
 
 def printable(text: str) -> str:
+    """Shorten long text, and escape the characters that a terminal would act on."""
     if len(text) > 400:
         text = f"{text[:200]}...{text[-200:]}"
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def first_few(lines: Sequence[str], most: int = 20) -> list[str]:
-    """The start of a list for a message, and how much of it is left."""
+    """Return the first `most` lines, followed by a count of the rest."""
     return list(lines) if len(lines) <= most else [*lines[:most], f"and {len(lines) - most:,} more"]
 
 
 def error_lines(error: EvibagError, about: str | None = None) -> list[str]:
+    """Format an error for the terminal: its code and cause, then its remedy."""
     return [f"error[{error.code}]: {f'{about}: ' if about else ''}{error.message}", f"  {error.hint}"]
 
 
 def reader_left() -> int:
-    """Standard output was closed early, as by `head`. Say no more, and give a shell's code for that."""
+    """Handle standard output being closed early, as by `head`: discard further output, and return exit code 141."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     return 141
 
 
 def exit_code_of(errors: Iterable[EvibagError]) -> int:
-    """With several failures, the lowest code: a refused input matters most."""
+    """Return the exit code for several failures: the lowest, since a refused input matters most."""
     return min((error.exit_code for error in errors), default=0)

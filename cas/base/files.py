@@ -23,6 +23,7 @@ _NO_FULL_FSYNC = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.ENOTTY)
 
 
 def write_all(descriptor: int, data: Chunk) -> None:
+    """Write all of `data`, however little each system call takes."""
     view = memoryview(data)
     while view:
         view = view[os.write(descriptor, view) :]
@@ -49,6 +50,7 @@ def _on_opened(path: Path | str, action: Callable[[int], None]) -> None:
 
 
 def sync(path: Path | str) -> None:
+    """Make a file, or a folder's entries, durable."""
     _on_opened(path, flush)
 
 
@@ -109,7 +111,7 @@ def scratch(parent: Path, *, folder: bool) -> Iterator[tuple[Path, int]]:
 
 
 def sweep(parent: Path) -> list[Path]:
-    """Remove what dead processes of this user left in `parent`, and return what is still in use."""
+    """Remove the temporary entries that this user's dead processes left in `parent`. Return those still in use."""
     live = []
     for name in filter(_NAME.fullmatch, os.listdir(parent)):
         path = parent / name

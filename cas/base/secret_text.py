@@ -8,6 +8,8 @@ from itertools import pairwise
 
 
 class Secret(Enum):
+    """The kinds of secret, each worded for a message."""
+
     KEY = "a key's text"
     TOKEN = "a key or a token"
     URL = "a URL with credentials"
@@ -32,8 +34,9 @@ _BASE64 = re.compile(r"[A-Za-z0-9+/_-]{32,}={0,2}")
 
 
 def _is_random(text: str) -> bool:
-    """Random base64 changes between capital, small letter and digit at 64% of its steps, and changes case at 33%.
+    """True if `text` looks like random base64, and not like words or an identifier.
 
+    Random base64 changes between capital, small letter and digit at 64% of its steps, and changes case at 33%.
     Words change far less, and an identifier in hex or base32 keeps to one case.
     """
     if not _BASE64.fullmatch(text):
@@ -45,6 +48,7 @@ def _is_random(text: str) -> bool:
 
 
 def secret_in(text: str) -> Secret | None:
+    """Return the kind of secret that `text` looks like, or None."""
     if _KEY.search(text):
         return Secret.KEY
     if ":" in text and _URL.search(text):

@@ -23,12 +23,13 @@ def silent(label: str, done: int, total: int | None) -> None:
 
 
 def read_chunks(descriptor: int) -> Iterator[bytes]:
-    """Read to the end. A short read is not the end; an empty one is."""
+    """Read a file descriptor to its end."""
     while chunk := os.read(descriptor, CHUNK):
         yield chunk
 
 
 def file_chunks(file: IO[bytes]) -> Iterator[bytes]:
+    """Read an open file to its end."""
     return iter(lambda: file.read(CHUNK), b"")
 
 
@@ -41,6 +42,7 @@ def read_range(descriptor: int, offset: int, size: int) -> Iterator[bytes]:
 
 
 def reporting(chunks: Iterable[bytes], progress: Progress, label: str, total: int | None) -> Iterator[bytes]:
+    """Pass chunks through, reporting the bytes so far to `progress`."""
     done = 0
     for chunk in chunks:
         done += len(chunk)
@@ -49,6 +51,7 @@ def reporting(chunks: Iterable[bytes], progress: Progress, label: str, total: in
 
 
 def passing_to(chunks: Iterable[Item], sink: Callable[[Item], object]) -> Iterator[Item]:
+    """Pass chunks through, also giving each to `sink`."""
     for chunk in chunks:
         sink(chunk)
         yield chunk
@@ -70,7 +73,7 @@ def ahead(items: Iterable[Item]) -> Generator[Item, None, None]:
 
 
 class Cursor:
-    """Both ways of reading return less than was asked only at the end of the stream."""
+    """Reads exact amounts from a stream of chunks. A read comes up short only at the end of the stream."""
 
     def __init__(self, chunks: Iterable[bytes], position: int = 0) -> None:
         self._chunks = filter(None, chunks)
@@ -80,9 +83,11 @@ class Cursor:
 
     @property
     def position(self) -> int:
+        """The offset of the next byte."""
         return self._passed + self._at
 
     def take(self, size: int) -> bytes:
+        """Return the next `size` bytes."""
         start = self._at
         if start + size <= len(self._chunk):
             self._at = start + size
@@ -90,6 +95,7 @@ class Cursor:
         return b"".join(self.pieces(size))
 
     def pieces(self, size: int) -> Iterator[memoryview]:
+        """Yield the next `size` bytes as views of the chunks, without copying them."""
         while size:
             if self._at == len(self._chunk):
                 self._passed += self._at

@@ -67,7 +67,7 @@ def export_many(
     Returns a `Batch`, in which a run that could not be exported is a `Failed`. Raises `EvibagError` only for a fault
     of the whole request.
 
-    Unless `jobs` is 1 this starts processes, so a script must call it under `if __name__ == "__main__":`.
+    Unless `jobs` is 1 this starts worker processes, which end before it returns.
     """
     # Imported here, because an export of one run needs no discovery and no pool.
     from evibag.pipeline.batch import run_batch

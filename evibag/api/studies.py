@@ -59,7 +59,7 @@ def study(
 
     Returns a `Study`. Raises `EvibagError`, having published nothing.
 
-    Unless `jobs` is 1 this starts processes, so a script must call it under `if __name__ == "__main__":`.
+    Unless `jobs` is 1 this starts worker processes, which end before it returns.
     """
     workers = Workers(jobs, scheduler)
     given, added = ([Path(path) for path in one_or_many(each)] for each in (sources, add))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from evibag.cas.base.create_once import already_published, clear_litter
+from evibag.cas.base.create_once import already_published, remove_abandoned
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.streams import Progress
 from evibag.stages.values import ports
@@ -32,5 +32,5 @@ class Destination(World):
             return True
         path = self.path_for(Digest(recorded.notes[ROOT]))
         if self.tidy:
-            clear_litter(path.parent)
+            remove_abandoned(path.parent)
         return already_published(path, *recorded.value(ports.PUBLISHED))
