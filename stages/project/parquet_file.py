@@ -171,8 +171,10 @@ class TableFile:
             columns += joined(self._parsed).flatten(POOL)
             typed = [column.view(kind) for column, kind in zip(columns, self._schema.types, strict=True)]
             rows = pa.Table.from_arrays(typed, schema=self._schema)
+            if self._weight >= _GROUP_WEIGHT:
+                # The C library would keep what parsing a large document freed, on top of what writing it needs.
+                POOL.release_unused()
             self._start_group()
-            POOL.release_unused()  # The C library would keep what parsing freed, on top of what writing needs.
             self._opened().write_table(rows, row_group_size=len(rows))
         self._group_sizes.append(len(rows))
 
