@@ -12,7 +12,7 @@ from __future__ import annotations
 import importlib
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Self, TypeVar
@@ -21,7 +21,7 @@ from evibag.bundle.codes import Code
 from evibag.cas import results
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import CasCode, EvibagError, Exit
-from evibag.cas.base.parallel import Pool, may_fork, usable_cores, value_of
+from evibag.cas.base.parallel import Pool, may_fork, release_freed_memory, usable_cores, value_of
 from evibag.cas.base.streams import Progress, silent
 from evibag.cas.results import KeyParts, PartialResults, Result
 from evibag.cas.store import Store
@@ -42,9 +42,8 @@ class Computed(NamedTuple):
 
 
 def _preload(module: str) -> None:
-    """Import a stage's module, and call its `preload()`, if it has one, to import the libraries that it will use."""
-    if defines(module, "preload"):
-        sys.modules[module].preload()
+    """Import a module, and return nothing, since a worker's result must be pickled."""
+    importlib.import_module(module)
 
 
 def reading(store: Store, result: Result) -> Task:
@@ -86,7 +85,8 @@ def defines(module: str, entry: str) -> bool:
 
 Value = TypeVar("Value")
 _ATTEMPTS = 4
-_LARGE_INPUT = 1 << 20  # Bytes. With less, a stage takes less time than importing its libraries again.
+_LARGE_INPUT = 4 << 20  # Bytes. With less, a stage takes about as long as importing its libraries.
+_LONG_STAGE = 0.5  # Seconds. A shorter one frees too little memory to be worth releasing.
 _imported_by_workers: set[str] = set()
 
 
@@ -241,18 +241,26 @@ class Executor:
             self.store, result := Result(parts, outputs, objects, self.origin, seconds, notes, self.made_from)
         )
         self._finish(miss.node, result, False, seconds)
+        if seconds > _LONG_STAGE:
+            release_freed_memory()
 
     def _compute(self, wave: list[Miss], later: list[Node]) -> None:
         if pure := [miss for miss in wave if miss.node.world is None]:
             self._compute_pure(pure, later)
         for miss in wave:
             if world := miss.node.world:
-                if self.recheck or (world.is_novel and results.load(self.store, miss.parts.key) is None):
+                kept = self.keep_inputs(miss.node)
+                is_new = self.recheck or (world.is_novel and results.load(self.store, miss.parts.key) is None)
+                # For a large run, idle workers would add a quarter to the memory, and save little of the time.
+                if is_new and not self._any_is_large(kept):
                     self._preload_in_workers(later)
-                self._reading_unchecked, kept = world.reads_unchecked, self.keep_inputs(miss.node)
+                self._reading_unchecked = world.reads_unchecked
                 computed = compute(self.store, miss.parts, world, earlier=miss.earlier, reuse=not self.recheck)
                 self._reading_unchecked = False
                 self._record(miss, computed._replace(objects=sorted({*computed.objects, *kept})))
+
+    def _any_is_large(self, digests: Iterable[Digest]) -> bool:
+        return any(self.store.size_of(digest) >= _LARGE_INPUT for digest in digests)
 
     def _start_worker(self, node: Node) -> None:
         self._workers[node.name] = Pool(1)
@@ -274,8 +282,11 @@ class Executor:
         in_caller, in_workers = [], []
         for miss in wave:
             node, call = miss.node, partial(compute, self.store, miss.parts, reuse=not self.recheck)
-            is_large = (self.store.size_of(digest) >= _LARGE_INPUT for digest in miss.parts.inputs.values())
-            if node.name not in self._workers and _may_use_worker(node) and any(is_large):
+            if (
+                node.name not in self._workers
+                and _may_use_worker(node)
+                and self._any_is_large(miss.parts.inputs.values())
+            ):
                 self._start_worker(node)
             if node.name in self._workers:
                 self._workers[node.name].submit(1, call)

@@ -116,6 +116,18 @@ def tune() -> None:
         sys.modules.setdefault(name, None)  # type: ignore[arg-type]
 
 
+def release_freed_memory() -> None:
+    """Return freed memory to the system, which glibc otherwise keeps, and forked workers then copy.
+
+    The benchmark row `many`, cold, needs 45% more memory without it.
+    """
+    if sys.platform == "linux":
+        with suppress(ImportError, AttributeError):  # Another C library has no such function.
+            import ctypes
+
+            ctypes.CDLL(None).malloc_trim(0)
+
+
 def call(function: Callable[[], Value]) -> Value:
     """Return `function()`. A pool whose items are themselves calls applies this to them."""
     return function()
