@@ -38,7 +38,7 @@ _BLOCK = 512
 _WORKERS_FROM = 2048
 
 
-class Wanted(msgspec.Struct, gc=False):
+class Wanted(msgspec.Struct, array_like=True, gc=False):
     """A file to fetch: the paths to try in turn, and what the seal or a document declares of it."""
 
     names: tuple[str, ...]
@@ -50,6 +50,9 @@ class Wanted(msgspec.Struct, gc=False):
     @property
     def checksum(self) -> str | None:
         return self.checksums[0] if self.checksums else None
+
+
+_decode_wanted = msgspec.msgpack.Decoder(list[Wanted]).decode
 
 
 class File(msgspec.Struct, eq=False, gc=False):
@@ -123,10 +126,11 @@ class Intake:
 
     def fetch(self, wanted: Sequence[Wanted]) -> list[File | None]:
         """Return each wanted file, or None if it is absent. Raises for the first that is not as declared."""
-        starts = range(0, len(wanted), _BLOCK)
+        # A worker that touched the caller's objects would copy their pages, which adds 90 MB to the benchmark's `many`.
+        blocks = [msgspec.msgpack.encode(wanted[start : start + _BLOCK]) for start in range(0, len(wanted), _BLOCK)]
         each_block = in_parallel if self.source.can_fork and len(wanted) >= _WORKERS_FROM else map
         files: list[File | None] = []
-        for block in each_block(lambda start: self._read_block(wanted[start : start + _BLOCK]), starts):
+        for block in each_block(self._read_block, blocks):
             offset = self._spool.append(block.data) if self._spool else 0
             self.snapshot.append(block.snapshot)
             self._count(len(block.data))
@@ -144,8 +148,9 @@ class Intake:
             files[number] = file
         return files
 
-    def _read_block(self, block: Sequence[Wanted]) -> _Block:
+    def _read_block(self, encoded: bytes) -> _Block:
         """Read the small files, and defer large ones. Any fault is left for `_fetch_one` to meet again, in order."""
+        block = _decode_wanted(encoded)
         files: list[File | None] = [None] * len(block)
         contents, lines = [], []
         with suppress(EvibagError):
