@@ -30,7 +30,7 @@ def _differences(found: bytes, expected: bytes) -> int:
 
 
 def _is_almost_a_first_header(head: bytes) -> bool:
-    """It has a bag's folder, or all else. A size and its checksum make up to ten bytes differ in any case."""
+    """True if the header names a bag's folder, or differs in few bytes. Size and checksum account for up to ten."""
     return any(
         head[345:].startswith(bag.encode() + b"\0") or _differences(head, ustar.header(path, 0, bag)) <= 16
         for path, bag in product(order.HEAD[:2], paths.BAGS)
@@ -39,7 +39,7 @@ def _is_almost_a_first_header(head: bytes) -> bool:
 
 
 def diagnose(head: bytes) -> EvibagError:
-    """Explain a file from its first bytes."""
+    """The error for a file that does not begin as a bundle does, saying what its first bytes show it to be."""
     if not head:
         return Code.BUNDLE_TRUNCATED("The file is empty.")
     if _is_almost_a_first_header(head):
@@ -78,7 +78,7 @@ def diagnose(head: bytes) -> EvibagError:
 
 
 def diagnose_folder(tree: Tree, name: Path) -> EvibagError:
-    """Explain a folder that holds no envelope."""
+    """The error for a folder that holds no envelope, saying what it seems to be."""
     if tree.status(paths.BAGIT) and tree.status(paths.MANIFEST) and tree.status(paths.INVENTORY):
         return Code.BUNDLE_DAMAGED(f"{paths.ENVELOPE} is missing.")
     if tree.status("study_runs.parquet"):

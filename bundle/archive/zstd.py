@@ -30,11 +30,12 @@ _RUN_LENGTH_BLOCK = 1
 
 
 def is_compressed(head: bytes) -> bool:
-    """By a file's first four bytes. pzstd begins with a skippable frame."""
+    """True if a file that begins with these bytes is zstd. pzstd's files begin with a skippable frame."""
     return head.startswith(MAGIC) or bool(_SKIPPABLE.match(head))
 
 
 def compress(chunks: Iterable[bytes], threads: int | None = None) -> Iterator[bytes]:
+    """Compress a tar into one frame."""
     with requiring("zstandard", "Compression"):
         import zstandard
     # Any number of workers from one up gives the same bytes. Zero would not.
@@ -94,6 +95,7 @@ def _frame(cursor: Cursor, decompressor: ZstdDecompressor) -> Iterator[bytes]:
 
 
 def decompress(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Expand zstd frames, as far as the caller reads. Raises `EvibagError` for damage or trailing bytes."""
     with requiring("zstandard", "Reading a compressed bundle"):
         import zstandard
     cursor, decompressor = Cursor(chunks), zstandard.ZstdDecompressor(max_window_size=WINDOW_BYTES)

@@ -1,11 +1,8 @@
-"""Recognising sealed documents and the content that they point to, without RAES.
+"""Reading sealed documents without RAES: which files are documents, what they point to, and which is the run's record.
 
-A document is known by its own `schema_version`, never by its name or role. Nothing here assumes
-that it conforms, and nothing here returns free text that could reach new metadata, except a URI.
-
-Telling from a file's bytes, without parsing them, whether it may be a document.
-
-Which sealed file is the record of the run. The exporter and the verifier share this rule.
+The exporter and the verifier share these rules. A document is known by its own `schema_version`, its contract, and
+never by its name or role. Nothing here assumes that a document conforms to its contract. Nothing here returns free
+text from a document, except URIs and IDs.
 """
 
 from __future__ import annotations
@@ -18,7 +15,6 @@ from typing import NamedTuple
 
 from evibag.bundle import paths
 from evibag.bundle.metadata.classes import SENSITIVITIES, VISIBILITIES
-from evibag.bundle.paths import ROLE_OF_CONTRACT
 from evibag.bundle.profiles.registry import WRITTEN
 from evibag.cas.base.digest import HEX_LENGTH, Digest, algorithm_of, checksums_of, digest_of
 from evibag.cas.base.strict_json import Json
@@ -26,13 +22,13 @@ from evibag.cas.base.strict_json import Json
 RAES_CONTRACTS = WRITTEN.contracts
 _MEDIA_TYPES = {name: name for name in WRITTEN.media_types}
 _CONTAINERS = frozenset({dict, list})
-_HEX = re.compile("[0-9a-fA-F]+")
 
 Steps = tuple[str | int, ...]
+"""A place in a JSON value: the keys and array indexes that lead to it."""
 
 
 class Pointer(NamedTuple):
-    """A place where a document names bytes. A record's content may lack a usable checksum."""
+    """A document's reference to a file's bytes. A field is None if it is absent or unusable."""
 
     checksum: str | None
     uri: str | None
@@ -40,24 +36,24 @@ class Pointer(NamedTuple):
 
 
 def checksum_in(value: Json) -> str | None:
-    """Read an `{algorithm, value}` object as `algorithm:hex`, in lowercase."""
+    """Read an `{algorithm, value}` object as `algorithm:hex`, in lowercase. Return None if it is not a valid one."""
     try:
         algorithm, digits = value["algorithm"].lower(), value["value"]
-        valid = len(digits) == HEX_LENGTH[algorithm] and _HEX.fullmatch(digits)
-    except (AttributeError, KeyError, TypeError):
+        lowercase = bytes.fromhex(digits).hex()
+        return f"{algorithm}:{lowercase}" if len(digits) == len(lowercase) == HEX_LENGTH[algorithm] else None
+    except (AttributeError, KeyError, TypeError, ValueError):
         return None
-    return f"{algorithm}:{digits.lower()}" if valid else None
 
 
 def media_type_in(value: Json) -> str | None:
-    """A declared media type, if it is a well-known one: any other is free text."""
+    """Return a declared media type without its parameters, or None if the profile does not list it."""
     if type(value) is not str:
         return None
     return _MEDIA_TYPES.get(value) or _MEDIA_TYPES.get(value.partition(";")[0].strip().lower())
 
 
 def sensitivity_in(holder: Json) -> str | None:
-    """A declared sensitivity. One that RAES does not define counts as the strictest."""
+    """Return an object's `sensitivity`, if it has one. A value that RAES does not define counts as the strictest."""
     value = holder.get("sensitivity")
     if value is None:
         return None
@@ -65,40 +61,41 @@ def sensitivity_in(holder: Json) -> str | None:
 
 
 def state_in(value: Json) -> str | None:
-    """A record's `redaction_state`, however it is spelled."""
+    """Return a declared state, such as a `redaction_state`, trimmed and in lowercase. None if it is not a string."""
     return value.strip().lower() if type(value) is str else None
 
 
 def contract_of(value: Json) -> str | None:
+    """Return an object's `schema_version`, if that is a contract of RAES or of a known backend."""
     version = value.get("schema_version") if type(value) is dict else None
     known = type(version) is str and (version in RAES_CONTRACTS or version in paths.ROLE_OF_CONTRACT)
     return version if known else None
 
 
 def raes_documents(value: Json, contracts: Container[str | None] = RAES_CONTRACTS) -> list[tuple[Steps, str, Json]]:
-    """Each RAES document in a file's value, with its place and its contract."""
+    """The place, contract and value of each RAES document in a parsed file, which is one document or an array."""
     if type(value) is not list:
         return [((), value["schema_version"], value)] if contract_of(value) in contracts else []
     return [((at,), item["schema_version"], item) for at, item in enumerate(value) if contract_of(item) in contracts]
 
 
 def role_of(contracts: list[str]) -> str:
-    return (
-        paths.ROLE_OF_CONTRACT.get(contracts[0], paths.OTHER_DOCUMENT) if len(contracts) == 1 else paths.OTHER_DOCUMENT
-    )
-
-
-def _points(part: Json) -> bool:
-    return bool(("checksum" in part and "uri" in part) or part.get("content_checksum") or part.get("content_uri"))
+    """The role of a file whose documents have these distinct contracts."""
+    if len(contracts) != 1:
+        return paths.OTHER_DOCUMENT
+    return paths.ROLE_OF_CONTRACT.get(contracts[0], paths.OTHER_DOCUMENT)
 
 
 def holders_in(value: Json) -> list[Json]:
-    """Every artifact reference and content pointer, wherever it is in the value, outermost first."""
+    """Every object in the value that holds a pointer, at any depth, outermost first.
+
+    It has both `uri` and `checksum`, or else a `content_checksum` or a `content_uri` that is not empty.
+    """
     found = []
     pending = [value] if type(value) in _CONTAINERS else []
     for part in pending:
         if type(part) is dict:
-            if ("uri" in part or "content_checksum" in part or "content_uri" in part) and _points(part):
+            if ("uri" in part and "checksum" in part) or part.get("content_checksum") or part.get("content_uri"):
                 found.append(part)
             part = part.values()
         for child in part:
@@ -108,6 +105,7 @@ def holders_in(value: Json) -> list[Json]:
 
 
 def pointer_in(holder: Json) -> Pointer:
+    """Read the pointer in one of the objects that `holders_in` returns."""
     if "checksum" in holder and "uri" in holder:
         checksum, uri = holder["checksum"], holder["uri"]
     else:
@@ -122,7 +120,7 @@ def content_checksums(record: Json) -> list[str | None]:
 
 
 def records_in(contract: str, document: Json) -> list[Json]:
-    """The document if it is an evidence record; else whatever in it has a record's content, at any depth."""
+    """The records in a RAES document: itself if it is an evidence record, else each object with `raw_content`."""
     if contract == paths.RECORD:
         return [document]
     found, pending = [], [document]
@@ -134,12 +132,12 @@ def records_in(contract: str, document: Json) -> list[Json]:
 
 
 def withholds(record: Json) -> bool:
-    """A state that is absent or unknown does not show the content to be harmless."""
+    """True if a record withholds its content: its `redaction_state` is anything but `none` or `redacted`."""
     return (state := record.get("redaction_state")) != "none" and state_in(state) not in ("none", "redacted")
 
 
 def inline_size(record: Json, checksum: str | None) -> int | None:
-    """The size of the record's `payload_summary`, if that is the content which has this checksum."""
+    """The size of the record's `payload_summary` if that has this checksum, and so is the content itself; else None."""
     content = record.get("raw_content")
     summary = content.get("payload_summary") if type(content) is dict else None
     if checksum is None or type(summary) is not str:
@@ -150,7 +148,7 @@ def inline_size(record: Json, checksum: str | None) -> int | None:
 
 
 def planned_visibility(plan: Json) -> dict[str, str]:
-    """What a capture plan gives each requirement. A visibility that is absent or unknown counts as the strictest."""
+    """The visibility that a capture plan gives each requirement. An absent or unknown one counts as the strictest."""
     planned: dict[str, str] = {}
     bindings = plan.get("bindings")
     if type(bindings) is not list:
@@ -165,29 +163,44 @@ def planned_visibility(plan: Json) -> dict[str, str]:
     return planned
 
 
+# Telling from unparsed bytes whether a file may be a document.
+
 HEAD = 64 << 10
 _OVERLAP = 1024
 JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+[\[{]")
 _VERSION = re.compile(rb'"schema_version"\s{0,200}:\s{0,200}("[^"]{1,600}")')
 
 
+def _known_contract(quoted: bytes) -> str | None:
+    try:
+        version: str = json.loads(quoted) if b"\\" in quoted else quoted[1:-1].decode()
+    except ValueError:
+        return None
+    known = version in RAES_CONTRACTS or version in paths.ROLE_OF_CONTRACT or version.startswith("experiment-")
+    return version if known else None
+
+
 def contracts_named(data: bytes) -> list[str]:
-    """Each `schema_version` in the bytes, at any depth, that is ours to read or is a later version of one."""
-    found = []
-    for quoted in _VERSION.findall(data):
-        with suppress(ValueError):
-            version = json.loads(quoted) if b"\\" in quoted else quoted[1:-1].decode()
-            if version in RAES_CONTRACTS or version in ROLE_OF_CONTRACT or version.startswith("experiment-"):
-                found.append(version)
-    return found
+    """Search unparsed bytes for each `schema_version` that is a known contract, or may be a later version of one."""
+    return list(filter(None, map(_known_contract, _VERSION.findall(data))))
+
+
+def _names_a_contract(data: bytes) -> bool:
+    start = 0
+    while match := _VERSION.search(data, start):
+        if _known_contract(match[1]):
+            return True
+        start = match.end()
+    return False
 
 
 def may_be_document(data: bytes) -> bool:
-    return bool(JSON_START.match(data, 0, HEAD) and contracts_named(data))
+    """True if the bytes begin as a JSON object or array does, and name a contract. Nothing is parsed."""
+    return bool(JSON_START.match(data, 0, HEAD)) and _names_a_contract(data)
 
 
 class Sniffer:
-    """The same question, for a file that arrives in chunks."""
+    """`may_be_document`, for a file that is read in chunks."""
 
     def __init__(self) -> None:
         self.head = b""
@@ -195,29 +208,35 @@ class Sniffer:
         self._names_contract = False
 
     def update(self, chunk: bytes) -> None:
+        """Take the file's next chunk. `head` keeps its first bytes."""
         if len(self.head) < HEAD:
             self.head += chunk[: HEAD - len(self.head)]
         if not self._names_contract and (JSON_START.match(self.head) or len(self.head) < HEAD):
-            self._names_contract = bool(contracts_named(self._tail + chunk[:_OVERLAP]) or contracts_named(chunk))
+            self._names_contract = _names_a_contract(self._tail + chunk[:_OVERLAP]) or _names_a_contract(chunk)
             self._tail = (self._tail + chunk[-_OVERLAP:])[-_OVERLAP:]
 
     @property
     def may_be_document(self) -> bool:
+        """The answer for the chunks so far."""
         return self._names_contract and bool(JSON_START.match(self.head))
 
+
+# The record of the run.
 
 _RUN_STATUSES = ("sealed", "completed", "failed", "aborted", "invalidated", "superseded")
 _OUTCOMES = ("succeeded", "failed", "partial", "inconclusive", "not-evaluated")
 
 
 class RunStatus(NamedTuple):
-    """The run's own words, or "unrecognised" for any that RAES does not define."""
+    """A run's status and outcome, as its record gives them. A value that RAES does not define is "unrecognised"."""
 
     run_status: str
     outcome_status: str
 
 
 class RunRecord(NamedTuple):
+    """A RAES run document, and the file that holds it."""
+
     file: Digest
     run_id: str | None
     status: RunStatus
@@ -235,6 +254,7 @@ def _release_in(run: Json) -> str | None:
 
 
 def run_records(file: Digest, value: Json) -> list[RunRecord]:
+    """The RAES run documents in a parsed file."""
     found = []
     for _, contract, run in raes_documents(value):
         if contract == paths.RUN:
@@ -248,7 +268,10 @@ def run_records(file: Digest, value: Json) -> list[RunRecord]:
 
 
 def the_run(records: Sequence[RunRecord], marked_file: str | None, marked_id: str | None) -> RunRecord | None:
-    """The record in the file that the marker names, else the one with its ID. Without a marker, the only one."""
+    """Choose the run's record: the one in the file that the marker names, else the only one with the marker's ID.
+
+    Without a marker, it is the only record. Return None if there is not exactly one.
+    """
     in_file = [record for record in records if record.file == marked_file]
     if len(in_file) == 1:
         return in_file[0]
@@ -264,4 +287,5 @@ def run_ids(records: Sequence[RunRecord], marked_id: str | None, backend_ids: It
 
 
 def only_id(ids: set[str]) -> str | None:
+    """The run's ID if it has exactly one, with any lone surrogate replaced so that it can be encoded."""
     return min(ids).encode(errors="replace").decode() if len(ids) == 1 else None

@@ -14,7 +14,7 @@ _FIELD_NAMES = frozenset(
 
 
 def steps_to(value: Json, parts: Iterable[Json]) -> list[Steps]:
-    """Where each of these objects is in the value. Only what must be reported is worth this slower walk."""
+    """Find where each of these objects is in the value, by identity. It is slow, so it is for reporting only."""
     wanted: dict[int, Steps] = dict.fromkeys(map(id, parts), ())
     pending: list[tuple[Steps, Json]] = [((), value)]
     while pending:
@@ -27,6 +27,7 @@ def steps_to(value: Json, parts: Iterable[Json]) -> list[Steps]:
 
 
 def holds(value: Json, step: str | int) -> bool:
+    """True if the value has this key, or this array index."""
     if type(value) is dict:
         return step in value
     return type(value) is list and type(step) is int and 0 <= step < len(value)
@@ -38,13 +39,14 @@ def is_quotable(steps: Steps) -> bool:
 
 
 class Locator:
-    """Makes JSON Pointers into one value that quote no key but known field names: any other goes by position."""
+    """Makes JSON Pointers into one value. A key that is not a known field name is written `*N`, for the Nth key."""
 
     def __init__(self, value: Json) -> None:
         self.value = value
         self._positions: dict[int, dict[str, int]] = {}
 
     def __call__(self, steps: Steps, names: Container[str] = ()) -> str:
+        """The pointer to the place at `steps`, as far as it exists. `names` are more keys that may be quoted."""
         value, at = self.value, ""
         for step in steps:
             known = step in _FIELD_NAMES or step in names

@@ -36,14 +36,19 @@ _TOOL_FILE = re.compile(
 
 
 def tool_of(path: str) -> str | None:
-    """The kind of tool that this file belongs to, if it is not the run's own."""
+    """The kind of tool, such as `editor`, that leaves a file at this path. None for any other file."""
     match = _TOOL_FILE.search(path)
     return list(_TOOLS)[match.lastindex - 1] if match and match.lastindex else None
 
 
 def paths_of(uri: str | None) -> list[str]:
-    """A URI as run-relative paths. One with a scheme, an absolute one, or one that climbs gives none."""
-    if uri is None or ":" in uri.partition("/")[0]:
+    """The paths in the run that a URI may mean: as written, and percent-decoded.
+
+    A URI with a scheme, an absolute path or a `..` step means none.
+    """
+    if uri is None or (":" in uri and ":" in uri.partition("/")[0]):
         return []
     path = uri.removeprefix("./")
-    return [name for name in ((path, unquote(path)) if "%" in path else (path,)) if is_relative_path(name)]
+    if "%" in path:
+        return list(filter(is_relative_path, (path, unquote(path))))
+    return [path] if is_relative_path(path) else []

@@ -18,7 +18,7 @@ def _never_fetch(uri: str) -> NoReturn:
 
 
 def as_test(schema: Json) -> Test:
-    """Return the schema's test. Raises ValueError for a schema that cannot be used."""
+    """Return a function that is true for the values that the schema admits. Raises ValueError for a bad schema."""
     with requiring("jsonschema-rs", "Checking documents against their schemas"):
         import jsonschema_rs
     return jsonschema_rs.Draft202012Validator(schema, validate_formats=False, retriever=_never_fetch).is_valid
@@ -26,4 +26,5 @@ def as_test(schema: Json) -> Test:
 
 @lru_cache(maxsize=32)
 def compile_schema(schema: bytes) -> Test:
+    """`as_test`, for a schema that is not parsed yet."""
     return as_test(strict_json.parse(schema))

@@ -1,4 +1,4 @@
-"""`bundle.json`, whose SHA-256 is the bundle's root."""
+"""The envelope, `bundle.json`, whose SHA-256 is the bundle's root."""
 
 from __future__ import annotations
 
@@ -39,16 +39,20 @@ class Account:
         return [digest for digest in (self.marker, self.attestation) if digest]
 
     def as_json(self) -> dict[str, Json]:
+        """The account's fields in the envelope's `source`."""
         return {name: value for name, value in vars(self).items() if value is not None}
 
     @classmethod
     def from_json(cls, value: Json) -> Account:
+        """Read the account from an envelope's `source`."""
         return cls(
             tuple(value["authenticated_by"]), tuple(value["signers"]), value.get("marker"), value.get("attestation")
         )
 
 
 class RunCount(NamedTuple):
+    """How many runs a study expected, and how many it holds."""
+
     expected: int
     included: int
 
@@ -58,7 +62,10 @@ NO_ACCOUNT = Account((), (), None, None)
 
 @dataclass(frozen=True, kw_only=True)
 class Envelope:
-    """Of a run's bundle, or of a study, which has `runs` in place of an account."""
+    """The envelope of a run's bundle, or of a study, which has `runs` in place of an account.
+
+    docs/format.md describes each field.
+    """
 
     profile: Profile
     rules: int | None
@@ -68,6 +75,7 @@ class Envelope:
     limitations: tuple[LimitationCount, ...]
     classes: tuple[ClassTotal, ...]
     withheld: str
+    """`include` if withheld content ships, `omit` if it was all left out, and `none` if the run has none."""
     members: int
     inventory: Digest
     inventory_size: int
@@ -79,6 +87,7 @@ class Envelope:
     runs: RunCount | None = None
 
     def encode(self) -> bytes:
+        """The bytes of `bundle.json`, in RFC 8785 form."""
         if self.runs:
             subject: dict[str, Json] = {"runs": self.runs._asdict()}
         else:
@@ -101,7 +110,7 @@ class Envelope:
 
 
 def profile_of(data: bytes) -> Profile:
-    """The profile that an envelope names. A later one is refused as that, rather than as damage."""
+    """The profile that an envelope names. An unknown one is refused as too new, and not as damage."""
     named = re.search(rb'"profile":"(evibag\.[a-z]{1,16}/v[1-9][0-9]{0,3})"', data)
     if named is None:
         raise Code.BUNDLE_MALFORMED(f"{paths.ENVELOPE} names no format.")
@@ -118,6 +127,7 @@ def _consistent(account: Account) -> bool:
 
 
 def parse_envelope(data: bytes) -> Envelope:
+    """Read `bundle.json`. Refuse one that is not canonical, breaks its schema or a limit, or contradicts itself."""
     profile = profile_of(data)
     if not profile.shape(ENVELOPE).fullmatch(data.decode("latin-1")):
         raise Code.BUNDLE_MALFORMED(f"{paths.ENVELOPE} is not a canonical {profile.name} envelope.")

@@ -1,4 +1,7 @@
-"""The inventory row and the limitation row. Each is checked here, once, against its profile's schema."""
+"""The rows of a bundle's JSON Lines files: the inventory, the limitations, and a study's runs.
+
+Each row is checked here, once, to be canonical and valid under its profile's schema.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,7 @@ from evibag.cas.base.strict_json import Json
 
 Row = TypeVar("Row")
 
-# A row is canonical, so its own size is its last field but for this one. Any other size is of inline content.
+# A row's keys are sorted, so only `visibility` can follow its `size`. An earlier `size` is that of inline content.
 _SIZE = re.compile(rb'ze":([0-9]{1,15})(?:,"visibility":"[a-z-]+")?\}\n')
 
 Inline = TypedDict("Inline", {"class": str, "files": int, "size": int})
@@ -96,6 +99,7 @@ class RunRow:
     condition: str | None = None
 
     def encode(self) -> bytes:
+        """The row's line in `data/runs.jsonl`."""
         """Return this row's line of `data/runs.jsonl`."""
         return canonical_json({name: value for name, value in vars(self).items() if value is not None}) + b"\n"
 
@@ -110,7 +114,7 @@ LIMITATION_OF_STATE = {
 
 
 def whole_lines(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
-    """Many lines at a time, each with its end. No line is held past its limit."""
+    """Regroup the chunks of the file `name` so that each ends at a line end. Refuse a line that is over the limit."""
     pending: list[bytes] = []
     held = 0
     for chunk in chunks:
@@ -131,6 +135,7 @@ def sizes_in(lines: bytes) -> list[int]:
 def _rows(
     chunks: Iterable[bytes], shape: re.Pattern[str], name: str, encoding: str = "latin-1", before: int = 0
 ) -> Iterator[Json]:
+    """Parse each line, which must match `shape`. `before` counts earlier lines, for the number in an error."""
     matches = shape.fullmatch
     for block in whole_lines(chunks, name):
         lines = block.decode(encoding, "surrogateescape").split("\n")[:-1]
@@ -142,13 +147,14 @@ def _rows(
         yield from json.loads(f"[{','.join(lines)}]")
 
 
-def _row(kind: type[Row], fields: Json) -> Row:
-    # A frozen dataclass sets each of its fields through a call, which adds a fifth to the time of `verify`.
+def _from_fields(kind: type[Row], fields: Json) -> Row:
+    # The constructor of a frozen dataclass makes a call for each field, which would add a fifth to "verify many".
     object.__setattr__(row := object.__new__(kind), "__dict__", fields)
     return row
 
 
 def out_of_order(path: str) -> EvibagError:
+    """The error for a path that does not sort after the one before it."""
     return Code.BUNDLE_MALFORMED(f"{path} is listed twice or out of order in {paths.INVENTORY}.")
 
 
@@ -161,10 +167,10 @@ def parse_members(chunks: Iterable[bytes], profile: Profile, rows_before: int = 
             fields[class_field] = fields.pop("class")
         path, role, size, canonical = fields["path"], fields["role"], fields["size"], fields["origin"] == "canonical"
         if template := sealed.get(role):
-            owned = canonical and path == template % fields["digest"][7:]
+            fits_role = canonical and path == template % fields["digest"][7:]
         else:
-            owned = canonical == (role in ("seal", paths.ABOUT)) and bool(re.fullmatch(others.get(role, ""), path))
-        if not owned:
+            fits_role = canonical == (role in ("seal", paths.ABOUT)) and bool(re.fullmatch(others.get(role, ""), path))
+        if not fits_role:
             raise Code.BUNDLE_MALFORMED(f"The path or class of {path} is not the one that its role gives it.")
         if path <= previous:
             raise out_of_order(path)
@@ -172,14 +178,15 @@ def parse_members(chunks: Iterable[bytes], profile: Profile, rows_before: int = 
         if size > limits.MEMBER_BYTES or total > limits.TOTAL_BYTES:
             limits.require(size, limits.MEMBER_BYTES, f"The size of {path}")
             limits.require(total, limits.TOTAL_BYTES, "The size of all members")
-        yield _row(Member, fields)
+        yield _from_fields(Member, fields)
 
 
 def parse_limitations(chunks: Iterable[bytes], profile: Profile) -> Iterator[LimitationRow]:
+    """Yield the rows of `data/limitations.jsonl`."""
     for fields in _rows(chunks, profile.shape(LIMITATION), paths.LIMITATIONS):
         if "class" in fields:
             fields["file_class"] = fields.pop("class")
-        yield _row(LimitationRow, fields)
+        yield _from_fields(LimitationRow, fields)
 
 
 def parse_runs(chunks: Iterable[bytes], profile: Profile) -> Iterator[RunRow]:

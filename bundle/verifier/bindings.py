@@ -40,7 +40,7 @@ def claims_by_digest(entries: Entries) -> Claims:
 
 def check_bindings(entries: Entries, claims: Claims) -> None:
     """Require that `bound_by`, `referrers` and `sealed_after_run` are what the seal and the documents make them."""
-    marked, attested = _listed_by("marker", entries, claims), _listed_by("attestation", entries, claims)
+    attested, marked = _listed_by("attestation", entries, claims), _listed_by("marker", entries, claims)
     pointed_to: set[tuple[str, Digest]] = set()
     sealed_with_run = set(marked)
     for reference in entries.references:

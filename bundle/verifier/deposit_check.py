@@ -1,4 +1,4 @@
-"""A deposit: a flat folder with the compressed study, and copies of its tables, catalogue and `about/` files."""
+"""Checking a deposit: a flat folder with the compressed study, and copies of its tables, catalogue and `about/`."""
 
 from __future__ import annotations
 
@@ -18,19 +18,22 @@ _COPIED = ("data/about/", paths.projection_path("parquet", ""), paths.projection
 
 
 def is_deposited(member: Member) -> bool:
+    """True if a deposit holds a copy of this member of a study."""
     return member.path.startswith(_COPIED) or member.path == paths.table_path("tool_calls")
 
 
 def deposited_name(member: Member) -> str:
+    """The file name of a member's copy."""
     return member.path.rpartition("/")[2]
 
 
 def is_deposit(path: Path) -> bool:
+    """True if `path` is a folder that holds a compressed study, and is not an unpacked bundle."""
     return os.path.lexists(path / paths.DEPOSITED) and not os.path.lexists(path / paths.ENVELOPE)
 
 
 def check_copies(tree: Tree, members: Iterable[Member]) -> None:
-    """Require exactly these copies beside the study, but for what a hub adds."""
+    """Require that the folder holds an exact copy of each member, and no other file but those that a hub adds."""
     found, expected = [], {paths.DEPOSITED, ".gitattributes"}
     for member in members:
         expected.add(name := deposited_name(member))

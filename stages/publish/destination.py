@@ -1,4 +1,4 @@
-"""Where a bundle goes, as the world of `publish`."""
+"""Where a bundle is published. This is the `World` of the `publish` stage: its state outside the store."""
 
 from __future__ import annotations
 
@@ -18,16 +18,19 @@ ROOT = "root"
 
 @dataclass(frozen=True)
 class Destination(World):
+    """The output file, and where to report progress in writing it."""
+
     path_for: Callable[[Digest], Path] | None
     """Gives the path for a root. None where a plan was given no output."""
     progress: Progress
     tidy: bool = True
-    """False where the folder's litter is not to be cleared, or already was."""
+    """Whether to remove the temporary files that killed processes left in the output's folder."""
 
     stale = "the output is not there yet"
     reads_unchecked = True
 
     def still_holds(self, recorded: Task) -> bool:
+        """True if the bundle that was published before is already at its path. Other bytes there are an error."""
         if self.path_for is None:
             return True
         path = self.path_for(Digest(recorded.notes[ROOT]))

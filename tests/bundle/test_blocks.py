@@ -12,6 +12,7 @@ import pytest
 import evibag
 from evibag import EvibagError
 from evibag.bundle.archive.containers import Archive
+from evibag.bundle.archive.order import manifest_line
 from evibag.bundle.verifier import ledger, members, run_block
 from evibag.bundle.verifier.one_pass import verify_container
 from evibag.cas.base import spool
@@ -166,3 +167,14 @@ def test_a_file_that_a_record_withholds_by_path_alone_cannot_be_passed_off(build
     forged = Contents()
     forged.row(b"ground truth").update({"class": "undeclared", "ground": "undescribed"})
     assert "is withheld by the sealed documents" in verdict(evibag.verify, forged.forge())[1]
+
+
+@pytest.mark.parametrize("forged", ["the manifest and the envelope", "the envelope"])
+def test_the_manifest_must_match_both_the_inventory_and_the_envelope(bundle, small_parts, monkeypatch, forged):
+    contents = Contents("bundle.tar")
+    true = contents.files["manifest-sha256.txt"]
+    monkeypatch.setattr("tests.bundles.manifest_line", lambda digest, path: manifest_line(digest, path).upper())
+    tar = contents.tar()
+    if forged == "the envelope":
+        tar = tar.replace(true.upper(), true)
+    assert piped(tar) == ["bundle.malformed", "contents.jsonl does not agree with bundle.json."]
