@@ -99,7 +99,6 @@ class RunRow:
     condition: str | None = None
 
     def encode(self) -> bytes:
-        """The row's line in `data/runs.jsonl`."""
         """Return this row's line of `data/runs.jsonl`."""
         return canonical_json({name: value for name, value in vars(self).items() if value is not None}) + b"\n"
 
