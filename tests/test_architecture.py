@@ -1,6 +1,7 @@
 """Imports run one way, and heavy ones wait until they are needed."""
 
 import ast
+import graphlib
 import re
 import subprocess
 import sys
@@ -46,6 +47,39 @@ def test_imports_run_one_way(folder):
     ours = [(file, name.removeprefix("evibag.")) for file, name in imports(folder) if name.startswith("evibag")]
     assert ours
     assert [(file, name) for file, name in ours if not name.startswith(MAY_IMPORT[folder])] == []
+
+
+def module_name(file):
+    return "evibag." + str(file).removeprefix("evibag/").removesuffix(".py").replace("/", ".")
+
+
+MODULES = {module_name(path.relative_to(REPO)) for folder in FOLDERS for path in sources(folder)}
+
+
+def imported_module(name):
+    """The module of ours that `from MODULE import NAME` or `import MODULE` loads, if any."""
+    parent = name.rpartition(".")[0]
+    return next((each for each in (name, f"{name}.__init__", parent, f"{parent}.__init__") if each in MODULES), None)
+
+
+def test_no_import_circle_even_through_functions_or_type_checking():
+    graph = graphlib.TopologicalSorter()
+    for folder in FOLDERS:
+        for file, name in imports(folder):
+            if imported := imported_module(name):
+                graph.add(module_name(file), imported)
+    order = list(graph.static_order())
+    assert order.index("evibag.bundle.reader.bundle") < order.index("evibag.bundle.reader.verifying")
+
+
+def test_the_page_bundle_and_cas_import_with_the_standard_library_alone():
+    portable = ("evibag.page.", "evibag.bundle.", "evibag.cas.")
+    modules = sorted(name.removesuffix(".__init__") for name in MODULES if name.startswith(portable))
+    assert "evibag.page.assembly" in modules
+    # -I and -S keep installed packages off the path.
+    code = f"import sys; sys.path.append({str(REPO)!r}); import {', '.join(modules)}"
+    done = subprocess.run([sys.executable, "-I", "-S", "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_no_module_imports_a_top_level_name_that_is_not_ours():
