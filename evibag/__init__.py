@@ -10,12 +10,36 @@ Every function raises `EvibagError`, which has a stable `code`, a `message` and 
 `Path`. `progress`, where a function takes it, is called with a label, the amount done, and the total or None.
 """
 
-import functools
 import importlib
 from typing import TYPE_CHECKING
 
-# These lines are the public API. At run time `__getattr__` carries out each one when its name is first used,
-# so that the command, and any script, loads only the modules that it needs.
+# The public API, by module. A module is imported when one of its names is first used, so that the command, and any
+# script, loads only what it needs.
+_PUBLIC_NAMES = {
+    "api.exporting": ["export", "export_many", "plan"],
+    "api.reading": ["Listing", "cat", "inspect", "ls", "open", "unpack"],
+    "api.reproducing": ["Reproduced", "reproduce"],
+    "api.sealing": ["KeyPair", "keygen", "seal", "seal_many"],
+    "api.signing": ["Signed", "sign"],
+    "api.studies": ["Deposited", "deposit", "study"],
+    "api.transfer": ["Pulled", "Pushed", "pull", "push"],
+    "bundle.comparing": ["Difference", "diff"],
+    "bundle.metadata.rows": ["LimitationRow", "Member", "RunRow"],
+    "bundle.reader.bundle": ["Bundle"],
+    "bundle.reader.contents": ["Document"],
+    "bundle.reader.inspection": ["Inspection"],
+    "bundle.reader.verifying": ["verify"],
+    "bundle.trust.rules": ["Trust"],
+    "bundle.verifier.one_pass": ["Verified"],
+    "cas.base.errors": ["EvibagError"],
+    "pipeline.batch": ["Batch"],
+    "pipeline.export": ["Exported", "Plan"],
+    "pipeline.studies.making": ["Study"],
+    "sources.discovery": ["Failed"],
+    "sources.sealing": ["SealedRun"],
+}
+
+# The same names, for type checkers and editors. A test holds the two lists equal.
 if TYPE_CHECKING:
     from evibag.api.exporting import export as export
     from evibag.api.exporting import export_many as export_many
@@ -59,20 +83,14 @@ if TYPE_CHECKING:
     from evibag.pipeline.studies.making import Study as Study
     from evibag.sources.discovery import Failed as Failed
     from evibag.sources.sealing import SealedRun as SealedRun
-else:
-
-    @functools.cache
-    def _public_names() -> dict[str, str]:
-        """Map each name imported above to its module."""
-        lines = (line.split() for line in __spec__.loader.get_source(__name__).splitlines())
-        return {words[5]: words[1] for words in lines if words[::2] == ["from", "import", "as"]}
+else:  # Hidden from type checkers, which would otherwise accept any misspelled name.
+    __all__ = sorted(name for names in _PUBLIC_NAMES.values() for name in names)
 
     def __getattr__(name: str) -> object:
-        if name == "__all__":
-            return __dir__()
-        if name not in _public_names():
-            raise AttributeError(f"module 'evibag' has no attribute {name!r}")
-        return getattr(importlib.import_module(_public_names()[name]), name)
+        for module, names in _PUBLIC_NAMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"evibag.{module}"), name)
+        raise AttributeError(f"module 'evibag' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
-        return sorted(_public_names())
+        return __all__

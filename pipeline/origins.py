@@ -17,7 +17,7 @@ from evibag.cas.settings import store_path
 from evibag.pipeline.options import Options
 from evibag.sources.authenticate import Seal, authenticate, recall_marker, remember_marker
 from evibag.sources.codes import UNPACK
-from evibag.sources.containers import refuse_container
+from evibag.sources.producer_lists import refuse_container
 from evibag.sources.run_archive import RunArchive
 from evibag.sources.run_files import attestation_beside, is_bundle, open_run
 from evibag.stages.values.settings import Choices

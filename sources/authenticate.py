@@ -16,8 +16,7 @@ from pathlib import Path
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.envelope import Account
 from evibag.bundle.profiles import limits
-from evibag.bundle.seals import marker
-from evibag.bundle.seals.marker import NAMES
+from evibag.bundle.seals.marker import NAMES, is_marker
 from evibag.bundle.trust import dsse
 from evibag.bundle.trust.rules import Trust
 from evibag.cas import results
@@ -31,7 +30,7 @@ from evibag.sources.codes import changed
 from evibag.sources.run_archive import RunArchive
 from evibag.sources.run_files import RunFiles, find_marker, read_list
 
-_MARKERS = " or ".join(marker.NAMES)
+_MARKERS = " or ".join(NAMES)
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Seal:
 
 def _attested_marker(files: RunFiles, subjects: Mapping[str, Digest]) -> tuple[str, bytes] | None:
     """Return the name and bytes of the marker among an attestation's subjects, after checking its digest."""
-    for name in marker.NAMES:
+    for name in NAMES:
         if name not in subjects:
             continue
         known = None if isinstance(files, Tree) else files.known_marker
@@ -54,35 +53,29 @@ def _attested_marker(files: RunFiles, subjects: Mapping[str, Digest]) -> tuple[s
             raise Code.SOURCE_ABSENT(f"{shown(name)} is sealed, but it is not in the run.")
         if digest_of(data) != subjects[name]:
             raise changed(name, subjects[name], data)
-        if marker.is_marker(name, data):
+        if is_marker(name, data):
             return name, data
     return None
-
-
-def _read_attestation(path: Path) -> bytes:
-    if not path.exists():
-        raise Code.TRUST_UNSIGNED(
-            f"The run has no attestation: there is no {shown(path)}.",
-            "Check the path. Sign a run, or a folder of runs, with `evibag seal RUN --key KEY`, "
-            f"give --attestation FILE, or use --pin with the SHA-256 of its {_MARKERS}.",
-        )
-    return read_bounded(path, limits.SEAL_BYTES)
 
 
 def _not_sealed_error(files: RunFiles, attestation_path: Path) -> EvibagError:
     """Return the error for a run in which no marker was found."""
     if attestation_path.exists():
         return Code.SEAL_ABSENT(f"The run has no sealed {_MARKERS}.", "It has an attestation: use --trust alone.")
-    unknown = "".join(
-        f" Its {name} is in no form that evibag reads." for name in marker.NAMES if read_list(files, name)
-    )
+    unknown = "".join(f" Its {name} is in no form that evibag reads." for name in NAMES if read_list(files, name))
     return Code.SEAL_ABSENT(f"The run has no marker ({_MARKERS}) and no attestation, so it is not sealed.{unknown}")
 
 
 def authenticate(files: RunFiles, trust: Trust, attestation_path: Path) -> Seal:
     """Check a run's attestation against the trusted keys and its marker against the pins, whichever are given."""
     if trust.keys:
-        attestation = _read_attestation(attestation_path)
+        if not attestation_path.exists():
+            raise Code.TRUST_UNSIGNED(
+                f"The run has no attestation: there is no {shown(attestation_path)}.",
+                "Check the path. Sign a run, or a folder of runs, with `evibag seal RUN --key KEY`, "
+                f"give --attestation FILE, or use --pin with the SHA-256 of its {_MARKERS}.",
+            )
+        attestation = read_bounded(attestation_path, limits.SEAL_BYTES)
         parsed = dsse.parse_attestation(attestation)
         signers = trust.check_signature(parsed, "The run's attestation")
         found = _attested_marker(files, parsed.subjects(dsse.RUN_PREDICATE))

@@ -28,7 +28,7 @@ from evibag.cas.base.errors import EvibagError, shown
 from evibag.cas.base.streams import read_chunks
 from evibag.cas.base.tree import Tree
 from evibag.sources.codes import SourceCode
-from evibag.sources.containers import RECORDS, Container, claimed_run_id, container_of, holds_a_run_record, marker_in
+from evibag.sources.producer_lists import RECORDS, Container, claimed_run_id, container_of, marker_in, run_ids_in
 from evibag.sources.run_archive import foreign_may_hold_a_run, may_hold_a_run
 from evibag.sources.run_files import ATTESTATION_SUFFIX, attestation_beside, is_bundle, is_run_archive, seal_digests
 
@@ -79,12 +79,8 @@ class Discovered:
 
     def add(self, more: Discovered) -> None:
         """Append all that another search found."""
-        self.found.extend(more.found)
-        self.unsealed.extend(more.unsealed)
-        self.expected.extend(more.expected)
-        self.passed_over.extend(more.passed_over)
-        self.orphaned.extend(more.orphaned)
-        self.containers.extend(more.containers)
+        for kind, items in vars(more).items():
+            getattr(self, kind).extend(items)
 
 
 def _own_name(path: Path) -> str:
@@ -96,19 +92,10 @@ def _own_name(path: Path) -> str:
 def _is_certainly_a_run(folder: Path, names: Iterable[str]) -> bool:
     """True if a folder with these entries has a run record, `evidence/records` or `evidence/blobs`."""
     return any(
-        (name in RECORDS and holds_a_run_record(folder / name))
+        (name in RECORDS and run_ids_in(folder / name))
         or (name == "evidence" and any((folder / name / part).is_dir() for part in ("records", "blobs")))
         for name in names
     )
-
-
-def _marker_attested_in(path: Path) -> list[Digest | None]:
-    """Return `[marker digest]` for a run's attestation, `[None]` if it has no marker, and `[]` for other files."""
-    try:
-        subjects = dsse.parse_attestation(read_bounded(path, limits.SEAL_BYTES)).subjects(dsse.RUN_PREDICATE)
-    except EvibagError:
-        return []
-    return [next((subjects[name] for name in NAMES if name in subjects), None)]
 
 
 def _digest_of_seal_json(folder: Path) -> Digest | None:
@@ -158,7 +145,7 @@ class _Search:
         is_bag = not entries.keys().isdisjoint((paths.BAGIT, *paths.BAGS)) and is_bundle(path)
         if is_bag or NAME in entries or os.path.lexists(attestation_beside(path)):
             return Discovered([here])
-        result = Discovered()
+        result, listed = Discovered(), set[str]()
         if marked:
             container = None
             with suppress(EvibagError):
@@ -169,8 +156,6 @@ class _Search:
             listed = {listing.path.partition("/")[0] for listing in container.own}
         elif _is_certainly_a_run(path, entries):
             return Discovered(unsealed=[here])
-        else:
-            listed = set()
         self._entered.add(real)
         result.add(self._children(path, real, depth, entries, listed))
         if not (marked or result.found or result.expected or _FILES_OF_A_RUN.isdisjoint(entries)):
@@ -241,8 +226,12 @@ class _Search:
     def _file(self, path: Path, siblings: dict[str, os.DirEntry[str]]) -> Discovered:
         """Find a run's archive or a bundle, pass over a file that only resembles one, and ignore any other."""
         if path.name.endswith(ATTESTATION_SUFFIX) and not os.path.exists(run := str(path)[: -len(ATTESTATION_SUFFIX)]):
-            orphaned = [self._found(Path(run), marker) for marker in _marker_attested_in(path)]
-            return Discovered(passed_over=[path], orphaned=orphaned)
+            try:
+                subjects = dsse.parse_attestation(read_bounded(path, limits.SEAL_BYTES)).subjects(dsse.RUN_PREDICATE)
+            except EvibagError:
+                return Discovered(passed_over=[path])
+            marker = next((subjects[name] for name in NAMES if name in subjects), None)
+            return Discovered(passed_over=[path], orphaned=[self._found(Path(run), marker)])
         if _ARCHIVE.search(path.name):
             is_tried = path.name + ATTESTATION_SUFFIX in siblings or not is_run_archive(path) or may_hold_a_run(path)
         elif _UNREAD_ARCHIVE.search(path.name):

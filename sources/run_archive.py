@@ -103,7 +103,8 @@ class RunArchive:
         self._file = open_named(path)
         self._stream = tar_stream(self._file.fileno())
         self._members: dict[str, TarMember] | None = None
-        self._outside: list[str] = []
+        self.outside: list[str] = []
+        """The names of the members that are outside the run's folder. It is filled when `members` is first used."""
         self._lock = threading.Lock()
         self.signature = settled_signature(os.fstat(self._file.fileno()), now)
         """The archive's size, times and inode, or None if it was modified too recently for those to show a change."""
@@ -126,11 +127,6 @@ class RunArchive:
                     self._members = self._index()
             return self._members
 
-    @property
-    def outside(self) -> list[str]:
-        """The names of the members that are outside the run's folder."""
-        return self._outside if self.members else []
-
     def _index(self) -> dict[str, TarMember]:
         """List the members, and keep those in the run's folder. Refuse a bundle that was archived again."""
         self._stream = tar_stream(self._file.fileno())  # An earlier pass may have ended in a refusal.
@@ -139,7 +135,7 @@ class RunArchive:
         if shared + NAMES[0] not in found and any(shared + name in found for name in _BUNDLE_FILES):
             raise diagnose(b"".join(self._stream.read(0, min(1 << 16, self._stream.position))))
         folder = _run_folder(found, shared)
-        self._outside = [name for name in found if not name.startswith(folder)]
+        self.outside = [name for name in found if not name.startswith(folder)]
         return {name.removeprefix(folder): member for name, member in found.items() if name.startswith(folder)}
 
     def contents(self, member: TarMember) -> Iterator[bytes]:

@@ -88,10 +88,8 @@ def find_marker(files: RunFiles) -> tuple[str, bytes] | None:
 def attestation_beside(run: Path) -> Path:
     """Return the path `RUN.dsse.json`. A folder that is named by `.` or by a link goes by its real name."""
     if run.name in ("", "..") or (os.path.islink(run) and os.path.isdir(run)):
-        real = os.path.realpath(run)
-        run = Path(
-            real if run.is_absolute() else os.path.relpath(real + ATTESTATION_SUFFIX)[: -len(ATTESTATION_SUFFIX)]
-        )
+        real = os.path.realpath(run) + ATTESTATION_SUFFIX
+        return Path(real if run.is_absolute() else os.path.relpath(real))
     return Path(f"{run}{ATTESTATION_SUFFIX}")
 
 
@@ -101,19 +99,14 @@ def read_marker(files: RunFiles) -> bytes | None:
     return found and found[1]
 
 
-def is_sealed_run(path: Path) -> bool:
-    """True for a folder with a `seal.json` in it or an attestation beside it."""
-    return path.is_dir() and (os.path.lexists(path / NAME) or attestation_beside(path).exists())
-
-
 def is_bundle(path: Path) -> bool:
     """True if `path` is to be read as a bundle: an unpacked bundle, or any file that is not a run's archive."""
     if not path.is_dir():
         return not is_run_archive(path)
+    if os.path.lexists(path / NAME) or attestation_beside(path).exists():
+        return False  # A sealed run is a run, even if it holds a bundle.
     bags = (path, *(path / name for name in paths.BAGS))
-    return not is_sealed_run(path) and any(
-        (bag / paths.ENVELOPE).exists() and (bag / paths.BAGIT).exists() for bag in bags
-    )
+    return any((bag / paths.ENVELOPE).exists() and (bag / paths.BAGIT).exists() for bag in bags)
 
 
 def seal_digests(path: Path, attestation: Path | None = None) -> list[Digest]:

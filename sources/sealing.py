@@ -1,35 +1,66 @@
-"""Sealing runs: signing the digests of their files in an attestation, which is never overwritten.
+"""Sealing runs: attesting the marker, its whole closure, and the files that the operator chooses.
 
-Sealing the same files again with the same key changes nothing.
+Everything is read and checked first, against the producer's own lists too, so a blob that is lost later makes the
+export fail. An attestation is never overwritten, and sealing the same files again with the same key changes nothing.
 """
 
 from __future__ import annotations
 
-import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from evibag.bundle.codes import Code
 from evibag.bundle.evidence.places import tool_of
 from evibag.bundle.metadata.limitations import PASSED_OVER_WORDS
 from evibag.bundle.profiles import limits
 from evibag.bundle.report.words import counted
+from evibag.bundle.seals.marker import NAMES, Marker, parse_marker
 from evibag.bundle.trust import dsse
 from evibag.bundle.trust.keys import SigningKey
-from evibag.cas.base.arguments import StrPath, read_bounded
+from evibag.cas.base.arguments import read_bounded
 from evibag.cas.base.create_once import check_destination, publish_bytes
-from evibag.cas.base.digest import Digest
+from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import CasCode, EvibagError, attempting, first_few, shown, unforeseen
 from evibag.cas.base.streams import Progress, silent
-from evibag.sources.choosing import backend_logs, path_in
+from evibag.sources.choosing import SECRET, backend_logs, choose, path_in, refuse_stand_in, unsealed_files
 from evibag.sources.codes import UNPACK
-from evibag.sources.containers import marker_in, refuse_container
-from evibag.sources.discovery import Failed, Found, discover, peek
-from evibag.sources.run_files import ATTESTATION_SUFFIX, attestation_beside, is_bundle, open_run
-from evibag.sources.subjects import Missing, Selection, Trace, select
+from evibag.sources.discovery import Discovered, Failed, Found, discover, peek
+from evibag.sources.producer_lists import check_lists, marker_in, refuse_container
+from evibag.sources.run_files import ATTESTATION_SUFFIX, attestation_beside, find_marker, is_bundle, open_run, source_of
+from evibag.sources.source import Source
+
+
+@dataclass(frozen=True)
+class Missing:
+    """Bytes that a sealed file points to, and that are not in the run."""
+
+    referrer: str
+    kind: str
+    """`content` for a record's own, else `artifact`."""
+    path: str | None
+    """Where they should be. A pointer to anywhere but the run is not repeated, since a URL may hold a token."""
+    checksum: str | None
+
+
+class Reached(NamedTuple):
+    """A file that the marker or the operator lists, or that a listed document points to."""
+
+    digest: Digest
+    size: int
+    by_producer: bool
+    """The marker binds it, directly or through documents."""
+    captured: bool
+    """It is a record's content."""
+    secret: bool
+    """It is a private key or a `.env` file that the marker does not bind."""
+
+
+Trace = Callable[[Source, Marker | None, list[str], Progress], tuple[dict[str, Reached], list[Missing]]]
+"""Follows a marker and added paths to their closure. The `verify-seal` stage owns that rule, and supplies this."""
 
 
 @dataclass(frozen=True)
@@ -58,19 +89,12 @@ class SealedRun:
     """The backend's logs among them."""
 
 
-@dataclass(frozen=True)
-class Runs:
-    """The runs that `runs_to_seal` found."""
+def runs_to_seal(sources: Sequence[Path], all_files: bool) -> Discovered:
+    """Sort what `sources` hold, at any depth, into `found` and `passed_over`. A run with an `error` is to fail.
 
-    chosen: list[Found]
-    """A run here that has an `error` is reported as failed."""
-    passed_over: list[Path]
-    """Folders and files that show no sign of a run, or have no marker."""
-
-
-def runs_to_seal(sources: Sequence[Path], all_files: bool) -> Runs:
-    """Find the runs in `sources`, at any depth. With `all_files`, folders that have no marker yet count too."""
-    runs = Runs([], [])
+    With `all_files`, folders that have no marker yet count as runs too.
+    """
+    runs = Discovered()
     for source in sources:
         if source.name.endswith(ATTESTATION_SUFFIX):
             continue  # `runs/*` also matches earlier attestations.
@@ -80,13 +104,13 @@ def runs_to_seal(sources: Sequence[Path], all_files: bool) -> Runs:
         if all_files:
             found += inside.unsealed
         if found:
-            runs.chosen.extend(sorted(found, key=lambda run: run.path))
+            runs.found.extend(sorted(found, key=lambda run: run.path))
             runs.passed_over.extend(inside.passed_over + [run.path for run in inside.unsealed if not all_files])
         elif inside.unsealed:
             error = Code.SEAL_EMPTY("None of the runs in this folder has a marker.", "Seal them with --all.")
-            runs.chosen.append(Found(source, source.name, error=error))
+            runs.found.append(Found(source, source.name, error=error))
         else:
-            runs.chosen.append(Found(source, source.name))
+            runs.found.append(Found(source, source.name))
     return runs
 
 
@@ -104,38 +128,34 @@ def _summarised(passed_over: Mapping[str, str]) -> dict[str, str]:
     return {path: f"{why} ({counted(n, 'file')})" if path.endswith("/") else why for (path, why), n in counts.items()}
 
 
-def _already_attests(path: Path, chosen: Selection, key: SigningKey) -> bool:
-    """True if the file at `path` is this key's attestation of the same subjects.
+def _attest(path: Path, subjects: Mapping[str, Digest], reasons: Iterable[str], key: SigningKey, tidy: bool) -> None:
+    """Sign the subjects, with the `reasons` for passing other files over, and write the attestation to `path`.
 
-    Its counts of files passed over may differ, since a Git commit or a file manager changes those and no evidence.
+    This key's earlier attestation of the same subjects is kept. Its counts of files passed over may differ, since a
+    Git commit or a file manager changes those and no evidence.
     """
-    with suppress(EvibagError):
-        earlier = dsse.parse_attestation(read_bounded(path, limits.SEAL_BYTES))
-        return bool(earlier.signers([key.public])) and earlier.subjects(dsse.RUN_PREDICATE) == chosen.subjects
-    return False
-
-
-def _attest(path: Path, chosen: Selection, key: SigningKey, tidy: bool) -> None:
-    """Sign the subjects and write the attestation to `path`, unless an equal one is there."""
-    statement = dsse.statement(dsse.RUN_PREDICATE, chosen.subjects, passed_over=chosen.passed_over.values())
+    statement = dsse.statement(dsse.RUN_PREDICATE, subjects, passed_over=reasons)
     try:
         publish_bytes(path, statement.signed_with(key).encode(), 0o444, tidy=tidy)
     except EvibagError as error:
         if error.code != CasCode.OUTPUT_EXISTS.code:
             raise
-        if not (path.is_file() and _already_attests(path, chosen, key)):
-            raise CasCode.OUTPUT_EXISTS(
-                f"{shown(path)} already exists, and attests other files or has another signer.",
-                "Move it away to seal the run anew, or write this one elsewhere with --attestation FILE.",
-            ) from None
+        with suppress(EvibagError):
+            earlier = dsse.parse_attestation(read_bounded(path, limits.SEAL_BYTES)) if path.is_file() else None
+            if earlier and earlier.signers([key.public]) and earlier.subjects(dsse.RUN_PREDICATE) == subjects:
+                return
+        raise CasCode.OUTPUT_EXISTS(
+            f"{shown(path)} already exists, and attests other files or has another signer.",
+            "Move it away to seal the run anew, or write this one elsewhere with --attestation FILE.",
+        ) from None
 
 
-def _require_in_some_run(runs: Sequence[Found], add: Sequence[StrPath]) -> None:
+def _require_in_some_run(runs: Sequence[Found], add: list[str]) -> None:
     """Refuse a path in `add` that no run has.
 
     This comes before any run is signed: attestations are never overwritten, so a typing error would be costly.
     """
-    lacking, unread = [os.fspath(path) for path in add], []
+    lacking, unread = add, []
     for run in runs:
         if not lacking:
             break
@@ -160,12 +180,8 @@ class Sealer:
 
     trace: Trace
     key: SigningKey
-    add: Sequence[StrPath]
+    add: list[str]
     all_files: bool
-
-    def seal(self, run: Path, attestation: Path | None, progress: Progress) -> SealedRun:
-        """Seal one run, which must have every path in `add`. The attestation goes beside it, unless a path is given."""
-        return self._seal(run, attestation, progress, tidy=True, if_present=False)
 
     def seal_each(self, runs: Sequence[Found], progress: Progress) -> list[SealedRun | Failed]:
         """Seal each run that can be sealed. A path in `add` is sealed in the runs that have it, and one must."""
@@ -177,16 +193,20 @@ class Sealer:
             try:
                 if run.error:
                     raise run.error
-                results.append(self._seal(run.path, None, silent, tidy=run.path.parent not in tidied, if_present=True))
+                results.append(self.seal(run.path, None, silent, tidy=run.path.parent not in tidied, if_present=True))
                 tidied.add(run.path.parent)
             except Exception as error:
                 results.append(Failed(run.path, error if isinstance(error, EvibagError) else unforeseen(error)))
             progress("Sealing runs", len(results), len(runs))
         return results
 
-    def _seal(
-        self, run: Path, attestation: Path | None, progress: Progress, *, tidy: bool, if_present: bool
+    def seal(
+        self, run: Path, attestation: Path | None, progress: Progress, *, tidy: bool = True, if_present: bool = False
     ) -> SealedRun:
+        """Seal one run. The attestation goes beside it, unless a path is given.
+
+        `tidy` removes stale temporary files beside the attestation. With `if_present`, a path in `add` may be absent.
+        """
         path = attestation or attestation_beside(run)
         check_destination(path, [run])
         with attempting(f"seal {shown(run)}"):
@@ -196,21 +216,45 @@ class Sealer:
                     f"{shown(run)} is not a run's folder, tar or tar.gz.",
                     f"{UNPACK} To sign a bundle, use `evibag sign`.",
                 )
-            added = [os.fspath(path) for path in self.add]
             if not (self.all_files or attestation) and (found := marker_in(run)):
                 refuse_container(run, found[1])
-            chosen = select(self.trace, run, added, self.all_files, progress, if_present=if_present)
-        _attest(path, chosen, self.key, tidy)
+            sealed = self._check(run, path, progress, if_present)
+        _attest(path, sealed.subjects, sealed.passed_over.values(), self.key, tidy)
+        return replace(sealed, passed_over=_summarised(sealed.passed_over))
+
+    def _check(self, run: Path, attestation: Path, progress: Progress, if_present: bool) -> SealedRun:
+        """Read and check a run, and return what to attest. Its `passed_over` is not yet put in words."""
+        with open_run(run) as files:
+            name, data = find_marker(files) or ("", b"")
+            marker = parse_marker(data, name) if name else None
+            chosen = choose(run, files, self.add, self.all_files, if_present=if_present)
+            reached, missing = self.trace(source_of(files), marker, sorted(chosen.paths - {name}), progress)
+            # A secret that the producer binds stays a subject: the bundle then leaves it out, and discloses that.
+            passed_over = chosen.passed_over | {path: SECRET for path, file in reached.items() if file.secret}
+            added = [path for path, file in reached.items() if not (file.by_producer or file.secret)]
+            for path in added:
+                refuse_stand_in(files, path, reached[path].size)
+            signed = {path: (file.digest, file.size) for path, file in reached.items() if not file.secret}
+            if marker:
+                signed[name] = digest_of(data), len(data)
+            if not signed:
+                if self.all_files or (self.add and not if_present):
+                    raise Code.SEAL_EMPTY(f"{shown(run)} holds nothing to seal.")
+                raise Code.SEAL_EMPTY(f"{shown(run)} has no {' or '.join(NAMES)}, and no files were chosen.")
+            # A list that a record captured describes some other place.
+            captured = {path for path, file in reached.items() if file.captured}
+            unchecked = check_lists(files, signed, captured | {name})
+            unsealed = unsealed_files(run, files, signed)
         return SealedRun(
             run=run,
-            attestation=path,
+            attestation=attestation,
             signer=self.key.public.fingerprint,
-            marker=chosen.marker,
-            subjects=chosen.subjects,
-            added=chosen.added,
-            passed_over=_summarised(chosen.passed_over),
-            missing=chosen.missing,
-            unchecked=chosen.unchecked,
-            unsealed=chosen.unsealed,
-            unsealed_logs=backend_logs(chosen.unsealed),
+            marker=signed[name][0] if marker else None,
+            subjects={path: digest for path, (digest, _) in signed.items()},
+            added=added,
+            passed_over={path: why for path, why in sorted(passed_over.items()) if path not in signed},
+            missing=missing,
+            unchecked=unchecked,
+            unsealed=unsealed,
+            unsealed_logs=backend_logs(unsealed),
         )

@@ -14,7 +14,6 @@ import tempfile
 import threading
 import unicodedata
 import zlib
-from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterator
 from typing import IO, NamedTuple
@@ -34,47 +33,30 @@ _INPUT = 1 << 16
 _CHECKPOINTS = 512  # Each holds a 32 KiB window.
 
 
-class TarStream(ABC):
-    """A tar's uncompressed bytes. One pass in order finds the members; `read` then serves any range, on any thread."""
+class TarStream:
+    """An uncompressed tar. One pass in order finds the members; `read` then serves any range, on any thread."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self.position = 0
         """How far the first pass has come."""
 
-    @abstractmethod
     def take(self, size: int) -> bytes:
         """Return the next `size` bytes of the first pass, or fewer at the end."""
-
-    @abstractmethod
-    def skip(self, size: int) -> None:
-        """Move the first pass on by `size` bytes, or to the end."""
-
-    @abstractmethod
-    def read(self, offset: int, size: int) -> Iterator[bytes]:
-        """Yield a range of bytes that the first pass has already covered."""
-
-    @abstractmethod
-    def close(self) -> None:
-        """Free any temporary file. The caller closes the descriptor."""
-
-
-class _PlainTar(TarStream):
-    """An uncompressed tar, read in place."""
-
-    def take(self, size: int) -> bytes:
         data = b"".join(read_range(self._descriptor, self.position, size))
         self.position += len(data)
         return data
 
     def skip(self, size: int) -> None:
+        """Move the first pass on by `size` bytes, or to the end."""
         self.position = min(self.position + size, os.fstat(self._descriptor).st_size)
 
     def read(self, offset: int, size: int) -> Iterator[bytes]:
+        """Yield a range of bytes that the first pass has already covered."""
         return read_range(self._descriptor, offset, size)
 
     def close(self) -> None:
-        pass
+        """Free any temporary file. The caller closes the descriptor."""
 
 
 class _Checkpoint(NamedTuple):
@@ -195,7 +177,7 @@ class _GzippedTar(TarStream):
 
 def tar_stream(descriptor: int) -> TarStream:
     """Return the stream of an open tar or tar.gz, which its first bytes tell apart."""
-    return _GzippedTar(descriptor) if os.pread(descriptor, 2, 0) == GZIP_MAGIC else _PlainTar(descriptor)
+    return _GzippedTar(descriptor) if os.pread(descriptor, 2, 0) == GZIP_MAGIC else TarStream(descriptor)
 
 
 HEADER_BYTES = 1 << 20
@@ -316,11 +298,8 @@ class _Names:
     def __init__(self) -> None:
         self._is_folder: dict[str, bool] = {"": True}
         self._bytes = 0
-        self._count = 0
 
     def add(self, name: str, folder: bool) -> None:
-        self._count += 1
-        limits.require(self._count, 2 * limits.MEMBERS, "The number of members in the archive")
         path = unicodedata.normalize("NFKC", name)
         while path not in self._is_folder:
             self._is_folder[path], self._bytes = folder, self._bytes + len(path) + 32
@@ -333,8 +312,9 @@ class _Names:
 def tar_members(stream: TarStream) -> Iterator[TarMember]:
     """Yield each file of the archive. The archive is known to be whole only when this ends without an error."""
     names = _Names()
-    while header := _next_header(stream):
+    for count, header in enumerate(iter(lambda: _next_header(stream), None), 1):
         _require_file_or_folder(header)
+        limits.require(count, 2 * limits.MEMBERS, "The number of members in the archive")
         names.add(name := _checked_name(header), header.isdir())
         if header.isdir():
             continue

@@ -1,6 +1,7 @@
 """`import evibag` gives exactly the names that a type checker sees, and each is documented."""
 
 import ast
+import importlib
 import inspect
 from pathlib import Path
 
@@ -17,6 +18,9 @@ def written_docstring(value):
 def test_the_names_at_run_time_are_those_that_are_imported_for_type_checkers():
     checked = next(node for node in ast.parse(Path(evibag.__file__).read_text()).body if isinstance(node, ast.If))
     assert sorted(alias.asname for line in checked.body for alias in line.names) == evibag.__all__ == dir(evibag)
+    for line in checked.body:
+        for alias in line.names:
+            assert getattr(evibag, alias.name) is getattr(importlib.import_module(line.module), alias.name)
     assert not hasattr(evibag, "no_such_name")
 
 

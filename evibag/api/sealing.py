@@ -51,7 +51,8 @@ def keygen(path: StrPath, *, passphrase: bytes | None = None) -> KeyPair:
 
 def sealer_for(key: StrPath, passphrase: Passphrase, add: StrPath | Iterable[StrPath], all_files: bool) -> Sealer:
     """Load the private key, and return a sealer that finds a run's files exactly as an export will."""
-    return Sealer(files_to_seal, load_signing_key(Path(key), passphrase), one_or_many(add), all_files)
+    paths = [os.fspath(path) for path in one_or_many(add)]
+    return Sealer(files_to_seal, load_signing_key(Path(key), passphrase), paths, all_files)
 
 
 def seal(
@@ -97,4 +98,4 @@ def seal_many(
     no run has a path in `add`.
     """
     sealer = sealer_for(key, passphrase, add, all_files)
-    return sealer.seal_each(runs_to_seal([Path(run) for run in one_or_many(runs)], all_files).chosen, progress)
+    return sealer.seal_each(runs_to_seal([Path(run) for run in one_or_many(runs)], all_files).found, progress)

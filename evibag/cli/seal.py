@@ -13,8 +13,7 @@ from evibag.cas.base.errors import CasCode, exit_code_of, first_few, shown
 from evibag.cli import options
 from evibag.cli.output import emit, progress, report_failure
 from evibag.sources.discovery import Failed
-from evibag.sources.sealing import SealedRun, runs_to_seal
-from evibag.sources.subjects import Missing
+from evibag.sources.sealing import Missing, SealedRun, runs_to_seal
 
 
 @click.command()
@@ -126,13 +125,13 @@ def seal(
         raise CasCode.USAGE("--attestation names the file for one run.")
     batch = None if attestation else runs_to_seal(runs, all_files)
     sealer = sealing.sealer_for(key, options.passphrase_for(key, passphrase_file), add, all_files)
-    if not batch or (len(runs) == 1 and all(run.path == runs[0] and not run.error for run in batch.chosen)):
+    if not batch or (len(runs) == 1 and all(run.path == runs[0] and not run.error for run in batch.found)):
         with progress() as shows:
             sealed = sealer.seal(runs[0], attestation, shows)
         emit(as_json, _sealed_json(sealed), [*_sealed_lines(sealed), *_advice([sealed], all_files)])
         return 0
     with progress() as shows:
-        results = sealer.seal_each(batch.chosen, shows)
+        results = sealer.seal_each(batch.found, shows)
     failures = [result for result in results if isinstance(result, Failed)]
     for failed in failures:
         report_failure(failed.error, about=shown(failed.source))

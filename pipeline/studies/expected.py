@@ -25,8 +25,8 @@ from evibag.cas.base.errors import CasCode, EvibagError, shown
 from evibag.cas.base.streams import Progress, silent
 from evibag.pipeline.options import Options
 from evibag.pipeline.origins import bundle_origin, open_origin
-from evibag.sources.containers import claimed_run_id
 from evibag.sources.discovery import Discovered, Found, Pins, peek, require_distinct_labels
+from evibag.sources.producer_lists import claimed_run_id
 from evibag.stages.values.settings import Choices
 from evibag.stages.verify_seal.origin import Origin
 

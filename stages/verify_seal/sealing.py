@@ -1,11 +1,11 @@
-"""The closure of a run that is about to be sealed, in the form that `sources.subjects` needs."""
+"""The closure of a run that is about to be sealed, in the form that `sources.sealing` needs."""
 
 from __future__ import annotations
 
 from evibag.bundle.seals.marker import Listing, Marker
 from evibag.cas.base.streams import Progress
+from evibag.sources.sealing import Missing, Reached
 from evibag.sources.source import Source
-from evibag.sources.subjects import Missing, Reached
 from evibag.stages.verify_seal.closure.gathering import Closure
 from evibag.stages.verify_seal.closure.intake import Intake
 
