@@ -106,6 +106,8 @@ UNOPENED = {
     "trailing bytes": gz(b"1") + b"more",
     "a damaged header": tar(b"1")[:512] + b"x" + tar(b"1")[513:],
     "two zips": zipped(b"1") + zipped(b"2"),
+    "bytes after a zip": zipped(b"1") + b"more",
+    "an unlisted zip member": zipped(b"1")[:39] + zipped(b"2"),
     "too deep": nested(b"1", archives.MAX_DEPTH + 1),
     "too large": bz2.compress(bytes(3 << 20)),
 }
@@ -123,6 +125,40 @@ def test_an_archive_that_cannot_be_opened_keeps_only_a_described_class(builder, 
     export(builder.seal(), withheld="include")
     assert classed(loose)[0] == ("withheld" if state == "withheld" else "undeclared")
     assert classed(described)[0] == "internal"
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        zipped(b"1") + gz(TRUTH),
+        zipped(TRUTH) + zipped(b"1"),
+        b"#!/usr/bin/env python3\n" + zipped(TRUTH),
+        tar(TRUTH, "BZh9")[512:],
+        zipped(TRUTH, "b").replace(zlib.crc32(TRUTH).to_bytes(4, "little"), bytes(4)),
+    ],
+    ids=["after a zip", "before a zip", "behind a stub", "named like bzip2", "wrong checksum"],
+)
+def test_content_is_found_in_odd_archives(builder, data):
+    builder.record(TRUTH, redaction_state="withheld")
+    describe(builder, "odd", data)
+    export(builder.seal(), withheld="include")
+    assert classed(data) == ("withheld", "archive")
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_sound_zip_is_opened_whole(method, streamed):
+    class Pipe(io.BytesIO):
+        def seek(self, *where):
+            raise OSError
+
+    members = {"evidence/blobs/1": b"070701 12:00 started\n" * 9, "empty": b"", "folder/": b"", "b": bytes(3 << 20)}
+    with zipfile.ZipFile(held := Pipe() if streamed else io.BytesIO(), "w", method) as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+    found = archives.contents_of([], 1, [held.getvalue()], [])
+    assert found.complete and found.checksums == {sha256(data) for data in members.values() if data}
+    assert found.unexplained == {sha256(members["evidence/blobs/1"])}
 
 
 def test_empty_members_do_not_count_and_zlib_is_known_by_its_name(builder):

@@ -11,6 +11,7 @@ import errno
 import io
 import lzma
 import re
+import struct
 import sys
 import tarfile
 import tempfile
@@ -18,9 +19,10 @@ import zipfile
 import zlib
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 
@@ -46,29 +48,33 @@ _INPUT_BYTES = 1 << 16
 _IN_MEMORY = 8 << 20
 _TAR_HEADER_BYTES = 1 << 20
 
+# A tar is known by its octal size, time and checksum, since V7 has no magic number. A size past 8 GiB is not octal.
 _SIGNATURES = {
+    "tar": rb"(?!PK\x03\x04|\x1f\x8b|\x28\xb5|\xfd7).{124}[0-7 ]{11}[ \0][0-7 ]{11}[ \0][0-7 ]{6}[ \0]",
     "gzip": rb"\x1f\x8b",
     "bzip2": rb"BZh[1-9]",
     "xz": rb"\xfd7zXZ|\x5d\0\0",
     "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
-    "zip": rb"PK(?:\x03\x04|\x05\x06|\x07\x08)",
-    # A V7 tar has no magic number, so it is known by its octal size, time and checksum.
-    "tar": rb".{257}ustar|.{124}[0-7 ]{11}[ \0][0-7 ]{11}[ \0][0-7 ]{6}\0",
-    "other": rb"\x1f\x9d|7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18|LZIP|\x89LZO|MSCF|xar!|hsqs|!<arch>\n|07070[127]"
-    rb"|PACK\0\0\0|\# v[23] git bundle",
+    "zip": rb"PK(?:\x03\x04|\x05\x06|\x07\x08)|\#![^\n]*\nPK\x03\x04",
+    "large_tar": rb".{257}ustar",
+    "other": rb"\x1f\x9d|7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18|LZIP|\x89LZO|MSCF|xar!|hsqs|!<arch>\n"
+    rb"|07070[127][0-9A-Fa-f]{70}|PACK\0\0\0|\# v[23] git bundle",
 }
 _SIGNATURE = re.compile(b"|".join(b"(?P<%b>%b)" % (name.encode(), each) for name, each in _SIGNATURES.items()), re.S)
 _ARCHIVE_NAME = re.compile(r"\.(?:tar|tgz|gz|zip|7z|rar|bz2|xz|zst|lz4|br|zlib|zz|iso|dmg|cpio)$", re.IGNORECASE)
 _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "gzip": partial(zlib.decompressobj, 16 + zlib.MAX_WBITS),
     "zlib": zlib.decompressobj,
+    "deflate": partial(zlib.decompressobj, -zlib.MAX_WBITS),
     "bzip2": bz2.BZ2Decompressor,
     "xz": partial(lzma.LZMADecompressor, memlimit=256 << 20),
     "zstd": zstd.ZstdDecompressor,
 }
-# zipfile raises RuntimeError for encryption and unknown methods, and bz2 raises OSError for damage.
+_ZIP_METHODS = {8: "deflate", 12: "bzip2", 14: "xz", 93: "zstd"}
+_DESCRIPTOR_BYTES = 24  # The most that the sizes and checksum after a streamed zip member take.
+# bz2 raises OSError for damage.
 _FAULTS = (
-    *(OSError, EOFError, ValueError, IndexError, OverflowError, RuntimeError),
+    *(OSError, EOFError, ValueError, IndexError, OverflowError, RuntimeError, struct.error),
     *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, zstd.ZstdError),
 )
 
@@ -161,13 +167,19 @@ class _Scan:
             self.found.complete = False
             return
         whole = chain((head,), chunks)
-        try:
-            if kind == "tar":
+        with self._tolerating_faults():
+            if kind.endswith("tar"):
                 self._tar(whole, depth + 1)
             elif kind == "zip":
                 self._zip(whole, depth + 1)
             else:
                 self._member("", self._decompressed(whole, _DECOMPRESSORS[kind], depth + 1), depth + 1)
+
+    @contextmanager
+    def _tolerating_faults(self) -> Iterator[None]:
+        """Note damage inside the block as a part that could not be opened, and go on."""
+        try:
+            yield
         except _FAULTS as fault:
             # A full disk is the machine's fault, and must not change a class.
             if isinstance(fault, OSError) and fault.errno not in (None, errno.EINVAL):
@@ -203,7 +215,7 @@ class _Scan:
                 self.found.unexplained.add(checksums[0])
 
     def _decompressed(
-        self, chunks: Iterable[bytes], new_decompressor: Callable[[], Any], depth: int
+        self, chunks: Iterable[bytes], new_decompressor: Callable[[], Any], depth: int, *, padded: bool = True
     ) -> Iterator[bytes]:
         """Expand concatenated streams. Each is a member too, since `cat a.gz b.gz` holds two files."""
         cursor, rest = Cursor(chunks), b""
@@ -224,7 +236,7 @@ class _Scan:
         is_first = True
         while data := rest or cursor.take(_INPUT_BYTES):
             rest = b""
-            if data := data.lstrip(b"\0"):
+            if data := data.lstrip(b"\0") if padded else data:
                 self._spend(_MEMBER_COST)
                 stream = filter(None, one_stream(data))
                 yield from self._hashed(stream) if is_first else self._also_as_member(stream, depth)
@@ -268,21 +280,51 @@ class _Scan:
         with tempfile.SpooledTemporaryFile(_IN_MEMORY) as copy:
             for chunk in chunks:
                 copy.write(chunk)
+            size, end = copy.tell(), 0
             with zipfile.ZipFile(copy) as archive:
-                members = archive.infolist()
-                self.found.complete &= min((member.header_offset for member in members), default=0) == 0
-                for member in members:
-                    name = "" if member.is_dir() else member.filename.replace("\\", "/")
-                    self._member(name, self._zip_member(archive, member), depth)
+                for member in sorted(archive.infolist(), key=lambda member: member.header_offset):
+                    with self._tolerating_faults():
+                        self._unlisted(copy, end, member.header_offset, depth)
+                        # The local header is 30 bytes, and ends with the lengths of the name and the extra field.
+                        lengths = struct.unpack("<HH", b"".join(_range_of(copy, member.header_offset + 26, 4)))
+                        start = member.header_offset + 30 + sum(lengths)
+                        end = start + member.compress_size
+                        name = "" if member.is_dir() else member.filename.replace("\\", "/")
+                        stored = _range_of(copy, start, member.compress_size)
+                        self._member(name, self._zip_content(member, stored, depth), depth)
+                        end += _DESCRIPTOR_BYTES if member.flag_bits & 8 else 0
+                self._unlisted(copy, end, archive.start_dir, depth)
+                last = max(size - (1 << 17), 0)
+                end_record = last + b"".join(_range_of(copy, last, size - last)).rfind(b"PK\x05\x06")
+                self._member("", [archive.comment], depth)
+                self._unlisted(copy, end_record + 22 + len(archive.comment), size, depth)
 
-    def _zip_member(self, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes]:
-        """A member that cannot be read, such as an encrypted one, does not hide those after it."""
-        if member.flag_bits & 1 or member.compress_type not in (0, 8, 12, 14, 93):
+    def _unlisted(self, file: IO[bytes], start: int, end: int, depth: int) -> None:
+        """Judge bytes of a zip file that its directory does not account for, such as another file joined to it."""
+        if start < end:
             self.found.complete = False
-            return
-        if member.compress_type in (12, 93):
-            # zipfile expands bzip2 without a bound, and zstd only from Python 3.14, so both are read as one more layer.
-            member.compress_type, member.file_size = zipfile.ZIP_STORED, member.compress_size
-            del member.CRC
-        with archive.open(member) as file:
-            yield from iter(partial(file.read, 4096 if member.compress_type == zipfile.ZIP_LZMA else CHUNK), b"")
+            self._member("", _range_of(file, start, end - start), depth)
+
+    def _zip_content(self, member: zipfile.ZipInfo, stored: Iterator[bytes], depth: int) -> Iterator[bytes]:
+        """Expand one member. zipfile's own reader puts no bound on the memory of bzip2 and LZMA."""
+        if member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, *_ZIP_METHODS):
+            self.found.complete = False
+            return stored
+        if member.compress_type == zipfile.ZIP_STORED:
+            return stored
+        if member.compress_type == zipfile.ZIP_LZMA:
+            # Rewrite its header as that of a .lzma file: five bytes of properties, then the size if no marker ends it.
+            head, size = (
+                next(stored, b""),
+                b"\xff" * 8 if member.flag_bits & 2 else member.file_size.to_bytes(8, "little"),
+            )
+            stored = chain([head[4:9] + size + head[9:]], stored)
+        return self._decompressed(stored, _DECOMPRESSORS[_ZIP_METHODS[member.compress_type]], depth, padded=False)
+
+
+def _range_of(file: IO[bytes], start: int, size: int) -> Iterator[bytes]:
+    for offset in range(start, start + size, CHUNK):
+        file.seek(offset)
+        if not (chunk := file.read(min(CHUNK, start + size - offset))):
+            raise EOFError
+        yield chunk
