@@ -24,11 +24,10 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
-from evibag.cas.base.digest import Chunk, Digest, digest_of, digest_of_chunks, finish, hex_of
+from evibag.cas.base.digest import Blob, Chunk, Digest, digest_of, digest_of_chunks, finish, hex_of
 from evibag.cas.base.errors import CasCode, EvibagError, attempting, io_failure
 from evibag.cas.base.files import make_folders, scratch, sweep, write_all
 from evibag.cas.base.streams import read_chunks
-from evibag.cas.objects import Blob, Objects
 
 GROWTH_UNIT = 1 << 16
 _LONG_CHUNK = 1 << 18
@@ -58,7 +57,7 @@ _sessions = defaultdict[Path, _Session](_Session)
 """By working folder, which is new each time that the store is opened."""
 
 
-class Store(Objects):
+class Store:
     """An open store. `added` lists the objects that were stored through this value."""
 
     def __init__(self, root: Path, work: Path) -> None:
@@ -110,6 +109,7 @@ class Store(Objects):
             os.unlink(self.path_of(digest))
 
     def open_unchecked(self, digest: Digest) -> BinaryIO:
+        """Open an object for a caller that checks the bytes itself."""
         try:
             return open(self.path_of(digest), "rb")
         except FileNotFoundError:
@@ -119,6 +119,7 @@ class Store(Objects):
             raise io_failure(error, "read the store", ELSEWHERE) from None
 
     def open(self, digest: Digest) -> BinaryIO:
+        """Check an object against its digest and open it. A bad or absent one is `store.damaged`."""
         file = self.open_unchecked(digest)
         if digest in self._session.checked:
             return file
@@ -132,6 +133,7 @@ class Store(Objects):
         raise damaged(digest)
 
     def read(self, digest: Digest) -> bytes:
+        """Return an object's bytes, checked against its digest."""
         with self.open_unchecked(digest) as file, suppress(OSError):
             if digest_of(data := file.read()) == digest:
                 self._session.checked.add(digest)
@@ -152,6 +154,7 @@ class Store(Objects):
 
     @contextmanager
     def working_file(self) -> Iterator[bytes]:
+        """Give a temporary path for data that is too large to hold in memory. The file is removed on leaving."""
         path = self.work / os.urandom(12).hex()
         with attempting(_WRITING, _MAKE_ROOM):
             try:
@@ -219,16 +222,18 @@ class Store(Objects):
         self.keep(blob.digest)
 
     def keep(self, digest: Digest) -> None:
+        """Record that a stage's outputs need an object that is already in the store."""
         self.added.append(digest)
 
     def put(self, data: Chunk) -> Digest:
-        # The runs of a study share many objects, which are then not written at all.
+        """Store `data`, unless it is already there, and return its digest."""
         if not self.holds(digest := digest_of(data)):
             self.write_file(self.path_of(digest), data)
         self.keep(digest)
         return digest
 
     def add(self, chunks: Iterable[Chunk]) -> Blob:
+        """Store the concatenation of `chunks`."""
         rest = _coalesced(chunks)
         first = next(rest, b"")
         if len(first) < _LONG_CHUNK:  # So it is the only one.

@@ -15,7 +15,7 @@ from evibag.bundle.archive import ustar
 from evibag.bundle.archive.order import Entry, TagFiles, manifest_line
 from evibag.bundle.trust import dsse
 from evibag.bundle.trust.keys import load_signing_key
-from evibag.cas.objects import Blob
+from evibag.cas.base.digest import Blob
 from tools.run_builder import compact
 
 ANYONE = evibag.Trust.of(unauthenticated=True)

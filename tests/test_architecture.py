@@ -31,7 +31,7 @@ BELOW_THE_FRONT_DOOR = ("cas.", "bundle.", "sources.", "stages.", "pipeline.")
 MAY_IMPORT = {
     "cas/base": ("cas.base.",),
     "cas": ("cas.",),
-    "bundle": ("cas.base.", "cas.objects.", "bundle."),
+    "bundle": ("cas.base.", "bundle."),
     "sources": ("cas.", "bundle.", "sources."),
     **{f"stages/{name}": ("cas.", "bundle.", "sources.", "stages.values.", f"stages.{name}.") for name in STAGES},
     "pipeline": BELOW_THE_FRONT_DOOR,

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from evibag.bundle import paths
-from evibag.cas.base.digest import Digest, digest_of
-from evibag.cas.objects import Blob
+from evibag.cas.base.digest import Blob, Digest, digest_of
 
 BAGIT_BYTES = b"BagIt-Version: 1.0\nTag-File-Character-Encoding: UTF-8\n"
 

@@ -24,9 +24,8 @@ from evibag.bundle.profiles import limits
 from evibag.bundle.reader.storage import Slice, Storage, Unpacked
 from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verifier.head import Head, read_head
-from evibag.cas.base.digest import finish
+from evibag.cas.base.digest import Blob, finish
 from evibag.cas.base.errors import EvibagError, attempting, shown
-from evibag.cas.objects import Blob
 
 _BLOCK_BYTES = 1 << 17
 _PATH = re.compile(rb'"path":"([^"\n]*)"')

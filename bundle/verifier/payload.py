@@ -43,11 +43,10 @@ from evibag.bundle.verifier.members import (
     cut_into_blocks,
 )
 from evibag.cas.base import strict_json
-from evibag.cas.base.digest import Digest, digest_of, digest_of_chunks, finish
+from evibag.cas.base.digest import Blob, Digest, digest_of, digest_of_chunks, finish
 from evibag.cas.base.errors import EvibagError
 from evibag.cas.base.spool import Spool
 from evibag.cas.base.streams import Cursor, passing_to
-from evibag.cas.objects import Blob
 
 Findings = TypeVar("Findings")
 

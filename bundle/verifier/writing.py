@@ -12,9 +12,8 @@ from evibag.bundle.archive.containers import Archive, uncompressed
 from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verifier.one_pass import Verified, verify_container
 from evibag.cas.base.create_once import Candidate, candidate_for
-from evibag.cas.base.digest import finish
+from evibag.cas.base.digest import Blob, finish
 from evibag.cas.base.streams import ahead, passing_to
-from evibag.cas.objects import Blob
 
 
 def write_bundle(chunks: Iterable[bytes], path: Path, trust: Trust) -> tuple[Blob, Verified]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable
-from typing import NewType, Protocol
+from typing import NamedTuple, NewType, Protocol
 
 from evibag.cas.base.errors import requiring
 
@@ -64,3 +64,10 @@ def algorithm_of(checksum: str) -> str:
 def hex_of(digest: str) -> str:
     """Return the part of `algorithm:hex` after the colon."""
     return digest.partition(":")[2]
+
+
+class Blob(NamedTuple):
+    """The digest and size of a stored object."""
+
+    digest: Digest
+    size: int

@@ -23,10 +23,9 @@ from evibag.ald.decoding import READ, require
 from evibag.ald.documents import HistoryRow
 from evibag.cas.base.arguments import StrPath
 from evibag.cas.base.create_once import publish_bytes
-from evibag.cas.base.digest import digest_of, hex_of
+from evibag.cas.base.digest import Blob, digest_of, hex_of
 from evibag.cas.base.errors import EvibagError
 from evibag.cas.base.streams import CHUNK, Progress, reporting, silent
-from evibag.cas.objects import Blob
 from evibag.remote.bucket import Location, Privacy, parse_url
 from evibag.remote.codes import RemoteCode
 from evibag.remote.providers import connect

@@ -15,10 +15,9 @@ from dataclasses import dataclass, replace
 from threading import Lock
 from typing import NamedTuple
 
-from evibag.cas.base.digest import digest_of_chunks
+from evibag.cas.base.digest import Blob, digest_of_chunks
 from evibag.cas.base.errors import EvibagError, shown
 from evibag.cas.base.streams import Progress, reporting, silent
-from evibag.cas.objects import Blob
 from evibag.remote.codes import RemoteCode
 
 PATH_BYTES = 1024

@@ -14,10 +14,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from evibag.cas.base.arguments import open_named
-from evibag.cas.base.digest import finish
+from evibag.cas.base.digest import Blob, finish
 from evibag.cas.base.errors import CasCode, attempting, shown
 from evibag.cas.base.streams import CHUNK, read_range
-from evibag.cas.objects import Blob
 from evibag.remote.codes import RemoteCode
 
 

@@ -9,8 +9,7 @@ from urllib.parse import quote
 from evibag.bundle import paths
 from evibag.bundle.metadata.classes import ClassTotal
 from evibag.bundle.metadata.rows import INCLUDED
-from evibag.cas.base.digest import hex_of
-from evibag.cas.objects import Blob
+from evibag.cas.base.digest import Blob, hex_of
 from evibag.stages.catalogue.citation import CITATION, Citation, check_citation
 from evibag.stages.catalogue.input_files import InputFile, raise_problems
 from evibag.stages.catalogue.rai import RAI, Statement, check_rai

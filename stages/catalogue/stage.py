@@ -14,7 +14,7 @@ from evibag.bundle import paths
 from evibag.bundle.metadata.classes import ClassTotals
 from evibag.bundle.metadata.rows import INCLUDED
 from evibag.cas.base.canonical import canonical_document
-from evibag.cas.objects import Blob
+from evibag.cas.base.digest import Blob
 from evibag.stages.catalogue.card import card
 from evibag.stages.catalogue.citation import CITATION, read_citation
 from evibag.stages.catalogue.crate import crate

@@ -5,8 +5,7 @@ The archive is hashed from its layout, and is not written until the study is.
 
 from __future__ import annotations
 
-from evibag.cas.base.digest import digest_of_chunks
-from evibag.cas.objects import Blob
+from evibag.cas.base.digest import Blob, digest_of_chunks
 from evibag.stages.values import ports, study
 from evibag.stages.values.sealed import archive_chunks
 from evibag.stages.values.task import Task

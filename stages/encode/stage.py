@@ -13,8 +13,7 @@ from collections.abc import Iterable, Iterator
 from evibag.bundle.archive import ustar
 from evibag.bundle.archive.order import Entry, TagFiles
 from evibag.bundle.metadata.envelope import profile_of
-from evibag.cas.base.digest import Digest
-from evibag.cas.objects import Blob
+from evibag.cas.base.digest import Blob, Digest
 from evibag.stages.values import ports, study
 from evibag.stages.values.rows import Part
 from evibag.stages.values.sealed import PACKED_UP_TO

@@ -20,9 +20,8 @@ from evibag.bundle.archive.order import manifest_line
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.classes import ClassTotals
 from evibag.bundle.metadata.rows import Inline
-from evibag.cas.base.digest import Digest, digest_of
+from evibag.cas.base.digest import Blob, Digest, digest_of
 from evibag.cas.base.parallel import in_parallel
-from evibag.cas.objects import Blob
 from evibag.stages.values import ports
 from evibag.stages.values.rows import Annotation, InventoryRow, Made, Placed, SealedFile, encode
 from evibag.stages.values.task import Task

@@ -18,9 +18,8 @@ from evibag.bundle.profiles import limits, profile
 from evibag.bundle.profiles.profile import Profile
 from evibag.bundle.profiles.registry import WRITTEN, WRITTEN_STUDY
 from evibag.cas.base.canonical import canonical_json
-from evibag.cas.base.digest import Digest
+from evibag.cas.base.digest import Blob, Digest
 from evibag.cas.base.strict_json import Json
-from evibag.cas.objects import Blob
 from evibag.stages.inventory.lines import LimitationCodes, SealedLines, made_stretch, screened
 from evibag.stages.values import ports, study
 from evibag.stages.values.rows import (

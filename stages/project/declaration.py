@@ -17,8 +17,7 @@ import msgspec
 from evibag.bundle import paths
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.cas.base.canonical import canonical_json
-from evibag.cas.base.digest import Digest
-from evibag.cas.objects import Blob
+from evibag.cas.base.digest import Blob, Digest
 from evibag.stages.values import ports, study
 from evibag.stages.values.rows import Finding, Made, Row, finding
 from evibag.stages.values.sealed import SealedDocument

@@ -17,8 +17,9 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from evibag.bundle.codes import Code
+from evibag.cas.base.digest import Blob
 from evibag.cas.base.streams import CHUNK, file_chunks
-from evibag.cas.objects import Blob, Objects
+from evibag.cas.store import Store
 from evibag.stages.project import fields
 from evibag.stages.project.arrow_json import POOL, array_of, joined, read_lines
 from evibag.stages.project.batches import Batch
@@ -105,7 +106,7 @@ class TableFile:
     Give it rows as JSON with `add`, or as Arrow columns with `add_columns`, but not both.
     """
 
-    def __init__(self, table: Table, release: str, objects: Objects) -> None:
+    def __init__(self, table: Table, release: str, objects: Store) -> None:
         self.table = table
         self._release = release
         self._objects = objects

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from evibag.cas.base.digest import Blob
 from evibag.cas.base.parallel import in_parallel
-from evibag.cas.objects import Blob
 from evibag.stages.project import batches, parquet_v2_rows
 from evibag.stages.project import parquet_tables as tables
 from evibag.stages.project.batches import Batch

@@ -10,8 +10,8 @@ from evibag.bundle import paths
 from evibag.bundle.evidence.targets import AMBIGUOUS, Place, pointer_to
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.cas.base.canonical import canonical_document
+from evibag.cas.base.digest import Blob
 from evibag.cas.base.strict_json import Json
-from evibag.cas.objects import Blob
 from evibag.stages.values import ports
 from evibag.stages.values.rows import Finding, ShippedSchema, finding, made
 from evibag.stages.values.settings import Recorded

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from evibag.bundle import paths
 from evibag.bundle.metadata.envelope import Account
-from evibag.cas.objects import Blob
+from evibag.cas.base.digest import Blob
 from evibag.stages.values import rows
 from evibag.stages.values.task import Port, RowsPort, ValuePort
 

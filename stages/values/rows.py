@@ -14,8 +14,7 @@ import msgspec
 from evibag.bundle.metadata.classes import ClassTotal
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.metadata.rows import LimitationRow, Member
-from evibag.cas.base.digest import Digest
-from evibag.cas.objects import Blob
+from evibag.cas.base.digest import Blob, Digest
 
 Kind = TypeVar("Kind")
 

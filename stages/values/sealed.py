@@ -18,7 +18,7 @@ import msgspec
 from evibag.cas.base.json_parts import flaw_in, parts_of
 from evibag.cas.base.streams import file_chunks, read_range
 from evibag.cas.base.strict_json import Json, parse_lenient
-from evibag.cas.objects import Objects
+from evibag.cas.store import Store
 from evibag.stages.values import ports
 from evibag.stages.values.rows import Absent, Block, Part, SealedFile, Stored, Summary
 from evibag.stages.values.task import Port, RowsPort, Task
@@ -161,7 +161,7 @@ def _items(file: SealedFile, data: bytes, contract: str | None) -> Iterator[Seal
             yield SealedDocument(file, position, found, text, file.flaw and flaw_in(text))
 
 
-def archive_chunks(objects: Objects, parts: Iterable[Part]) -> Iterator[bytes]:
+def archive_chunks(objects: Store, parts: Iterable[Part]) -> Iterator[bytes]:
     """The tar's bytes, unchecked: the caller passes them through the verifier, or compares their digest."""
     for part in parts:
         with objects.open_unchecked(part.digest) as file:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from evibag.bundle.metadata.classes import ClassTotal
 from evibag.bundle.metadata.rows import RunRow
-from evibag.cas.base.digest import Digest
-from evibag.cas.objects import Blob
+from evibag.cas.base.digest import Blob, Digest
 from evibag.stages.values.rows import Row
 from evibag.stages.values.task import RowsPort, Task, ValuePort
 

@@ -13,7 +13,7 @@ import msgspec
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.streams import CHUNK
 from evibag.cas.base.strict_json import Json
-from evibag.cas.objects import Objects
+from evibag.cas.store import Store
 
 Kind = TypeVar("Kind")
 
@@ -60,7 +60,7 @@ class DigestsByKey(Protocol):
 
 @dataclass(frozen=True)
 class Task:
-    objects: Objects
+    objects: Store
     inputs: Mapping[str, Digest]
     """By `<node>/<port>`."""
     parameters: Mapping[str, Json] = field(default_factory=dict)

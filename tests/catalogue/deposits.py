@@ -1,17 +1,15 @@
 """The catalogue stage on tables and rows that a test chooses, laid out as a deposit."""
 
-import io
 import json
 from pathlib import Path
 
 from evibag.bundle.metadata.classes import ClassTotal
 from evibag.bundle.metadata.rows import RunRow
-from evibag.cas.base.digest import digest_of
-from evibag.cas.objects import Blob, Objects
 from evibag.stages.catalogue import stage
 from evibag.stages.values import ports, study
 from evibag.stages.values.rows import Made
 from evibag.stages.values.task import Task
+from tests.toy.memory_store import MemoryStore
 
 EXAMPLE = Path(__file__).parents[2] / "docs" / "example-study"
 ABOUT = {name: (EXAMPLE / name).read_bytes() for name in ("CITATION.cff", "rai.json")}
@@ -71,25 +69,9 @@ RUNS = [
 ]
 
 
-class Memory(Objects):
-    def __init__(self):
-        self.held = {}
-
-    def open(self, digest):
-        return io.BytesIO(self.held[digest])
-
-    def add(self, chunks):
-        data = b"".join(chunks)
-        self.held[digest_of(data)] = data
-        return Blob(digest_of(data), len(data))
-
-    def working_file(self):
-        raise AssertionError("The catalogue needs no file.")
-
-
 def run_stage(about=ABOUT, entries=(), files=None, runs=RUNS, absent=()):
     """`entries` are the projections' in the dictionary, and `files` holds their bytes by path."""
-    objects, inputs = Memory(), {}
+    objects, inputs = MemoryStore(), {}
 
     def node(name, rows):
         task = Task(objects, {})

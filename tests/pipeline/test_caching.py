@@ -211,7 +211,7 @@ from pathlib import Path
 from evibag.cas import results
 from evibag.cas.base.digest import digest_of
 from evibag.cas.base.parallel import one_core
-from evibag.cas.objects import Blob, Objects
+from tests.toy.memory_store import MemoryStore
 from evibag.cas.store import open_store
 import evibag
 from evibag.stages.values.task import Task
@@ -219,15 +219,13 @@ from evibag.stages.values.task import Task
 class Held(io.BytesIO):
     pass
 
-class InMemory(Objects):
+class InMemory(MemoryStore):
+    def __init__(self):
+        self.held = held
     def open(self, digest):
         file = Held(held[digest])
         file.fileno = lambda: descriptors[digest]
         return file
-    def add(self, chunks):
-        data = b"".join(map(bytes, chunks))
-        held[digest_of(data)] = data
-        return Blob(digest_of(data), len(data))
     def working_file(self):
         return nullcontext(b"working-%d" % next(numbers))
 

@@ -11,7 +11,7 @@ import pytest
 
 from evibag.bundle.metadata.mappings import select
 from evibag.bundle.metadata.rows import RunRow
-from evibag.cas.objects import Blob
+from evibag.cas.base.digest import Blob
 from evibag.cas.store import open_store
 from evibag.pipeline.executor import Executor
 from evibag.stages.values import ports, study
