@@ -27,8 +27,7 @@ from evibag.pipeline.executor import StageRun
 from evibag.pipeline.output_paths import Output
 from evibag.pipeline.rebuild import MismatchError, private_folder, rebuild_and_compare
 from evibag.pipeline.stage_keys import release_of
-from evibag.releases import fetching
-from evibag.releases.other_process import call_under
+from evibag.releases import Releases, call_under, is_plain, not_installed, unsupported
 
 _COMMITS = {"1.0.0": "243ec2c", "2.0.0": "7328424"}
 _PINNED_LIBRARIES = ("jsonschema", "jsonschema-rs", "pyarrow", "pydantic", "raes")
@@ -123,7 +122,7 @@ class _Judge:
     def _needs_release(self, version: str, cause: str) -> EvibagError:
         commit, folder = _COMMITS[version], f"evibag-{version.partition('.')[0]}"
         recorded = {name: self.verified.envelope.libraries.get(name, "") for name in _PINNED_LIBRARIES}
-        pins = " ".join(f"{name}=={release}" for name, release in recorded.items() if fetching.is_plain(release))
+        pins = " ".join(f"{name}=={release}" for name, release in recorded.items() if is_plain(release))
         return Code.OTHER_RELEASES(
             f"The bundle is intact, but {cause}, which only evibag {version} can rebuild.",
             f"Install commit {commit} from evibag's repository, whose address or folder is REPOSITORY:\n"
@@ -132,7 +131,7 @@ class _Judge:
             f"    {self._command(f'{folder}/env/bin/evibag')}",
         )
 
-    def _remedy(self, other: fetching.Releases) -> str:
+    def _remedy(self, other: Releases) -> str:
         """Say how to rebuild the bundle under the revision and the `other` releases that it records."""
         rules = self.verified.envelope.rules or 0
         if rules > RULES:
@@ -142,14 +141,14 @@ class _Judge:
                 f"It needs the evibag whose changelog gives revision {rules}. In a clone of evibag's repository, "
                 f"this finds it: git log -S'RULES = {rules}' -- bundle/profiles/registry.py"
             )
-        if error := fetching.unsupported(other):
+        if error := unsupported(other):
             return f"{error.message} {error.hint}"
         return f"Run it under the recorded releases: {self._command('evibag', '--fetch-releases')}"
 
     def verdict(self, finding: str) -> EvibagError:
         """The error for a mismatch: the bundle is at fault only if the installed releases are those that it records."""
         envelope = self.verified.envelope
-        other = fetching.not_installed(envelope.libraries)
+        other = not_installed(envelope.libraries)
         lines = [
             f"It records {name} {release}, and {release_of(name)} is installed." for name, release in other.items()
         ]
@@ -202,7 +201,7 @@ def _rebuild_again(path: Path, request: Request, compressed: bool) -> Reproduced
         return replace(_rebuild(original, request, compressed, silent), fetched=True)
 
 
-def _rebuild_under(other: fetching.Releases, original: Bundle, request: Request, progress: Progress) -> Reproduced:
+def _rebuild_under(other: Releases, original: Bundle, request: Request, progress: Progress) -> Reproduced:
     """Fetch the `other` releases, and rebuild in a process that has them. A piped bundle is copied to a file first."""
     with private_folder() as folder:
         path = request.bundle
@@ -227,7 +226,7 @@ def rebuild(request: Request, progress: Progress) -> Reproduced:
         if request.output:
             request.output.check(filter(None, (request.bundle, request.source)), original.compressed)
         _Judge(original.verified, request.bundle, request.source).require_a_writer()
-        if request.fetch_releases and (other := fetching.not_installed(original.verified.envelope.libraries)):
+        if request.fetch_releases and (other := not_installed(original.verified.envelope.libraries)):
             return _rebuild_under(other, original, request, progress)
         return _rebuild(original, request, original.compressed, progress)
 

@@ -117,6 +117,3 @@ def restore(url: str, output: str, as_json: bool) -> None:
         restored = remote.restore(url, output, shows)
     path = local.destination_of(restored, output)
     _show(as_json, f"Restored {shown(path)}", restored, path=path, url=url)
-
-
-COMMANDS = (ald,)

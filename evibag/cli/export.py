@@ -32,15 +32,11 @@ if TYPE_CHECKING:
     from evibag import Batch, Deposited, Study
 
 
-def stage_lines(stages: Iterable[StageRun]) -> list[str]:
+def stage_lines(stages: Iterable[StageRun]) -> Iterator[str]:
     """List each stage: whether it ran or was cached, its time and its key."""
-    return [
-        "Stages",
-        *(
-            f"  {run.name:<18}{'cached' if run.cached else 'ran':<7}{run.seconds:6.2f} s  {run.key[:12]}"
-            for run in stages
-        ),
-    ]
+    yield "Stages"
+    for run in stages:
+        yield f"  {run.name:<18}{'cached' if run.cached else 'ran':<7}{run.seconds:6.2f} s  {run.key[:12]}"
 
 
 def _exported_json(result: Exported | Failed) -> dict[str, object]:
@@ -155,9 +151,8 @@ def export(
         with progress() as shows, one_core() if jobs == 1 else nullcontext():
             job = Job(run, Path(output), names_folder(output), trust, asked)
             done = run_job(job, signer, shows)
-        emit(
-            as_json, _exported_json(done), [*_export_lines(done), *raes_option.advice([done], output, job.into_folder)]
-        )
+        advice = raes_option.advice([done], output, job.into_folder)
+        emit(as_json, _exported_json(done), [*_export_lines(done), *advice])
         return 0
     # Imported here, since they would add a tenth to the benchmark row "medium again".
     from evibag.pipeline.batch import run_batch
@@ -260,15 +255,7 @@ def _study_lines(done: Study, output: str) -> Iterator[str]:
 @click.option("--add", multiple=True, type=options.PATH, help="CITATION.cff, the RAES study, a licence. Repeatable.")
 @click.option("--incomplete", is_flag=True, help="Go on without runs that cannot be had, and disclose each.")
 @options.export_flags
-def study(
-    sources: tuple[Path, ...],
-    output: str,
-    trust: Trust,
-    key: Path | None,
-    passphrase_file: Path | None,
-    as_json: bool,
-    **request: Any,
-) -> None:
+def study(output: str, key: Path | None, passphrase_file: Path | None, as_json: bool, **request: Any) -> None:
     """Export a whole study to one bundle, with Parquet tables over all its runs.
 
     A source is a run, a folder of runs, an archive, a bundle, or a study, of which it makes another edition.
@@ -279,7 +266,7 @@ def study(
     """
     passphrase = options.passphrase_for(key, passphrase_file)
     with progress() as shows:
-        done = evibag.study(sources, output, trust, key=key, passphrase=passphrase, progress=shows, **request)
+        done = evibag.study(output=output, key=key, passphrase=passphrase, progress=shows, **request)
     runs = [
         vars(row)
         | {
@@ -322,6 +309,3 @@ def deposit(bundle: Path, folder: Path, trust: Trust, publish: tuple[str, ...], 
     classes = [total.as_json() for total in done.verified.envelope.classes]
     value = {"path": done.path, "root": done.root, "files": done.files, "about": done.about, "classes": classes}
     emit(as_json, value | {"key_ids": done.key_ids}, _deposit_lines(done))
-
-
-COMMANDS = (export, plan, study, deposit)

@@ -15,17 +15,15 @@ import click
 from evibag.cas.base import parallel
 from evibag.cas.base.arguments import screen, unplaced
 from evibag.cas.base.errors import CasCode, EvibagError, printable, reader_left, unforeseen
-from evibag.cli.output import report_failure
+from evibag.cli.output import emit, report_failure
 
 INTERRUPTED = 130
-
 
 # The modules of this package and their commands, in the order of the help.
 _COMMANDS = {
     "seal": ("keygen", "seal"),
     "export": ("export", "plan", "study", "deposit"),
-    "read": ("verify", "unpack", "ls", "cat"),
-    "inspect": ("inspect", "diff"),
+    "read": ("verify", "unpack", "ls", "cat", "inspect", "diff"),
     "rebuild": ("sign", "reproduce"),
     "push": ("push", "pull"),
     "store": ("stage", "store"),
@@ -50,9 +48,8 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         # For an unknown name all are loaded, so that click can suggest the nearest.
-        for module in [_MODULES[cmd_name]] if cmd_name in _MODULES else _COMMANDS:
-            for command in importlib.import_module(f"evibag.cli.{module}").COMMANDS:
-                self.add_command(command)
+        for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
+            self.add_command(getattr(importlib.import_module(f"evibag.cli.{_MODULES[name]}"), name))
         return self.commands.get(cmd_name)
 
 
@@ -74,14 +71,6 @@ def evibag() -> None:
     """
 
 
-def _usage_problem(error: click.UsageError) -> str:
-    """Word click's usage error, without repeating a stray argument that may be a secret."""
-    message = error.format_message()
-    if extra := re.fullmatch(r"Got unexpected extra arguments? \((.*)\)", message, re.DOTALL):
-        return unplaced(extra[1].split())
-    return printable(message)
-
-
 def main(arguments: Sequence[str]) -> int:
     """Run the command with these arguments, print any failure, and return the exit code."""
     try:
@@ -92,7 +81,10 @@ def main(arguments: Sequence[str]) -> int:
         return error.exit_code
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "evibag"
-        failure = CasCode.USAGE(_usage_problem(error), f"See `{command} --help`.")
+        # click repeats a stray argument, which may be a secret.
+        extra = re.fullmatch(r"Got unexpected extra arguments? \((.*)\)", error.format_message(), re.DOTALL)
+        problem = unplaced(extra[1].split()) if extra else printable(error.format_message())
+        failure = CasCode.USAGE(problem, f"See `{command} --help`.")
     except click.Abort:
         click.echo("Interrupted. Nothing unfinished was published; run the same command to go on.", err=True)
         return INTERRUPTED
@@ -102,7 +94,10 @@ def main(arguments: Sequence[str]) -> int:
         if os.environ.get("EVIBAG_DEBUG"):
             raise
         failure = unforeseen(error)
-    return report_failure(failure, "--json" in arguments)
+    report_failure(failure)
+    if "--json" in arguments:
+        emit(True, {"error": failure.as_json()}, ())
+    return failure.exit_code
 
 
 def _hung_up(*_: object) -> None:

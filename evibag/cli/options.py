@@ -32,18 +32,7 @@ passphrase_file = click.option(
 )
 
 
-def _stacked(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    """Combine decorators into one, as if they were written above a function in this order."""
-
-    def decorate(command: Command) -> Command:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
-
-    return decorate
-
-
-export_flags = _stacked(
+_EXPORT_FLAGS = (
     click.option(
         "-p",
         "--projection",
@@ -85,7 +74,13 @@ export_flags = _stacked(
     store,
     as_json,
 )
-"""The flags that `export`, `plan` and `study` have in common."""
+
+
+def export_flags(command: Command) -> Command:
+    """Add the flags that `export`, `plan` and `study` have in common."""
+    for flag in reversed(_EXPORT_FLAGS):
+        command = flag(command)
+    return command
 
 
 def trust(command: Command) -> Command:

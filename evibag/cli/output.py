@@ -27,12 +27,9 @@ def emit(as_json: bool, value: object, lines: Iterable[str]) -> None:
     click.echo(json.dumps(value, default=str) if as_json else "\n".join(lines))
 
 
-def report_failure(error: EvibagError, as_json: bool = False, about: str | None = None) -> int:
-    """Print an error, and return its exit code. `about` names the input that failed, if there were several."""
+def report_failure(error: EvibagError, about: str | None = None) -> None:
+    """Print an error to stderr. `about` names the input that failed, if there were several."""
     click.echo("\n".join(error_lines(error, about)), err=True)
-    if as_json:
-        emit(True, {"error": error.as_json()}, ())
-    return error.exit_code
 
 
 class Report(NamedTuple):

@@ -81,6 +81,3 @@ def pull(url: str, output: str, trust: Trust, as_json: bool) -> None:
     value = verified_json(str(pulled.path), pulled.verified)
     value |= {"url": pulled.url, "digest": pulled.digest, "size": pulled.size}
     emit(as_json, value, [f"Downloaded {shown(pulled.url)}", *verified_lines(shown(pulled.path), pulled.verified)])
-
-
-COMMANDS = (push, pull)

@@ -50,11 +50,11 @@ def _given() -> dict[str, Any]:
 
 def _switch_to(release: str, scheduler: str | None) -> None:
     """Replace this process by the same command under that RAES release, unless it is the installed one."""
-    from evibag.releases import fetching
+    from evibag.releases import environment_with, is_supported, not_installed, range_in_words
 
-    if not fetching.is_supported("raes", release):
+    if not is_supported("raes", release):
         raise CasCode.USAGE(
-            f"--raes takes a release number of three parts, {fetching.range_in_words('raes')}.",
+            f"--raes takes a release number of three parts, {range_in_words('raes')}.",
             "Write it as in --raes 3.3.0.",
         )
     if scheduler:
@@ -62,8 +62,8 @@ def _switch_to(release: str, scheduler: str | None) -> None:
             "--raes has no effect on a scheduler's workers.",
             "Install that release here and on the workers, or leave out --scheduler.",
         )
-    if fetching.not_installed({"raes": release}):
-        environment = fetching.environment_with({"raes": release})
+    if not_installed({"raes": release}):
+        environment = environment_with({"raes": release})
         # With exec, the new command keeps this one's streams and signals, and gives its own exit code.
         os.execve(sys.executable, [sys.executable, "-m", "evibag", *_words(_given())], environment)
 
@@ -112,9 +112,9 @@ def _better_release(result: Exported) -> str | None:
     nonconforming = result.envelope.runs or any(row.code == Limitation.NONCONFORMING.code for row in result.limitations)
     if not (nonconforming and named and named != result.envelope.libraries["raes"]):
         return None
-    from evibag.releases import fetching
+    from evibag.releases import is_supported
 
-    return named if fetching.is_supported("raes", named) else None
+    return named if is_supported("raes", named) else None
 
 
 def advice(results: Sequence[Exported | Failed], output: str, is_folder: bool) -> Iterator[str]:

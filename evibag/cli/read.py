@@ -1,4 +1,8 @@
-"""`evibag verify` and `unpack`, which check a whole bundle, and `ls` and `cat`, which check only what they read."""
+"""The commands that read a finished bundle.
+
+`verify` and `unpack` check all of it, and `ls` and `cat` only what they read. `inspect` and `diff` authenticate
+nothing, and say so.
+"""
 
 from __future__ import annotations
 
@@ -9,18 +13,23 @@ from typing import TYPE_CHECKING
 import click
 
 import evibag
+from evibag.bundle import paths
+from evibag.bundle.metadata.classes import ClassTotal
+from evibag.bundle.metadata.limitations import LimitationCount
 from evibag.bundle.metadata.rows import RunRow
-from evibag.bundle.report.words import size_in_words, verified_json, verified_lines, why_not_included
+from evibag.bundle.report import words
 from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verify_command import verify_each
 from evibag.cas.base.digest import hex_of
-from evibag.cas.base.errors import exit_code_of, first_few, printable, shown
+from evibag.cas.base.errors import CasCode, exit_code_of, first_few, printable, shown
+from evibag.cas.base.streams import Progress
 from evibag.cas.base.strict_json import Json
 from evibag.cli import options
-from evibag.cli.output import emit, progress, report_failure, write_captured
+from evibag.cli.output import Report, emit, progress, report_each, report_failure, write_captured
 
 if TYPE_CHECKING:
-    from evibag.bundle.reader.inspection import ListedFile
+    from evibag.bundle.comparing import Difference
+    from evibag.bundle.reader.inspection import Check, Inspection, ListedFile
 
 
 @click.command()
@@ -56,10 +65,10 @@ def unpack(bundle: Path, destination: Path, trust: Trust, as_json: bool) -> None
     with progress() as shows:
         verified = evibag.unpack(bundle, destination, trust, progress=shows)
     lines = [
-        *verified_lines(shown(bundle), verified),
+        *words.verified_lines(shown(bundle), verified),
         f"Unpacked into {shown(destination)}. Start with data/README.md.",
     ]
-    emit(as_json, verified_json(str(bundle), verified) | {"destination": destination}, lines)
+    emit(as_json, words.verified_json(str(bundle), verified) | {"destination": destination}, lines)
 
 
 _RUN_KEYS = ("label", "state", "run_id", "status", "outcome", "root")
@@ -81,7 +90,7 @@ def _columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
 def _run_lines(runs: Iterable[RunRow]) -> Iterator[str]:
     rows = [("label", "state", "status", "outcome", "root", "run ID")]
     for run in runs:
-        said = printable(run.run_id or "-") if run.root else f"({why_not_included(run)})"
+        said = printable(run.run_id or "-") if run.root else f"({words.why_not_included(run)})"
         root = hex_of(run.root)[:12] if run.root else "-"
         rows.append((printable(run.label), run.state, run.status or "-", run.outcome or "-", root, said))
     return _columns(rows)
@@ -96,7 +105,7 @@ def _file_lines(files: Iterable[ListedFile]) -> Iterator[str]:
             notes.insert(0, "left out")
         name = printable(file.names[0]) if file.names else file.path or "-"
         said = f"{name}  ({', '.join(notes)})" if notes else name
-        rows.append((hex_of(file.digest)[:12], f"{size_in_words(file.size):>10}", file.file_class or "-", said))
+        rows.append((hex_of(file.digest)[:12], f"{words.size_in_words(file.size):>10}", file.file_class or "-", said))
     return _columns(rows)
 
 
@@ -158,4 +167,181 @@ def cat(bundle: Path, name: str, trust: Trust, label: str | None) -> None:
     _say_what_was_checked(trust)
 
 
-COMMANDS = (verify, unpack, ls, cat)
+_NOT_AUTHENTICATED = (
+    "Nothing here is authenticated. Before relying on it: evibag verify BUNDLE --trust KEY.pub (or --pin ROOT)."
+)
+
+
+def _check_line(check: Check) -> str:
+    """Word one validation check: its status, its name, and its counts or why it did not run."""
+    unit = {"references": "reference", "json": "file"}.get(check.check, "document")
+    outcomes = (("passed", check.passed), ("failed", check.failed))
+    counts = ", ".join(f"{words.counted(number, unit)} {word}" for word, number in outcomes if number)
+    name = " ".join(filter(None, (check.check, check.contract)))
+    return f"  {check.status.replace('-', ' '):<9}{name}: {check.reason or counts}"
+
+
+def _limitation_lines(limitation: LimitationCount, found: Inspection) -> Iterator[str]:
+    """Word one limitation, with its instances and what to do about it."""
+    yield words.limitation_line(limitation)
+    explanations = found.explanations[limitation.code]
+    for each in explanations:
+        if each.detail:
+            yield f"        - {each.sentence}"
+        if found.titles and list(each.referrers) != [each.file]:
+            yield from (f"            named in {shown(found.titles[digest])}" for digest in each.referrers)
+    if more := limitation.count - len(explanations):
+        yield f"        - and {more:,} more, which --all lists"
+    if limitation.advice:
+        yield f"        {limitation.advice}"
+
+
+def _inspection_lines(name: str, found: Inspection) -> Iterator[str]:
+    envelope = found.verified.envelope
+    kind = "study" if envelope.runs else "evidence bundle"
+    yield f"{name}: an intact {kind} of {words.counted(envelope.members, 'member')}"
+    yield _NOT_AUTHENTICATED
+    yield from words.fact_lines(found.verified, ("made with", words.releases_in_words(envelope.libraries)))
+    yield "Members, by role"
+    yield from (f"  {held.files:>7,}  {held.role:<24}{words.size_in_words(held.size):>11}" for held in found.holdings)
+    if checks := [_check_line(check) for check in found.checks if check.passed or check.failed or check.not_run]:
+        yield from ("Validation, as the exporter reports it", *checks)
+        if idle := len(found.checks) - len(checks):
+            yield f"  {'not run':<9}{words.counted(idle, 'other check')}, with nothing to check"
+    yield words.limitations_heading(bool(envelope.limitations), found.verified.is_study)
+    for limitation in envelope.limitations:
+        yield from _limitation_lines(limitation, found)
+    if found.html:
+        yield f"Wrote {shown(found.html)}"
+
+
+def _inspection_json(bundle: Path, found: Inspection) -> dict[str, Json]:
+    explanations = [
+        {"code": code, "sentence": each.sentence, "file": each.file, "referrers": each.referrers, "label": each.label}
+        for code, listed in found.explanations.items()
+        for each in listed
+    ]
+    return words.verified_json(str(bundle), found.verified) | {
+        "compressed": found.compressed,
+        "contents": list(map(vars, found.holdings)),
+        "checks": list(map(vars, found.checks)),
+        "explanations": explanations,
+        "html": found.html,
+    }
+
+
+@click.command()
+@options.bundles
+@click.option("--html", metavar="FILE", help="Also write a self-contained page to this new file, or into this folder.")
+@click.option("--run", "label", metavar="LABEL", help="Describe this run of a study.")
+@click.option("--all", "every", is_flag=True, help="List every limitation, and every file that refers to a gap.")
+@options.as_json
+def inspect(bundles: tuple[Path, ...], html: str | None, label: str | None, every: bool, as_json: bool) -> int:
+    """Show what a bundle or a study holds, what was validated, and its limitations.
+
+    \b
+      evibag inspect trial-7.tar
+      evibag inspect trial-7.tar --html trial-7.html
+      evibag inspect bundles/*.tar --html pages/
+    """
+    if len(bundles) > 1:
+        if label is not None:
+            raise CasCode.USAGE("--run goes with one study.")
+        if html is not None:
+            from evibag.pipeline.output_paths import Output  # It would add a tenth to the start of `verify`.
+
+            html = f"{Output.of(html, many=True).path}/"
+
+    def work(bundle: Path, shows: Progress) -> Report:
+        found = evibag.inspect(bundle, html=html, run=label, every=every, progress=shows)
+        lines = list(_inspection_lines(shown(bundle) + ("" if label is None else f", run {shown(label)}"), found))
+        brief = words.verified_line(shown(bundle), found.verified)
+        if found.html:
+            brief += f" Wrote {shown(found.html)}"
+        return Report(_inspection_json(bundle, found), lines, "\n".join([*lines, ""]) if every else brief)
+
+    return report_each(
+        bundles, work, as_json, lambda _: _NOT_AUTHENTICATED, lambda bundle: {"path": str(bundle), "run_id": None}
+    )
+
+
+def _class_in_words(total: ClassTotal | None) -> str | None:
+    if total is None:
+        return None
+    files, size = words.counted(total.files, "file"), words.counted(total.size, "byte")
+    return f"{files} shipped ({size}), {total.omitted:,} left out"
+
+
+def _run_change(a: RunRow | None, b: RunRow | None) -> str:
+    """Word how a run differs between study A and study B."""
+    if a is None or b is None:
+        return f"only in {'A' if a else 'B'}"
+    if a.state != b.state:
+        return f"{a.state} → {b.state}"
+    if not a.root:
+        return f"{words.why_not_included(a)} → {words.why_not_included(b)}"
+    if a.root == b.root:
+        places = (f"role {shown(run.role or 'none')}, condition {shown(run.condition or 'none')}" for run in (a, b))
+        return f"the same bundle; {' → '.join(places)}"
+    if a.seal == b.seal:
+        return "the same seal, in another bundle"
+    before, after = map(words.status_in_words, (a, b))
+    return "another seal" + ("" if before == after else f"; {before} → {after}")
+
+
+def _difference_lines(found: Difference) -> Iterator[str]:
+    yield f"Same root: {found.roots[0]}" if found.roots[0] == found.roots[1] else "A  {}\nB  {}".format(*found.roots)
+    classes = {name: (_class_in_words(a), _class_in_words(b)) for name, (a, b) in found.classes.items()}
+    for title, changes in (
+        ("Format", found.format),
+        ("Source", found.source),
+        ("Classes", classes),
+        ("Projections", found.projections),
+        ("Library releases", found.libraries),
+        ("Limitations", found.limitations),
+        ("Signatures, by the key ID that each claims", found.signatures),
+    ):
+        if changes:
+            yield title
+        for name, (a, b) in changes.items():
+            if a is True or b is True:
+                yield f"  {name}: only in {'A' if a else 'B'}"
+            else:
+                yield f"  {name}: {a or 'none'} → {b or 'none'}"
+    if found.runs:
+        yield f"Runs that differ: {len(found.runs):,}"
+        changed = [f"{shown(label)}: {_run_change(*pair)}" for label, pair in found.runs.items()]
+        yield from (f"  {line}" for line in first_few(changed, 50))
+    of_runs = {paths.inner_path(run.root) for pair in found.runs.values() for run in pair if run and run.root}
+    members = found.members
+    for title, listed in (
+        ("only in A", members.removed),
+        ("only in B", members.added),
+        ("with other bytes", members.changed),
+        ("with another row", members.relabelled),
+    ):
+        if listed := [path for path in listed if path not in of_runs]:
+            yield f"Members {title}"
+            yield from (f"  {line}" for line in first_few(listed))
+    yield ("No differences. " if found.identical else "") + "Neither bundle was authenticated."
+
+
+@click.command()
+@click.argument("a", type=options.PATH)
+@click.argument("b", type=options.PATH)
+@options.as_json
+def diff(a: Path, b: Path, as_json: bool) -> None:
+    """Show how two bundles or studies differ: runs, members, classes, limitations, signatures and releases.
+
+    \b
+      evibag diff trial-7.tar with-tables.tar
+    """
+    with progress() as shows:
+        found = evibag.diff(a, b, progress=shows)
+    details = {
+        "members": vars(found.members),
+        "classes": {name: [total and total.as_json() for total in pair] for name, pair in found.classes.items()},
+        "runs": {label: [run and vars(run) for run in pair] for label, pair in found.runs.items()},
+        "identical": found.identical,
+    }
+    emit(as_json, vars(found) | details, _difference_lines(found))

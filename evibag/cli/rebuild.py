@@ -133,6 +133,3 @@ def reproduce(
         return _reproduction_report(rebuild(requests[bundle], shows), bundle, source)
 
     return _each(bundles, work, "Reproduced", as_json)
-
-
-COMMANDS = (sign, reproduce)

@@ -82,13 +82,11 @@ def _sealed_lines(sealed: SealedRun) -> Iterator[str]:
     yield f"  marker       {sealed.marker or 'none'}"
     yield from (f"  added        {shown(path)}" for path in sealed.added)
     yield from (f"  passed over  {shown(path)}: {why}" for path, why in sealed.passed_over.items())
-    yield from (
-        f"  unchecked    {shown(path)}: a list that is empty, or in an unknown form" for path in sealed.unchecked
-    )
+    for path in sealed.unchecked:
+        yield f"  unchecked    {shown(path)}: a list that is empty, or in an unknown form"
     yield f"  not sealed   {_not_sealed(sealed)}"
-    yield from (
-        f"  missing      {line}" for line in first_few([_missing_in_words(missing) for missing in sealed.missing])
-    )
+    for line in first_few([_missing_in_words(missing) for missing in sealed.missing]):
+        yield f"  missing      {line}"
     if sealed.missing:
         yield (
             f"  {shown(sealed.run)} was sealed with {counted(len(sealed.missing), 'file')} already missing, which a "
@@ -142,6 +140,3 @@ def seal(
     lines += [*_advice(done, all_files), _total(done, len(failures))]
     emit(as_json, {"results": list(map(_sealed_json, results)), "passed_over": batch.passed_over}, lines)
     return exit_code_of(failed.error for failed in failures)
-
-
-COMMANDS = (keygen, seal)

@@ -46,12 +46,12 @@ def _report_removed(removed: Removed, what: str, as_json: bool) -> None:
     emit(as_json, vars(removed), [f"Removed {counted(removed.files, what)} ({gone}). The store holds {kept}."])
 
 
-@click.group("store")
-def store_group() -> None:
+@click.group()
+def store() -> None:
     """Look after the store, a private cache that is always safe to delete."""
 
 
-@store_group.command()
+@store.command()
 @click.option("--objects", is_flag=True, help="List the objects, not the runs.")
 @options.store
 @options.as_json
@@ -69,7 +69,7 @@ def ls(objects: bool, store: Path | None, as_json: bool) -> None:
     emit(as_json, value, [*lines, f"The store holds {size_in_words(total)}; its cap is {size_in_words(store_cap())}."])
 
 
-@store_group.command()
+@store.command()
 @click.argument("digest")
 @options.store
 def cat(digest: str, store: Path | None) -> None:
@@ -81,7 +81,7 @@ def cat(digest: str, store: Path | None) -> None:
         write_captured(contents_of(held, digest))
 
 
-@store_group.command()
+@store.command()
 @options.store
 @options.as_json
 def check(store: Path | None, as_json: bool) -> None:
@@ -91,7 +91,7 @@ def check(store: Path | None, as_json: bool) -> None:
     _report_removed(removed, "damaged file", as_json)
 
 
-@store_group.command("gc")
+@store.command("gc")
 @click.option("--older-than", metavar="AGE", help="Remove what has been unused for this long, such as 30d.")
 @click.option("--max-size", metavar="SIZE", help="Remove the least recently used down to this size, such as 5GiB.")
 @click.option(
@@ -119,12 +119,10 @@ def collect(
     """
     if forget and (older_than or max_size or everything):
         raise CasCode.USAGE("--forget goes alone.")
-    age: float | None
     if everything:
-        size, age = 0, 0
-    else:
-        size = parse_size(max_size) if max_size else store_cap()
-        age = _parse_age(older_than) if older_than else None
+        max_size, older_than = "0", "0s"
+    size = parse_size(max_size) if max_size else store_cap()
+    age = _parse_age(older_than) if older_than else None
     with _opened(store) as held:
         removed = forgetting.forget(held, forget) if forget else gc.trim(held, max_size=size, max_age=age)
     _report_removed(removed, "file", as_json)
@@ -159,11 +157,8 @@ def list_stages(name: str | None, store: Path | None, as_json: bool) -> None:
         [row["name"], row["key"][:12], row["run"][:19], f"{row['seconds']:.2f}", _local_time(row["used"])]
         for row in rows
     )
-    emit(
-        as_json,
-        {"stages": rows},
-        table(("stage", "key", "run", "seconds", "last used"), cells) if rows else ["Nothing is recorded."],
-    )
+    lines = table(("stage", "key", "run", "seconds", "last used"), cells) if rows else ["Nothing is recorded."]
+    emit(as_json, {"stages": rows}, lines)
 
 
 @stage.command()
@@ -190,17 +185,8 @@ def show(key: str, store: Path | None, as_json: bool) -> None:
         if values:
             lines += [title, *(f"  {name:<44} {value}" for name, value in values.items())]
     lines.append(f"Code: {len(parts.code)} files and folders; --json lists them.")
-    emit(
-        as_json,
-        {
-            "key": parts.key,
-            **parts.as_json(),
-            "outputs": found.outputs,
-            "run": found.origin[0],
-            "seconds": found.seconds,
-        },
-        lines,
-    )
+    outcome = {"outputs": found.outputs, "run": found.origin[0], "seconds": found.seconds}
+    emit(as_json, {"key": parts.key, **parts.as_json(), **outcome}, lines)
 
 
 @stage.command()
@@ -222,17 +208,12 @@ def run(name: str, key: str | None, output: Path | None, store: Path | None, as_
     with _opened(store) as held:
         done = rerun(held, find(held, name, key), output)
     parts, differing = done.recorded.parts, done.differing
-    lines = [
-        f"Ran {parts.name} {parts.key[:12]} in {done.seconds:.2f} s",
-        *(f"  since the record: {change}" for change in done.changes),
-    ]
-    lines += [
-        f"  {'differs' if file in differing else 'same':<9}{file:<33} {digest}" for file, digest in done.outputs.items()
-    ]
-    lines.append(
-        f"The outputs {'differ from' if differing else 'match'} the recorded ones."
-        + (f" They are in {shown(output)}." if output else "")
-    )
+    lines = [f"Ran {parts.name} {parts.key[:12]} in {done.seconds:.2f} s"]
+    lines += (f"  since the record: {change}" for change in done.changes)
+    for file, digest in done.outputs.items():
+        lines.append(f"  {'differs' if file in differing else 'same':<9}{file:<33} {digest}")
+    where = f" They are in {shown(output)}." if output else ""
+    lines.append(f"The outputs {'differ from' if differing else 'match'} the recorded ones.{where}")
     value = {
         "name": parts.name,
         "key": parts.key,
@@ -242,6 +223,3 @@ def run(name: str, key: str | None, output: Path | None, store: Path | None, as_
     }
     emit(as_json, value | {"matches": not differing, "differing": differing}, lines)
     return Exit.REFUSED if differing else 0
-
-
-COMMANDS = (store_group, stage)

@@ -18,9 +18,8 @@ from pathlib import Path
 import pytest
 
 import evibag
-from evibag import Trust
+from evibag import Trust, releases
 from evibag.cas.base.arguments import pasteable
-from evibag.releases import fetching
 from tests.bundles import Contents, refused
 from tests.conftest import REPO
 from tests.indexes import isolate, offer
@@ -119,7 +118,7 @@ def test_a_release_that_has_no_wheel_is_not_built():
         entry.size = len(code)
         sdist.addfile(entry, io.BytesIO(code))
     with refused("releases.unavailable", "offers no wheel"):
-        fetching.environment_with({"raes": "3.0.98"})
+        releases.environment_with({"raes": "3.0.98"})
     assert not os.path.exists("built")
 
 
@@ -146,7 +145,7 @@ def test_pips_index_is_asked_and_its_password_is_never_shown(monkeypatch, capfd)
         Path("pip.conf").write_text(f"[global]\nindex-url = http://lab:s3cret@127.0.0.1:{server.server_port}/t0ken/\n")
         monkeypatch.setenv("PIP_CONFIG_FILE", "pip.conf")
         with pytest.raises(evibag.EvibagError) as caught:
-            fetching.environment_with({"raes": OLD})
+            releases.environment_with({"raes": OLD})
         server.shutdown()
     assert ("/t0ken/raes/", f"Basic {base64.b64encode(b'lab:s3cret').decode()}") in asked
     assert caught.value.exit_code == 4
@@ -170,14 +169,14 @@ def test_pips_settings_hold_and_a_release_is_fetched_once(monkeypatch):
             "trusted-host =\n  localhost\n  127.0.0.1\nrequire-virtualenv = true\n[install]\nuser = true\n"
         )
         monkeypatch.setenv("PIP_CONFIG_FILE", "pip.conf")
-        first = fetching.environment_with({"raes": OLD})
+        first = releases.environment_with({"raes": OLD})
         server.shutdown()
-    assert fetching.environment_with({"raes": OLD}) == first
+    assert releases.environment_with({"raes": OLD}) == first
     (folder,) = Path("cache/evibag-releases").absolute().iterdir()
     assert first["PYTHONPATH"].startswith(f"{folder}:") and (folder / f"raes-{OLD}.dist-info").is_dir()
     folder.parent.chmod(0o777)
     with refused("releases.unavailable", "only you can write"):
-        fetching.environment_with({"raes": OLD})
+        releases.environment_with({"raes": OLD})
 
 
 def written_with(path, release, faulty=True):
@@ -225,7 +224,7 @@ def test_a_pasted_word_comes_back_whole(word):
 def test_the_supported_range_and_the_lowest_lock_are_the_declared_ones():
     declared = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]["dependencies"]
     bounds = {found[1]: found for each in declared if (found := re.fullmatch(r"([\w-]+)>=([\d.]+)(?:,<(\d+))?", each))}
-    for name, lowest in fetching.SUPPORTED.items():
+    for name, lowest in releases.SUPPORTED.items():
         assert (bounds[name][2].split(".")[0], bounds[name][3]) == (str(lowest), None)
     locked = dict(re.findall(r"^([\w-]+)==(\S+)", (REPO / ".ci/locks/lowest.txt").read_text(), re.MULTILINE))
     for name in ("raes", "pyarrow", "pydantic", "jsonschema", "jsonschema-rs"):

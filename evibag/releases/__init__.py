@@ -1,1 +1,0 @@
-"""Running under another release of RAES or pyarrow, fetched for one process."""
