@@ -11,29 +11,29 @@ Any of the rows that tie may be the winner. A frozen evaluation, which trains no
 
 from __future__ import annotations
 
+import io
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 import msgspec
 
 from evibag.ald.codes import AldCode
-from evibag.ald.decoding import Exact, Limits, Payload, Sha256, agree, expand, misshapen, read, require, sha256_of
-from evibag.ald.documents import (
-    DESCRIPTORS,
-    MANIFEST,
-    Conditions,
-    Listed,
-    ListedRows,
-    Manifest,
-    Row,
-    Winner,
-    count_rows,
-    read_manifest,
-    read_rows,
+from evibag.ald.decoding import (
+    Exact,
+    Limits,
+    Payload,
+    Sha256,
+    agree,
+    expand,
+    misshapen,
+    read,
+    require,
+    sha256_of,
+    weights_sha256,
 )
-from evibag.ald.game_files import weights_sha256
+from evibag.ald.documents import DESCRIPTORS, MANIFEST, Conditions, Listed, ListedRows, Manifest, Row, Winner
 
 _ARCHIVE = "analysis_archive"
 _MOST_KEYS = 1_000  # Bounds memory before parsing. A full archive of seven files has 31 keys.
@@ -64,8 +64,10 @@ class _Archive(Exact, frozen=True):
     files: list[_File]
 
 
-def _files(text: bytes) -> list[_File]:
-    """Parse the archive's JSON. It can be 256 MiB, so base64 is decoded straight to bytes, with no copy as text."""
+def _read_members(data: bytes, limits: Limits) -> dict[str, bytes]:
+    """Return the archive's files by name, each checked against its limit, length and SHA-256."""
+    # The JSON can be 256 MiB, so base64 is decoded straight to bytes, with no copy as text.
+    text = expand(data, limits.archive_expanded, _ARCHIVE)
     # msgspec accepts duplicate keys. No valid string here holds a colon, so counting colons finds them.
     if (keys := text.count(b":")) > _MOST_KEYS:
         raise AldCode.MALFORMED(f"{_ARCHIVE} has far more fields than its files can have.")
@@ -78,12 +80,6 @@ def _files(text: bytes) -> list[_File]:
         raise AldCode.MALFORMED(f"Cannot read {_ARCHIVE}: it does not expand to JSON in UTF-8.") from None
     if keys != len(_Archive.__struct_fields__) + len(_File.__struct_fields__) * len(files):
         raise AldCode.MALFORMED(f"Cannot read {_ARCHIVE}: it holds a duplicate key.")
-    return files
-
-
-def _read_members(data: bytes, limits: Limits) -> dict[str, bytes]:
-    """Return the archive's files by name, each checked against its limit, length and SHA-256."""
-    files = _files(expand(data, limits.archive_expanded, _ARCHIVE))
     require(sum(len(file.data) for file in files), limits.archive_members, f"The content of {_ARCHIVE}")
     caps = {"json": limits.analysis_json, "evolution": limits.winner, "jsonl": limits.archive_members}
     members = {file.name: file.checked(caps[file.name.rpartition(".")[2]], file.name) for file in files}
@@ -101,10 +97,6 @@ class Evaluation(Exact, frozen=True):
     input_sha256: Sha256
     weights_unchanged: bool
     measurements: Row
-
-
-class _Stars(msgspec.Struct):
-    """Any object: its fields are not documented."""
 
 
 @dataclass(frozen=True)
@@ -154,19 +146,28 @@ def read_analysis(data: bytes, limits: Limits) -> Analysis:
     members = _read_members(data, limits)
     if MANIFEST not in members:
         raise AldCode.MEMBERS(f"analysis_archive lacks {MANIFEST}.")
-    manifest = read_manifest(members[MANIFEST])
+    manifest = read(members[MANIFEST], Manifest, MANIFEST)
+    manifest.check()
     _check_names(manifest, members)
     if _STARS in members:
         if not limits.stars:
             raise AldCode.NOT_PORTABLE(
                 f"analysis_archive holds {_STARS}, which the format's description does not have."
             )
-        read(members[_STARS], _Stars, _STARS)
+        read(members[_STARS], dict, _STARS)  # Its fields are not documented.
     lines = members[DESCRIPTORS]
-    found = ListedRows(DESCRIPTORS, len(lines), sha256_of(lines), count_rows(lines, limits))
+    found = ListedRows(DESCRIPTORS, len(lines), sha256_of(lines), lines.count(b"\n"))
+    require(found.rows, limits.descriptor_rows, DESCRIPTORS, "rows")
+    if not lines.endswith(b"\n"):
+        raise AldCode.MALFORMED(f"{DESCRIPTORS} does not end with a newline.")
     agree(manifest.descriptors, found, f"The descriptors entry of {MANIFEST}", DESCRIPTORS)
     agree(manifest.observations.cars, found.rows, "observations.cars", f"the number of rows in {DESCRIPTORS}")
-    _check_winners(manifest, read_rows(lines, manifest.population, limits), members, limits)
+    best = _best_rows(lines, manifest, limits)
+    for role, winner in manifest.winners.by_role().items():
+        if role in best:
+            _check_available(role, winner, best[role], members, limits)
+        else:
+            _check_unavailable(role, winner, manifest)
     return Analysis(manifest, _read_evaluation(members, manifest) if manifest.mode == "evaluate" else None, members)
 
 
@@ -188,12 +189,17 @@ def _scores(row: Row, manifest: Manifest) -> Iterator[tuple[str, float]]:
             yield "clean_laps", -objectives.best_lap_seconds
 
 
-def _best_rows(rows: Iterable[Row], manifest: Manifest) -> dict[str, Row]:
-    """Return the best row for each role. A tie goes to the row that the manifest names."""
+def _best_rows(lines: bytes, manifest: Manifest, limits: Limits) -> dict[str, Row]:
+    """Check each descriptor row, and return the best for each role. A tie goes to the row that the manifest names."""
+    population = manifest.observations.cars // manifest.observations.generations
     named = {role: winner.candidate_id for role, winner in manifest.winners.by_role().items()}
     best: dict[str, Row] = {}
     best_rank: dict[str, tuple[float, bool]] = {}
-    for row in rows:
+    for index, line in enumerate(io.BytesIO(lines)):
+        what = f"{DESCRIPTORS} row {index + 1}"
+        require(len(line) - 1, limits.descriptor_row, what)
+        row = read(line, Row, what)
+        row.check(index // population + 1, index % population, what)
         for role, score in _scores(row, manifest):
             rank = (score, row.candidate_id == named[role])
             if role not in best or rank > best_rank[role]:
@@ -210,6 +216,7 @@ def _check_unavailable(role: str, winner: Winner, manifest: Manifest) -> None:
 
 
 def _check_available(role: str, winner: Winner, row: Row, members: Mapping[str, bytes], limits: Limits) -> None:
+    """Check that the manifest's winner is `row`, and that the winner's file has that row's weights."""
     name, best = _winner_file(role), "the best qualifying descriptor row"
     agree((winner.status, winner.reason), ("available", None), f"winners.{role}.status or its reason", best)
     for source, keys in ((row, _OF_ROW), (row.objectives, _OF_OBJECTIVES)):
@@ -218,13 +225,3 @@ def _check_available(role: str, winner: Winner, row: Row, members: Mapping[str, 
     data = members[name]
     agree(winner.artifact, Listed(name, len(data), sha256_of(data)), f"winners.{role}.artifact", name)
     agree(weights_sha256(data, limits, name), row.weights_sha256, name, f"the weights_sha256 of {best}")
-
-
-def _check_winners(manifest: Manifest, rows: Iterable[Row], members: Mapping[str, bytes], limits: Limits) -> None:
-    """Check that each winner in the manifest is the best row, and that its file has that row's weights."""
-    best = _best_rows(rows, manifest)
-    for role, winner in manifest.winners.by_role().items():
-        if role in best:
-            _check_available(role, winner, best[role], members, limits)
-        else:
-            _check_unavailable(role, winner, manifest)

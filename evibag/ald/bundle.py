@@ -6,7 +6,6 @@ values that show that all the slots come from one run. `Limits` bounds its time 
 
 from __future__ import annotations
 
-import re
 from codecs import BOM_UTF8
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,21 +16,29 @@ from msgspec import UNSET, UnsetType
 
 from evibag.ald.analysis import Analysis, read_analysis
 from evibag.ald.codes import AldCode
-from evibag.ald.decoding import READ, REMEDY, WRITE, Exact, Limits, Payload, agree, read, require, sha256_of, shaped
-from evibag.ald.documents import Receipt, Report, Summary
-from evibag.ald.game_files import check_track, weights_sha256
-from evibag.ald.recipes import Recipe
+from evibag.ald.decoding import (
+    READ,
+    REMEDY,
+    WRITE,
+    Exact,
+    Limits,
+    Payload,
+    agree,
+    read,
+    read_game_file,
+    require,
+    sha256_of,
+    shaped,
+    weights_sha256,
+)
+from evibag.ald.documents import Receipt, Recipe, Summary
 from evibag.cas.base import strict_json
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import CasCode
-from evibag.cas.base.strict_json import Json
 
 SCHEMA = "ald.portable-bundle"
 
 Kind = Literal["input", "result"]
-
-_SPACES = b" \t\r\n"
-_SPACE_RUN = re.compile(rb"[ \t\r\n]*")
 
 ARCHIVE = "analysis_archive.gz"
 
@@ -85,8 +92,8 @@ class _Texts(msgspec.Struct):
     artifacts: dict[str, msgspec.Raw]
 
 
-def _bundle_json(data: bytes, limits: Limits) -> Json:
-    """Parse the file, and refuse one that is not an ALD bundle of a known version."""
+def _read_envelope(data: bytes, limits: Limits) -> Envelope:
+    """Parse the file into its slots. Refuse one that is not an ALD bundle of a known version, or is too large."""
     require(len(data), limits.bundle, "The bundle")
     if data[257:263] == b"ustar\0" or data.startswith(b"\x28\xb5\x2f\xfd"):
         raise AldCode.NOT_A_BUNDLE("This is a tar or zstd file.", "For an evidence bundle, use `evibag verify`.")
@@ -101,12 +108,6 @@ def _bundle_json(data: bytes, limits: Limits) -> Json:
         raise AldCode.NOT_A_BUNDLE(f"This is JSON, but its schema is not {SCHEMA}.")
     if type(value.get("version")) is int and value["version"] not in (1, 2):
         raise AldCode.VERSION("The bundle's version is neither 1 nor 2.")
-    return value
-
-
-def _read_envelope(data: bytes, limits: Limits) -> Envelope:
-    """Parse the file into its slots, and check the limits on their JSON."""
-    value = _bundle_json(data, limits)
     envelope = shaped(value, Envelope, "the bundle")
     if envelope.version == 1:
         require(len(data), limits.bundle_v1, "The version 1 bundle")
@@ -120,8 +121,7 @@ def _slot_text(data: bytes, slot: str) -> bytes:
     """Return the exact text of the recipe's or the receipt's slot, with the white space around it."""
     text = bytes(msgspec.json.decode(data.removeprefix(BOM_UTF8), type=_Texts).artifacts[slot])
     start = data.index(text)
-    after = _SPACE_RUN.match(data, start + len(text))
-    return data[len(data[:start].rstrip(_SPACES)) : start] + text + (after[0] if after else b"")
+    return data[len(data[:start].rstrip()) : len(data) - len(data[start + len(text) :].lstrip())]
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ def _slot_files(data: bytes, slots: Slots, limits: Limits) -> dict[str, bytes]:
     files = {"selected_network.evolution": slots.selected_network.checked(limits.network, "selected_network")}
     if slots.selected_track is not UNSET:
         files["selected_track.track"] = slots.selected_track.checked(limits.track, "selected_track")
-        check_track(slots.selected_track.data, limits, "selected_track")
+        read_game_file(slots.selected_track.data, dict, limits, "selected_track")  # Its fields are not documented.
     if slots.selected_recipe is not UNSET:
         slots.selected_recipe.settings.check("selected_recipe")
         files["selected_recipe.json"] = _slot_text(data, "selected_recipe")
@@ -161,7 +161,14 @@ def _check_slots(envelope: Envelope) -> None:
     network, track, receipt = slots.selected_network, slots.selected_track, slots.run_receipt
     has_summary = receipt is not UNSET and receipt.report.analysis_summary is not UNSET
     if envelope.version == 2:
-        _require_v2_parts(envelope, has_summary)
+        for slot in ("analysis_archive", "selected_track", "run_receipt"):
+            if getattr(slots, slot) is UNSET:
+                raise AldCode.MEMBERS(f"Version 2 needs an analysis archive, a track and a receipt; {slot} is missing.")
+        if not has_summary:
+            raise AldCode.MEMBERS("Version 2 needs report.analysis_summary in the receipt.")
+        if network.kind != "result":
+            remedy = "Leave out --kind, or give `--kind result`."
+            raise AldCode.MEMBERS("Version 2 needs a network whose kind is result.", remedy)
     elif slots.analysis_archive is not UNSET:
         raise AldCode.MEMBERS("A version 1 bundle cannot hold analysis_archive.")
     elif has_summary:
@@ -174,21 +181,12 @@ def _check_slots(envelope: Envelope) -> None:
         agree(track.sha256, receipt.report.inputs.track_sha256, "The track", "report.inputs.track_sha256")
 
 
-def _require_v2_parts(envelope: Envelope, has_summary: bool) -> None:
-    for slot in ("analysis_archive", "selected_track", "run_receipt"):
-        if getattr(envelope.artifacts, slot) is UNSET:
-            raise AldCode.MEMBERS(f"Version 2 needs an analysis archive, a track and a receipt; {slot} is missing.")
-    if not has_summary:
-        raise AldCode.MEMBERS("Version 2 needs report.analysis_summary in the receipt.")
-    if envelope.artifacts.selected_network.kind != "result":
-        raise AldCode.MEMBERS(
-            "Version 2 needs a network whose kind is result.", "Leave out --kind, or give `--kind result`."
-        )
+def _check_analysis(analysis: Analysis, receipt: Receipt, network: Network, weights: str) -> None:
+    """Check that the analysis, the receipt and the network are of one run. `weights` hashes the network's weights.
 
-
-def _check_report(report: Report, analysis: Analysis) -> None:
-    """Check that the receipt's report and analysis.json describe the same run."""
-    manifest, conditions = analysis.manifest, analysis.manifest.conditions
+    The receipt's output is always the fitness winner, while the selected network may be any winner.
+    """
+    report, manifest, conditions = receipt.report, analysis.manifest, analysis.manifest.conditions
     for key in Summary.__struct_fields__:
         agree(getattr(report.analysis_summary, key), getattr(manifest, key), f"analysis_summary.{key}", "analysis.json")
     agree(conditions.track_sha256, report.inputs.track_sha256, "conditions.track_sha256", "the report")
@@ -196,14 +194,6 @@ def _check_report(report: Report, analysis: Analysis) -> None:
     agree(conditions.vehicle_type, report.vehicle_type, "conditions.vehicle_type", "the report")
     agree(manifest.execution_backend, report.execution_backend, "The analysis's execution_backend", "the report")
     conditions.check(report.settings, "the report's")
-
-
-def _check_analysis(analysis: Analysis, receipt: Receipt, network: Network, weights: str) -> None:
-    """Check the bindings to the analysis archive. `weights` is the SHA-256 of the selected network's weights.
-
-    The receipt's output is always the fitness winner, while the selected network may be any winner.
-    """
-    _check_report(receipt.report, analysis)
     if evaluation := analysis.evaluation:
         agree(network.sha256, evaluation.input_sha256, "The network", "the input of the frozen evaluation")
         agree(weights, evaluation.measurements.weights_sha256, "The network", "the evaluation's weights_sha256")

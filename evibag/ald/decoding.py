@@ -1,4 +1,4 @@
-"""The size limits of an ALD bundle, and the decoding of the JSON, base64 and gzip inside it.
+"""The size limits of an ALD bundle, and the decoding of the JSON, base64, gzip and game files inside it.
 
 Each document's fields are declared as a msgspec struct, which both checks and types them: jsonschema is too slow
 for 128,000 descriptor rows. An error names the place and the rule, and never quotes a value. Nothing is truncated.
@@ -7,8 +7,10 @@ for 128,000 descriptor rows. An error names the place and the rule, and never qu
 from __future__ import annotations
 
 import re
+import struct
 import zlib
 from dataclasses import dataclass, replace
+from itertools import chain, pairwise
 from typing import Annotated, TypeVar
 
 import msgspec
@@ -16,7 +18,7 @@ from msgspec import Meta, field
 
 from evibag.ald.codes import AldCode
 from evibag.cas.base import strict_json
-from evibag.cas.base.digest import digest_of, hex_of
+from evibag.cas.base.digest import digest_of, digest_of_chunks, hex_of
 from evibag.cas.base.errors import CasCode, EvibagError, shown
 from evibag.cas.base.strict_json import Json
 
@@ -34,8 +36,7 @@ _KEY = re.compile(r"Object (?:missing required|contains unknown) field `(\w{1,40
 _BOUND = re.compile(r"Expected (`[a-z]+` (?:of length )?[<>]=? [\d.]+)")
 _TYPE = re.compile(r"Expected `([a-z |]+)`, got ")
 
-GZIP_MAGIC = b"\x1f\x8b"
-
+_GZIP_MAGIC = b"\x1f\x8b"
 _GZIP = 16 + zlib.MAX_WBITS
 _SLICE = 4096  # Deflate expands at most about 1,000 times, so one slice gives at most 4 MiB.
 
@@ -154,9 +155,44 @@ def _expanded_size(data: bytes, limit: int, what: str) -> int:
 
 def expand(data: bytes, limit: int, what: str) -> bytes:
     """Decompress one gzip member. A first pass only measures it, so nothing past `limit` is allocated."""
-    if not data.startswith(GZIP_MAGIC):
+    if not data.startswith(_GZIP_MAGIC):
         raise AldCode.MALFORMED(f"Cannot read {what}: it is not gzip data.", "Give it as the app wrote it, compressed.")
     try:
         return zlib.decompress(data, _GZIP, _expanded_size(data, limit, what) + 1)
     except zlib.error:
         raise AldCode.DAMAGED(f"The gzip data of {what} is damaged.") from None
+
+
+class _Layers(msgspec.Struct, rename="pascal"):
+    shape: list[Positive]
+    weights: list[list[list[float]]]
+    biases: list[list[float]]
+
+    def fit_their_shape(self) -> bool:
+        """True if each layer's weights and biases have the sizes that `shape` gives."""
+        if not len(self.shape) - 1 == len(self.weights) == len(self.biases) > 0:
+            return False
+        # Whether a row belongs to an input or to an output is not documented.
+        return all(
+            len(biases) == outputs
+            and {(len(rows), len(row)) for row in rows} in ({(inputs, outputs)}, {(outputs, inputs)})
+            for (inputs, outputs), rows, biases in zip(pairwise(self.shape), self.weights, self.biases, strict=True)
+        )
+
+
+class _Network(msgspec.Struct, rename="pascal"):
+    neural_network: _Layers
+
+
+def read_game_file(data: bytes, shape: type[Value], limits: Limits, what: str) -> Value:
+    """Parse a network or a track, which is a JSON object and usually gzipped, into `shape`. It is never run."""
+    return read(expand(data, limits.game_file_expanded, what) if data.startswith(_GZIP_MAGIC) else data, shape, what)
+
+
+def weights_sha256(data: bytes, limits: Limits, what: str) -> str:
+    """Check a network, and hash it as little-endian doubles: for each layer, its rows and then its biases."""
+    layers = read_game_file(data, _Network, limits, what).neural_network
+    if not layers.fit_their_shape():
+        raise AldCode.MALFORMED(f"In {what}, the Weights and Biases do not have the sizes that Shape gives.")
+    rows = chain.from_iterable((*rows, biases) for rows, biases in zip(layers.weights, layers.biases, strict=True))
+    return hex_of(digest_of_chunks(struct.pack(f"<{len(row)}d", *row) for row in rows))

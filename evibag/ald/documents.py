@@ -1,20 +1,97 @@
 """The JSON documents that describe a run, and the rules that each must meet on its own.
 
-`Manifest` is analysis.json, `Row` is a line of descriptors.jsonl, and `Receipt` is the run receipt. A receipt may
-hold only the declared fields, so it cannot carry a path, an account, a job ID or an error message.
+`Manifest` is analysis.json, and `Row` is a line of descriptors.jsonl. A `Recipe` or a `Receipt` may hold only the
+declared fields, so it cannot carry a path, an account, a job ID or an error message.
 """
 
 from __future__ import annotations
 
-import io
-from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from msgspec import UNSET, Meta, UnsetType, field
+from msgspec import UNSET, Meta, UnsetType, field, structs
 
 from evibag.ald.codes import AldCode
-from evibag.ald.decoding import Amount, Count, Exact, Limits, Positive, Sha256, agree, read, require
-from evibag.ald.recipes import CHANNELS, METRICS, Mode, Settings
+from evibag.ald.decoding import Amount, Count, Exact, Limits, Positive, Sha256, agree, require
+
+METRICS = {
+    "total_score": ("default", "average"),
+    "total_speed": ("default", "average"),
+    "total_abs_steering": ("average",),
+    "total_actual_distance": ("default", "average"),
+    "total_drifting_amount": ("default", "average"),
+    "total_momentum_change_frequency": ("average",),
+    "total_throttle_change_frequency": ("average",),
+    "total_braking_frequency": ("average",),
+    "total_distance_from_wall": ("average",),
+    "total_distance_from_center": ("average",),
+    "network_novelty": ("default",),
+    "collision_count": ("default",),
+    "best_lap_performance": ("default",),
+    "total_racing_line_efficiency": ("default",),
+}
+"""Each metric, with the reward types that it has. A channel is one metric with one type."""
+CHANNELS = tuple((metric, kind) for metric, kinds in METRICS.items() for kind in kinds)
+
+Mode = Literal["train", "evaluate"]
+Choice = Annotated[str, Meta(pattern=r"^[a-z][a-z_]{0,31}\Z")]
+"""The name of an option in the app. The pattern keeps out paths and free text."""
+
+
+class Reward(Exact, frozen=True):
+    """The weight that training gives to one channel."""
+
+    metric: str
+    type: Literal["default", "average"]
+    weight: float
+
+
+class Freeze(Exact, frozen=True):
+    """The indexes of the layers, inputs and outputs that training leaves unchanged."""
+
+    layers: list[Count]
+    inputs: list[Count]
+    outputs: list[Count]
+
+
+class Settings(Exact, frozen=True):
+    """The settings of one run, as recipes, receipts and analysis.json give them."""
+
+    population: Positive
+    generations: Positive
+    ticks: Positive
+    mutation: Amount
+    seed: Count
+    mutation_end: Amount
+    schedule: Choice
+    selection: Choice
+    parents: Count
+    elite: Count
+    crossover: Choice
+    decay: Amount
+    adaptive_mutation: bool
+    control_hz: Positive
+    workers: Positive
+    collision: bool
+    idle: bool
+    rewards: list[Reward]
+    mode: Mode | UnsetType = UNSET
+    clean_min_laps: Positive | UnsetType = UNSET
+    freeze: Freeze | UnsetType = UNSET
+
+    def check(self, what: str) -> None:
+        """Raise `ald.malformed` if a reward names an unknown metric."""
+        if any(reward.metric not in METRICS for reward in self.rewards):
+            raise AldCode.MALFORMED(f"In {what}, a reward names a metric that is not one of the {len(METRICS)}.")
+
+
+class Recipe(Exact, frozen=True):
+    """Named settings, saved in one of the app's ten slots."""
+
+    version: Literal[1]
+    slot: Annotated[str, Meta(pattern=r"^[A-J]\Z")]
+    name: Annotated[str, Meta(min_length=1, max_length=80)]
+    settings: Settings
+
 
 MANIFEST, DESCRIPTORS = "analysis.json", "descriptors.jsonl"
 
@@ -141,27 +218,20 @@ class Manifest(Summary, frozen=True, forbid_unknown_fields=False):
     settings: Settings
     descriptors: ListedRows
 
-    @property
-    def population(self) -> int:
-        """The number of cars in each generation."""
-        return self.observations.cars // self.observations.generations
-
-
-def read_manifest(data: bytes) -> Manifest:
-    """Parse analysis.json, and check that its metrics, conditions and counts agree with its settings."""
-    manifest = read(data, Manifest, MANIFEST)
-    settings, seen = manifest.settings, manifest.observations
-    settings.check(MANIFEST)
-    if manifest.metric_names != list(METRICS):
-        raise AldCode.MALFORMED(f"In {MANIFEST}, metric_names is not the {len(METRICS)} metrics in their order.")
-    if manifest.reward_channels != [Channel(*channel) for channel in CHANNELS]:
-        raise AldCode.MALFORMED(f"In {MANIFEST}, reward_channels is not the {len(CHANNELS)} channels in their order.")
-    manifest.conditions.check(settings, "the analysis's")
-    agree(manifest.mode, settings.mode or manifest.mode, "The analysis's mode", "its settings.mode")
-    generations, population = (settings.generations, settings.population) if manifest.mode == "train" else (1, 1)
-    agree(seen.generations, generations, "observations.generations", "the analysis's mode and settings")
-    agree(seen.cars, generations * population, "observations.cars", "the analysis's mode and settings")
-    return manifest
+    def check(self) -> None:
+        """Check that the metrics, conditions and counts agree with the settings."""
+        settings, seen = self.settings, self.observations
+        settings.check(MANIFEST)
+        if self.metric_names != list(METRICS):
+            raise AldCode.MALFORMED(f"In {MANIFEST}, metric_names is not the {len(METRICS)} metrics in their order.")
+        if self.reward_channels != [Channel(*channel) for channel in CHANNELS]:
+            message = f"In {MANIFEST}, reward_channels is not the {len(CHANNELS)} channels in their order."
+            raise AldCode.MALFORMED(message)
+        self.conditions.check(settings, "the analysis's")
+        agree(self.mode, settings.mode or self.mode, "The analysis's mode", "its settings.mode")
+        generations, population = (settings.generations, settings.population) if self.mode == "train" else (1, 1)
+        agree(seen.generations, generations, "observations.generations", "the analysis's mode and settings")
+        agree(seen.cars, generations * population, "observations.cars", "the analysis's mode and settings")
 
 
 class Channels(Exact, frozen=True):
@@ -198,37 +268,15 @@ class Row(Exact, frozen=True):
     objectives: Objectives
     weights_sha256: Sha256
 
-
-def count_rows(data: bytes, limits: Limits) -> int:
-    """Count the lines of descriptors.jsonl without parsing them, and refuse too many or an unfinished one."""
-    rows = data.count(b"\n")
-    require(rows, limits.descriptor_rows, DESCRIPTORS, "rows")
-    if not data.endswith(b"\n"):
-        raise AldCode.MALFORMED(f"{DESCRIPTORS} does not end with a newline.")
-    return rows
-
-
-def _check_row(row: Row, generation: int, car: int, what: str) -> None:
-    if (row.generation, row.car, row.candidate_id) != (generation, car, f"g{generation:06}-c{car:06}"):
-        raise AldCode.MALFORMED(f"{what} is not that of generation {generation}, car {car}, which comes next.")
-    if row.raw_metrics.keys() != METRICS.keys():
-        raise AldCode.MALFORMED(f"In {what}, raw_metrics does not have exactly the {len(METRICS)} metrics.")
-    channels = row.channels
-    for value, rank, reason in zip(
-        channels.values, channels.population_relative, channels.unavailable_reasons, strict=True
-    ):
-        if not (value is None) == (rank is None) == (reason is not None):
-            raise AldCode.MALFORMED(f"In {what}, a channel must have a value and a rank, or else only a reason.")
-
-
-def read_rows(data: bytes, population: int, limits: Limits) -> Iterator[Row]:
-    """Parse and check descriptors.jsonl a row at a time. Rows must be in order of generation and car."""
-    for index, line in enumerate(io.BytesIO(data)):
-        what = f"{DESCRIPTORS} row {index + 1}"
-        require(len(line) - 1, limits.descriptor_row, what)
-        row = read(line, Row, what)
-        _check_row(row, index // population + 1, index % population, what)
-        yield row
+    def check(self, generation: int, car: int, what: str) -> None:
+        """Check that this is the row of the given car, and that its metrics and channels are complete."""
+        if (self.generation, self.car, self.candidate_id) != (generation, car, f"g{generation:06}-c{car:06}"):
+            raise AldCode.MALFORMED(f"{what} is not that of generation {generation}, car {car}, which comes next.")
+        if self.raw_metrics.keys() != METRICS.keys():
+            raise AldCode.MALFORMED(f"In {what}, raw_metrics does not have exactly the {len(METRICS)} metrics.")
+        for value, rank, reason in zip(*structs.astuple(self.channels), strict=True):
+            if not (value is None) == (rank is None) == (reason is not None):
+                raise AldCode.MALFORMED(f"In {what}, a channel must have a value and a rank, or else only a reason.")
 
 
 class HistoryRow(Exact, frozen=True):

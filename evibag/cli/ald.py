@@ -6,17 +6,26 @@ from pathlib import Path
 
 import click
 
-from evibag.ald import local, remote
+from evibag.ald import storage
 from evibag.ald.bundle import AldBundle, Kind
-from evibag.ald.report import bundle_json, bundle_lines
 from evibag.cas.base.errors import shown
 from evibag.cli import options
 from evibag.cli.output import emit, progress
 
 
 def _show(as_json: bool, headline: str, bundle: AldBundle, *last_lines: str, **facts: object) -> None:
-    """Print an ALD bundle under a headline. `facts` are further keys for `--json`."""
-    emit(as_json, facts | bundle_json(bundle), [*bundle_lines(headline, bundle), *last_lines])
+    """Describe an ALD bundle, repeating none of its free text. `facts` are further keys for `--json`."""
+    facts |= {"digest": bundle.digest, "size": len(bundle.data), "version": bundle.version, "kind": bundle.kind}
+    facts |= {"mode": None, "rows": None, "winners": [], "files": list(bundle.files)}
+    slots = [name.partition(".")[0].removeprefix("selected_") for name in bundle.files if "/" not in name]
+    table = {"digest": bundle.digest, "holds": ", ".join(slots).replace("_", " "), "network": bundle.kind}
+    if analysis := bundle.analysis:
+        mode, rows = analysis.manifest.mode, analysis.manifest.observations.cars
+        facts |= {"mode": mode, "rows": rows, "winners": list(analysis.winners)}
+        training = f"training; descriptor rows: {rows:,}; winners: {', '.join(analysis.winners)}"
+        table["analysis"] = training if mode == "train" else "frozen evaluation"
+    lines = [f"  {key:<12}{text}" for key, text in table.items()]
+    emit(as_json, facts, [f"{headline}: ALD bundle, version {bundle.version}", *lines, *last_lines])
 
 
 @click.group()
@@ -51,8 +60,8 @@ def pack(network: Path, kind: Kind | None, output: str, as_json: bool, **parts: 
       evibag ald pack --network best.evolution --track oval.track --receipt receipt.json \\
           --analysis analysis.gz -o run.json
     """
-    packed = local.pack(output, network, kind=kind, **parts)
-    path = local.destination_of(packed, output)
+    packed = storage.pack(output, network, kind=kind, **parts)
+    path = storage.destination_of(packed, output)
     _show(as_json, f"Packed {shown(path)}", packed, path=path)
 
 
@@ -65,7 +74,7 @@ def verify(bundle: Path, as_json: bool) -> None:
     \b
       evibag ald verify run.json
     """
-    _show(as_json, f"Intact {shown(bundle)}", local.verify(bundle), path=bundle)
+    _show(as_json, f"Intact {shown(bundle)}", storage.verify(bundle), path=bundle)
 
 
 @ald.command()
@@ -79,7 +88,7 @@ def unpack(bundle: Path, destination: Path, as_json: bool) -> None:
       evibag ald unpack run.json run
     """
     headline = f"Unpacked {shown(bundle)} into {shown(destination)}"
-    _show(as_json, headline, local.unpack(bundle, destination), path=bundle, destination=destination)
+    _show(as_json, headline, storage.unpack(bundle, destination), path=bundle, destination=destination)
 
 
 @ald.command()
@@ -94,7 +103,7 @@ def save(bundle: Path, url: str, as_json: bool) -> None:
       evibag ald save run.json s3://my-runs/2026
     """
     with progress() as shows:
-        saved = remote.save(bundle, url, shows)
+        saved = storage.save(bundle, url, shows)
     objects = [{"name": name, "uploaded": uploaded} for name, uploaded in saved.uploaded.items()]
     lines = (
         f"  {'url':<12}{saved.url}",
@@ -114,6 +123,6 @@ def restore(url: str, output: str, as_json: bool) -> None:
       evibag ald restore hf://buckets/me/runs/ald-<digest> -o run.json
     """
     with progress() as shows:
-        restored = remote.restore(url, output, shows)
-    path = local.destination_of(restored, output)
+        restored = storage.restore(url, output, shows)
+    path = storage.destination_of(restored, output)
     _show(as_json, f"Restored {shown(path)}", restored, path=path, url=url)

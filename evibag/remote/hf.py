@@ -13,8 +13,9 @@ import json
 import re
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any, Literal
 
 import httpx2
@@ -101,20 +102,22 @@ def _translating_errors(at: Location) -> Iterator[None]:
 
 
 @contextmanager
-def _aborting_if_stalled(
-    measure: Callable[[], object], seconds: float, abort: Callable[[], None], failure: EvibagError
-) -> Iterator[None]:
-    """If `measure()` does not change for `seconds`, call `abort` to interrupt the block, and raise `failure`."""
+def _aborting_if_stalled(at: Location, session: Any, commit: Any) -> Iterator[None]:
+    """Abort Xet's `session`, and raise `remote.unreachable`, if `commit` makes no progress for `STALL` seconds.
+
+    Xet's own timeout does not end a stalled upload, and a short timeout could cut off a slow one.
+    """
     finished, stalled = threading.Event(), threading.Event()
+    bytes_done = attrgetter("total_bytes", "total_bytes_completed", "total_transfer_bytes_completed")
 
     def watch() -> None:
-        last, since = measure(), time.monotonic()
-        while not finished.wait(seconds / 20):
-            if (now := measure()) != last:
+        last, since = bytes_done(commit.progress()), time.monotonic()
+        while not finished.wait(STALL / 20):
+            if (now := bytes_done(commit.progress())) != last:
                 last, since = now, time.monotonic()
-            elif time.monotonic() - since >= seconds:
+            elif time.monotonic() - since >= STALL:
                 stalled.set()
-                abort()
+                session.sigint_abort()
                 return
 
     watcher = threading.Thread(target=watch, name="evibag-stall")
@@ -123,7 +126,7 @@ def _aborting_if_stalled(
         yield
     except BaseException:
         if stalled.is_set():
-            raise failure from None
+            raise RemoteCode.UNREACHABLE(f"The upload of {at.shown} stood still for {STALL:.0f} seconds.") from None
         raise
     finally:
         finished.set()
@@ -193,14 +196,7 @@ def _upload(at: Location, chunks: Iterator[bytes]) -> str:
     """Upload bytes to Xet's storage, and return their Xet hash. They have no name in the bucket yet."""
     session = XetSession(config=XetConfig().with_config(_XET_SETTINGS))
     commit = session.new_upload_commit(**_xet_access(at, "write"))
-    stalled = RemoteCode.UNREACHABLE(f"The upload of {at.shown} stood still for {STALL:.0f} seconds.")
-
-    def bytes_done() -> tuple[int, ...]:
-        report = commit.progress()
-        return report.total_bytes, report.total_bytes_completed, report.total_transfer_bytes_completed
-
-    # Xet's own timeout does not end a stalled upload, and a short timeout could cut off a slow one.
-    with _aborting_if_stalled(bytes_done, STALL, session.sigint_abort, stalled), commit:
+    with _aborting_if_stalled(at, session, commit), commit:
         stream = commit.start_upload_stream(sha256=SKIP_SHA256)
         for chunk in chunks:
             stream.write(chunk)

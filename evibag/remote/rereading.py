@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -61,9 +60,7 @@ class Rereadable:
 def rereadable(path: Path) -> Iterator[Rereadable]:
     """Open a regular file as a `Rereadable`. A pipe or standard input is a usage error."""
     with attempting(f"read {shown(path)}"):
-        if path == Path("-") or (
-            path.exists() and stat.S_IFMT(path.stat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR)
-        ):
+        if path == Path("-") or (path.exists() and not path.is_file() and not path.is_dir()):
             raise CasCode.USAGE(f"{shown(path)} cannot be read twice.", "Save it to a file, and give that.")
     with open_named(path) as file:
         yield Rereadable(path, file.fileno())

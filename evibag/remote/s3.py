@@ -14,13 +14,13 @@ import hashlib
 import time
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
-from enum import Enum, auto
-from typing import Any
+from typing import Any, Literal
 
 import boto3
 from botocore import UNSIGNED
+from botocore import exceptions as sdk
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTTPClientError, IncompleteReadError
+from botocore.exceptions import BotoCoreError, ClientError
 from urllib3.exceptions import SSLError
 
 from evibag.cas.base.errors import EvibagError
@@ -28,7 +28,6 @@ from evibag.cas.base.parallel import in_threads
 from evibag.cas.base.streams import CHUNK, Progress, reporting, silent
 from evibag.remote.bucket import Bucket, Chunks, Download, Location, quiet_log
 from evibag.remote.codes import RemoteCode
-from evibag.remote.s3_failures import error_code, http_status, translating_errors
 
 PART_BYTES = 8 << 20
 MAX_PARTS = 10_000
@@ -39,11 +38,99 @@ PAUSES = (0.0, 0.5, 2.0)
 """Seconds before each attempt to resume a download. The count starts again whenever bytes arrive."""
 
 _PARTS_IN_FLIGHT = 4
-_CUT = (ConnectionError, HTTPClientError, IncompleteReadError, SSLError)
+_CUT = (sdk.ConnectionError, sdk.HTTPClientError, sdk.IncompleteReadError, SSLError)
 # A read that is cut loses the bytes that it had buffered, so a resumed download reads smaller chunks.
 _CHUNK_AFTER_A_CUT = 16 << 10
 # Cloudflare R2, and AWS for an object under a KMS key, refuse an unsigned request with status 400 and these codes.
 _SIGNATURE_NEEDED = ("InvalidArgument", "InvalidRequest")
+_EXPIRED = ("ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired")
+_REJECTED = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "InvalidTokenId", "InvalidClientTokenId")
+_SIGN_IN = "Run `aws configure` or `aws sso login`, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+_CHECK_KEYS = "Check the access key and its secret, and that AWS_ENDPOINT_URL names the server that issued them."
+_WRONG_REGION = ("PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException")
+
+
+def _error_code(error: ClientError) -> str:
+    """Return the S3 error code in the server's reply, such as `NoSuchKey`."""
+    return str(error.response.get("Error", {}).get("Code"))
+
+
+def _http_status(error: ClientError) -> int:
+    """Return the HTTP status of the server's reply."""
+    return int(error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0))
+
+
+def _server_error(error: ClientError, at: Location) -> EvibagError:
+    code, status = _error_code(error), _http_status(error)
+    if code == "InvalidObjectState":
+        return RemoteCode.ARCHIVED(f"{at.shown} exists, but is in archival storage and cannot be read yet.")
+    if code == "ConditionalRequestConflict":
+        return RemoteCode.FAILED(
+            f"Other operations on {at.shown} kept conflicting with its upload.", "Let them end, and run it again."
+        )
+    if code in _EXPIRED:
+        return RemoteCode.EXPIRED("The AWS credentials have expired.")
+    if code in _REJECTED or status == 401:
+        return RemoteCode.CREDENTIALS("The server does not accept the AWS credentials.", _CHECK_KEYS)
+    if code in _WRONG_REGION:
+        return RemoteCode.SETTINGS(
+            f"{at.bucket_shown} is not in the region that is set.", "Set AWS_DEFAULT_REGION to its own."
+        )
+    if code == "RequestTimeTooSkewed":
+        return RemoteCode.SETTINGS("This machine's clock is too far from the server's.", "Set the clock.")
+    if code in ("NoSuchBucket", "InvalidBucketName"):
+        return RemoteCode.NO_BUCKET(f"There is no bucket {at.bucket_shown}.")
+    if status == 403:
+        return RemoteCode.DENIED(
+            f"Access to {at.shown} was denied.",
+            "Ask the bucket's owner for s3:GetObject and s3:ListBucket, and for s3:PutObject to save.",
+        )
+    if status == 501:
+        return RemoteCode.FAILED(
+            f"The server does not implement a request for {at.shown}.",
+            "Use a server that has conditional writes (If-None-Match).",
+        )
+    return RemoteCode.FAILED(f"The server failed a request for {at.shown}, with HTTP status {status}.")
+
+
+def _client_error(error: BotoCoreError, at: Location) -> EvibagError:
+    if isinstance(error, sdk.SSOError | sdk.TokenRetrievalError):
+        return RemoteCode.EXPIRED("The AWS sign-in has expired, or was never made.", "Run `aws sso login`.")
+    if isinstance(error, sdk.NoCredentialsError | sdk.PartialCredentialsError | sdk.CredentialRetrievalError):
+        return RemoteCode.CREDENTIALS("No complete AWS credentials were found.", _SIGN_IN)
+    if isinstance(error, sdk.SSLError):
+        return RemoteCode.UNREACHABLE(
+            f"No trusted TLS connection to {at.bucket_shown} could be made.", "Check the endpoint and AWS_CA_BUNDLE."
+        )
+    if isinstance(error, sdk.ConnectionError):
+        return RemoteCode.UNREACHABLE(
+            f"The server for {at.bucket_shown} cannot be reached.",
+            "Check the network, any proxy and AWS_ENDPOINT_URL, and run the same command.",
+        )
+    if isinstance(error, sdk.HTTPClientError | sdk.IncompleteReadError):
+        return RemoteCode.UNREACHABLE(f"The connection was lost during the transfer of {at.shown}.")
+    if isinstance(error, sdk.ProfileNotFound):
+        return RemoteCode.SETTINGS(
+            "The AWS profile that is set does not exist.",
+            "Correct AWS_PROFILE; `aws configure list-profiles` lists them.",
+        )
+    return RemoteCode.SETTINGS(f"boto3 cannot use the AWS settings to reach {at.bucket_shown}.")
+
+
+@contextmanager
+def _translating_errors(at: Location) -> Iterator[None]:
+    """Turn a boto3 exception into an `EvibagError` about `at`. Its text may hold secrets, and is dropped."""
+    try:
+        yield
+    except ClientError as error:
+        raise _server_error(error, at) from None
+    except BotoCoreError as error:
+        raise _client_error(error, at) from None
+    except RuntimeError as error:
+        # botocore has no type for credentials that are out of date even after it has refreshed them.
+        if "still expired" not in str(error):
+            raise
+        raise RemoteCode.EXPIRED("The AWS credentials have expired.") from None
 
 
 @contextmanager
@@ -54,7 +141,7 @@ def connect(at: Location) -> Iterator[Bucket]:
         connect_timeout=10, request_checksum_calculation="when_required", response_checksum_validation="when_required"
     )
     with quiet_log("botocore"):
-        with translating_errors(at):
+        with _translating_errors(at):
             try:
                 session = boto3.Session()
                 client = session.client("s3", config=config)
@@ -91,7 +178,7 @@ def _resume(client: Any, at: Location, first: dict[str, Any], start: int) -> Any
     try:
         reply = client.get_object(Bucket=at.bucket, Key=at.path, Range=f"bytes={start}-", IfMatch=first["ETag"])
     except ClientError as error:
-        if error_code(error) in ("PreconditionFailed", "NoSuchKey"):
+        if _error_code(error) in ("PreconditionFailed", "NoSuchKey"):
             raise _replaced(at) from None
         raise
     # A server may ignore either header.
@@ -107,7 +194,7 @@ def _resume(client: Any, at: Location, first: dict[str, Any], start: int) -> Any
 def _download(client: Any, at: Location, first: dict[str, Any]) -> Generator[bytes, None, None]:
     """Yield the body of the reply `first`, resuming whenever the connection is cut."""
     body, step, done, tries = first["Body"], CHUNK, 0, 0
-    with translating_errors(at), closing(body):
+    with _translating_errors(at), closing(body):
         yield b""  # `find` consumes this, so that closing the generator always closes the body.
         while done < first["ContentLength"]:
             try:
@@ -123,29 +210,20 @@ def _download(client: Any, at: Location, first: dict[str, Any]) -> Generator[byt
                 body, step, tries = None, _CHUNK_AFTER_A_CUT, tries + 1
 
 
-class _Answer(Enum):
-    """How the server answered a request without credentials."""
-
-    SERVED = auto()
-    ABSENT = auto()
-    REFUSED = auto()
-
-
-def _probe(anonymous: Any, at: Location) -> _Answer:
+def _probe(anonymous: Any, at: Location) -> Literal["served", "absent", "refused"]:
     """Request an object without credentials. Raise `remote.privacy-unknown` if the answer is unclear."""
-    with translating_errors(at):
+    with _translating_errors(at):
         try:
             anonymous.get_object(Bucket=at.bucket, Key=at.path)["Body"].close()
+            return "served"
         except ClientError as error:
-            code, status = error_code(error), http_status(error)
-        else:
-            return _Answer.SERVED
+            code, status = _error_code(error), _http_status(error)
     if code == "InvalidObjectState":
-        return _Answer.SERVED  # Only a client that may read an object is told that it is archived.
+        return "served"  # Only a client that may read an object is told that it is archived.
     if code == "NoSuchKey":
-        return _Answer.ABSENT
+        return "absent"
     if status in (401, 403) or code == "NoSuchBucket" or (status == 400 and code in _SIGNATURE_NEEDED):
-        return _Answer.REFUSED
+        return "refused"
     raise RemoteCode.PRIVACY_UNKNOWN(
         f"Whether {at.bucket_shown} is private is unknown: a request without credentials got HTTP status {status}."
     )
@@ -160,7 +238,7 @@ class S3(Bucket):
         self._probes: set[Location] = set()
 
     def is_public(self, at: Location) -> bool:
-        return _probe(self._anonymous, at) is _Answer.SERVED
+        return _probe(self._anonymous, at) == "served"
 
     def would_be_public(self, at: Location, prefix: Location) -> bool:
         if (probe := prefix / PROBE) not in self._probes:
@@ -170,18 +248,15 @@ class S3(Bucket):
         if self.is_public(probe):
             return True
         # A policy may make only some keys public. Then `at` is reported absent, while another missing key is refused.
-        return (
-            _probe(self._anonymous, at) is not _Answer.REFUSED
-            and _probe(self._anonymous, probe / "absent") is _Answer.REFUSED
-        )
+        return _probe(self._anonymous, at) != "refused" and _probe(self._anonymous, probe / "absent") == "refused"
 
     def find(self, at: Location) -> Download | None:
         # Not HEAD: its reply has no body, so it cannot tell a missing key from a missing bucket.
-        with translating_errors(at):
+        with _translating_errors(at):
             try:
                 reply = self._client.get_object(Bucket=at.bucket, Key=at.path)
             except ClientError as error:
-                if error_code(error) == "NoSuchKey":
+                if _error_code(error) == "NoSuchKey":
                     return None
                 raise
         chunks = _download(self._client, at, reply)
@@ -192,13 +267,13 @@ class S3(Bucket):
         return Download(reply["ContentLength"], chunks)
 
     def create(self, at: Location, chunks: Chunks, size: int, progress: Progress) -> bool:
-        with translating_errors(at):
+        with _translating_errors(at):
             # After a conflict the name may still be free, and an upload in parts must begin again.
             for pause in CONFLICT_PAUSES:
                 try:
                     return self._create(at, reporting(chunks(), progress, "Uploading", size), size)
                 except ClientError as error:
-                    if error_code(error) != "ConditionalRequestConflict":
+                    if _error_code(error) != "ConditionalRequestConflict":
                         raise
                 time.sleep(pause)
             return self._create(at, reporting(chunks(), progress, "Uploading", size), size)
@@ -212,9 +287,9 @@ class S3(Bucket):
                 self._create_in_parts(target, parts_of(chunks, size))
         except ClientError as error:
             # After a lost reply boto3 retries, and finds the object that it has just made. `save` reads it back.
-            if error_code(error) == "PreconditionFailed":
+            if _error_code(error) == "PreconditionFailed":
                 return bool(error.response["ResponseMetadata"].get("RetryAttempts"))
-            if error_code(error) != "NoSuchUpload":
+            if _error_code(error) != "NoSuchUpload":
                 raise
         return True
 

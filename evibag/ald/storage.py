@@ -1,7 +1,7 @@
-"""Saving ALD bundles to a private bucket, and restoring them. Each bundle's prefix is named for its digest.
+"""ALD bundles on disk and in private buckets. Nothing is written until the whole bundle has passed its checks.
 
-Every object is read back. The bundle is uploaded last, so a prefix that holds it is complete. Saving again finishes
-an interrupted save.
+In a bucket, each bundle's prefix is named for its digest, and every object is read back. The bundle is uploaded last,
+so a prefix that holds it is complete. Saving again finishes an interrupted save.
 """
 
 from __future__ import annotations
@@ -17,21 +17,69 @@ from pathlib import Path
 import msgspec
 from msgspec import UNSET, structs
 
-from evibag.ald import local
-from evibag.ald.bundle import ARCHIVE, AldBundle, parse_bundle
-from evibag.ald.decoding import READ, require
+from evibag.ald.bundle import ARCHIVE, AldBundle, Kind, pack_bundle, parse_bundle
+from evibag.ald.decoding import READ, WRITE, require
 from evibag.ald.documents import HistoryRow
-from evibag.cas.base.arguments import StrPath
-from evibag.cas.base.create_once import publish_bytes
+from evibag.cas.base.arguments import StrPath, names_folder, read_bounded
+from evibag.cas.base.create_once import check_destination, publish_bytes, publish_folder, require_free
 from evibag.cas.base.digest import Blob, digest_of, hex_of
 from evibag.cas.base.errors import EvibagError
-from evibag.cas.base.streams import CHUNK, Progress, reporting, silent
+from evibag.cas.base.streams import Progress, file_chunks, reporting, silent
 from evibag.remote.bucket import Location, Privacy, parse_url
 from evibag.remote.codes import RemoteCode
 from evibag.remote.providers import connect
 
 _BUNDLE = "bundle.json"
 _SAVED_NAME = re.compile(rf"(?:.*/)?ald-([0-9a-f]{{64}})/{re.escape(_BUNDLE)}")
+_SPACING_FACTOR = 4  # The limits on a recipe and a receipt do not count spacing, so their files may be larger.
+
+
+def _check_output(output: StrPath) -> None:
+    """Raise an error early if a bundle could not be written to `output`, a file or a folder."""
+    check_destination(Path(output, "bundle") if names_folder(output) else Path(output))
+
+
+def destination_of(bundle: AldBundle, output: StrPath) -> Path:
+    """Return the bundle's path: `output` itself, or a name made from its digest if `output` is a folder."""
+    return Path(output, f"ald-{hex_of(bundle.digest)[:32]}.json") if names_folder(output) else Path(output)
+
+
+def pack(
+    output: StrPath,
+    network: Path,
+    *,
+    track: Path | None = None,
+    recipe: Path | None = None,
+    receipt: Path | None = None,
+    analysis: Path | None = None,
+    kind: Kind | None = None,
+) -> AldBundle:
+    """Make a bundle from the given files, and write it to the new file or the folder `output`."""
+    _check_output(output)
+    bundle = pack_bundle(
+        read_bounded(network, WRITE.network),
+        read_bounded(track, WRITE.track) if track else None,
+        read_bounded(recipe, WRITE.recipe * _SPACING_FACTOR) if recipe else None,
+        read_bounded(receipt, WRITE.receipt * _SPACING_FACTOR) if receipt else None,
+        read_bounded(analysis, WRITE.archive) if analysis else None,
+        kind,
+    )
+    publish_bytes(destination_of(bundle, output), bundle.data)
+    return bundle
+
+
+def verify(path: Path) -> AldBundle:
+    """Read the bundle at `path`, and check it against every rule."""
+    return parse_bundle(read_bounded(path, READ.bundle))
+
+
+def unpack(path: Path, destination: Path) -> AldBundle:
+    """Verify the bundle at `path`, and write its files into the new folder `destination`."""
+    require_free(destination)
+    check_destination(destination)
+    bundle = verify(path)
+    publish_folder(destination, ((name, (data,)) for name, data in bundle.files.items()))
+    return bundle
 
 
 @dataclass(frozen=True)
@@ -44,25 +92,21 @@ class Saved:
     """Each object's name under `url`; False where the bucket already held it."""
 
 
-def _history_csv(history: list[HistoryRow]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([HistoryRow.__struct_fields__, *map(structs.astuple, history)])
-    return text.getvalue().encode()
-
-
 def _objects(bundle: AldBundle) -> Iterator[tuple[str, bytes]]:
     """Yield the name and the bytes of each object to save, with the bundle last."""
     if bundle.receipt:
         report = bundle.receipt.report
         yield "report.json", msgspec.json.format(msgspec.json.encode(structs.replace(report, history=UNSET))) + b"\n"
         if report.history is not UNSET:
-            yield "history.csv", _history_csv(report.history)
+            text, rows = io.StringIO(), map(structs.astuple, report.history)
+            csv.writer(text, lineterminator="\n").writerows([HistoryRow.__struct_fields__, *rows])
+            yield "history.csv", text.getvalue().encode()
     yield from ((name, data) for name, data in bundle.files.items() if name == ARCHIVE or name.startswith("analysis/"))
     yield _BUNDLE, bundle.data
 
 
 def _chunks(data: bytes) -> Iterator[bytes]:
-    return (data[start : start + CHUNK] for start in range(0, len(data), CHUNK))
+    return file_chunks(io.BytesIO(data))
 
 
 def _not_private(at: Location) -> EvibagError:
@@ -71,7 +115,7 @@ def _not_private(at: Location) -> EvibagError:
 
 def save(path: Path, url: str, progress: Progress = silent) -> Saved:
     """Verify the bundle at `path`, and save it with its report and analysis under `url`. A public bucket is refused."""
-    parent, bundle = parse_url(url), local.verify(path)
+    parent, bundle = parse_url(url), verify(path)
     prefix = parent / f"ald-{hex_of(bundle.digest)}"
     objects = [(name, prefix / name, data) for name, data in _objects(bundle)]
     privacy = Privacy(parent, _not_private(parent))
@@ -87,7 +131,7 @@ def restore(url: str, output: StrPath, progress: Progress = silent) -> AldBundle
     """Download a bundle, verify it and write it to `output`. `url` is its prefix, or its own `.json` object."""
     at = parse_url(url)
     at = at if at.name.lower().endswith(".json") else at / _BUNDLE
-    local.check_output(output)
+    _check_output(output)
     with connect(at) as bucket:
         if bucket.is_public(at):
             raise _not_private(at)
@@ -97,5 +141,5 @@ def restore(url: str, output: StrPath, progress: Progress = silent) -> AldBundle
     if (named := _SAVED_NAME.fullmatch(at.path)) and named[1] != hex_of(digest_of(data)):
         raise RemoteCode.MISNAMED(f"The bytes of {at.shown} do not have the digest in its name.")
     bundle = parse_bundle(data)
-    publish_bytes(local.destination_of(bundle, output), data)
+    publish_bytes(destination_of(bundle, output), data)
     return bundle
