@@ -28,7 +28,7 @@ from evibag.cas.results import KeyParts, Result
 from evibag.cas.store import open_store
 from evibag.sources.codes import changed
 from evibag.sources.run_archive import RunArchive
-from evibag.sources.run_files import RunFiles, find_marker, read_list
+from evibag.sources.run_files import RunFiles, find_marker, read_small_file
 
 _MARKERS = " or ".join(NAMES)
 
@@ -48,7 +48,7 @@ def _attested_marker(files: RunFiles, subjects: Mapping[str, Digest]) -> tuple[s
         if name not in subjects:
             continue
         known = None if isinstance(files, Tree) else files.known_marker
-        data = known[1] if known and known[0] == name else read_list(files, name)
+        data = known[1] if known and known[0] == name else read_small_file(files, name)
         if data is None:
             raise Code.SOURCE_ABSENT(f"{shown(name)} is sealed, but it is not in the run.")
         if digest_of(data) != subjects[name]:
@@ -62,7 +62,7 @@ def _not_sealed_error(files: RunFiles, attestation_path: Path) -> EvibagError:
     """Return the error for a run in which no marker was found."""
     if attestation_path.exists():
         return Code.SEAL_ABSENT(f"The run has no sealed {_MARKERS}.", "It has an attestation: use --trust alone.")
-    unknown = "".join(f" Its {name} is in no form that evibag reads." for name in NAMES if read_list(files, name))
+    unknown = "".join(f" Its {name} is in no form that evibag reads." for name in NAMES if read_small_file(files, name))
     return Code.SEAL_ABSENT(f"The run has no marker ({_MARKERS}) and no attestation, so it is not sealed.{unknown}")
 
 

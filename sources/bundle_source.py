@@ -17,8 +17,8 @@ from evibag.sources.source import Grade, Omitted, Opened, Source
 class BundleSource(Source):
     """Finds files by checksum, and reports the bundle's omissions and classes.
 
-    With `proving`, the classes are to be worked out again, so they carry over only if the bundle has omitted
-    something that they may rest on.
+    `reproduce` sets `proving`, to have each file's class worked out again. The recorded classes then carry over only
+    if the bundle omits files, since a class may rest on one of those.
     """
 
     def __init__(self, bundle: Bundle, proving: bool = False) -> None:

@@ -20,7 +20,7 @@ from evibag.cas.base.errors import CasCode, shown
 from evibag.cas.base.tree import COPY_HINT, Tree, is_relative_path
 from evibag.sources.codes import SourceCode
 from evibag.sources.run_archive import RunArchive
-from evibag.sources.run_files import RunFiles, is_file, read_list
+from evibag.sources.run_files import RunFiles, is_file, read_small_file
 
 LINK, SECRET, OUTSIDE = "link", "secret", "outside-the-run"
 
@@ -47,7 +47,7 @@ def _exists(files: RunFiles, path: str) -> bool:
 
 
 def path_in(run: Path, files: RunFiles, given: str) -> str | None:
-    """The run's own path for `given`, or None if the run has no such file or folder.
+    """Return the path in the run that `given` names, or None if the run has no such file or folder.
 
     It may be typed relative to the run or, as a shell completes it, to the working folder.
     """
@@ -129,9 +129,9 @@ def backend_logs(paths: Iterable[str]) -> list[str]:
     return sorted(logs, key=lambda path: (path != OCSF_PATH, path))
 
 
-def refuse_stand_in(files: RunFiles, path: str, size: int) -> None:
+def refuse_pointer_file(files: RunFiles, path: str, size: int) -> None:
     """Refuse a file that is only a Git LFS or git-annex pointer to its content."""
-    data = (read_list(files, path) if size in _POINTER_BYTES else None) or b""
+    data = (read_small_file(files, path) if size in _POINTER_BYTES else None) or b""
     if _LFS.match(data):
         raise SourceCode.STAND_IN(f"{shown(path)} is a Git LFS pointer, and not the file that it stands for.")
     if _ANNEX.match(data):

@@ -28,7 +28,7 @@ from evibag.cas.base.errors import EvibagError, shown
 from evibag.cas.base.strict_json import Json
 from evibag.cas.base.tree import Tree, is_relative_path
 from evibag.sources.codes import EXPLAINED_UP_TO, SourceCode, accident
-from evibag.sources.run_files import RunFiles, find_marker, is_file, read_list, source_of
+from evibag.sources.run_files import RunFiles, find_marker, is_file, read_small_file, source_of
 
 
 def _contradicted(title: str, path: str, how: str, hint: str | None = None) -> EvibagError:
@@ -88,7 +88,7 @@ def check_lists(files: RunFiles, signed: Mapping[str, tuple[Digest, int]], exemp
     unknown = []
     folders = {above for folder in {"", *map(posixpath.dirname, signed)} for above in _folders_above(f"{folder}/")}
     for path in (posixpath.join(folder, name) for folder in sorted(folders) for name in (*NAMES, checksums.NAME)):
-        if path in exempt or (data := read_list(files, path)) is None:
+        if path in exempt or (data := read_small_file(files, path)) is None:
             continue
         try:
             entries = [item for item in _entries(files, path, data) if item.path in signed or not tool_of(item.path)]

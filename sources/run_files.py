@@ -21,6 +21,7 @@ from evibag.cas.base.errors import shown
 from evibag.cas.base.tree import Tree
 from evibag.sources.run_archive import RunArchive
 from evibag.sources.source import ArchiveSource, FolderSource, RunSource
+from evibag.sources.tar_reading import GZIP_MAGIC
 
 RunFiles = Tree | RunArchive
 
@@ -35,7 +36,7 @@ def is_run_archive(path: Path) -> bool:
             return False
         with path.open("rb") as file:
             head = file.read(1 << 17)
-        if head.startswith(b"\x1f\x8b"):
+        if head.startswith(GZIP_MAGIC):
             inflater = zlib.decompressobj(16 + zlib.MAX_WBITS)
             head = inflater.decompress(head, BLOCKSIZE)
             if len(head) < BLOCKSIZE:
@@ -65,7 +66,7 @@ def is_file(files: RunFiles, path: str) -> bool:
     return status is not None and not stat.S_ISDIR(status.st_mode)
 
 
-def read_list(files: RunFiles, path: str) -> bytes | None:
+def read_small_file(files: RunFiles, path: str) -> bytes | None:
     """Read a whole marker, checksum list or other small file of the run. Return None if it is absent."""
     opened = source_of(files).open((path,), None)
     if opened is None:
@@ -77,10 +78,10 @@ def read_list(files: RunFiles, path: str) -> bytes | None:
 
 def find_marker(files: RunFiles) -> tuple[str, bytes] | None:
     """Return the name and bytes of the run's marker, unparsed, or None if it has none."""
-    if not isinstance(files, Tree) and files.known_marker:
+    if isinstance(files, RunArchive) and files.known_marker:
         return files.known_marker
     for name in NAMES:
-        if (data := read_list(files, name)) is not None and is_marker(name, data):
+        if (data := read_small_file(files, name)) is not None and is_marker(name, data):
             return name, data
     return None
 
@@ -109,11 +110,10 @@ def is_bundle(path: Path) -> bool:
     return any((bag / paths.ENVELOPE).exists() and (bag / paths.BAGIT).exists() for bag in bags)
 
 
-def seal_digests(path: Path, attestation: Path | None = None) -> list[Digest]:
-    """Return the digests of a run's marker, of the attestation beside it, and of `attestation` if given."""
+def seal_digests(path: Path) -> list[Digest]:
+    """Return the digests of a run's marker and of the attestation beside it, for those that it has."""
     with open_run(path) as files:
         seals = [read_marker(files)]
-    for candidate in dict.fromkeys(filter(None, (attestation, attestation_beside(path)))):
-        if candidate == attestation or candidate.exists():
-            seals.append(read_bounded(candidate, limits.SEAL_BYTES))
+    if (attestation := attestation_beside(path)).exists():
+        seals.append(read_bounded(attestation, limits.SEAL_BYTES))
     return [digest_of(data) for data in seals if data is not None]

@@ -26,7 +26,7 @@ from evibag.cas.base.create_once import check_destination, publish_bytes
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import CasCode, EvibagError, attempting, first_few, shown, unforeseen
 from evibag.cas.base.streams import Progress, silent
-from evibag.sources.choosing import SECRET, backend_logs, choose, path_in, refuse_stand_in, unsealed_files
+from evibag.sources.choosing import SECRET, backend_logs, choose, path_in, refuse_pointer_file, unsealed_files
 from evibag.sources.codes import UNPACK
 from evibag.sources.discovery import Discovered, Failed, Found, discover, peek
 from evibag.sources.producer_lists import check_lists, marker_in, refuse_container
@@ -233,7 +233,7 @@ class Sealer:
             passed_over = chosen.passed_over | {path: SECRET for path, file in reached.items() if file.secret}
             added = [path for path, file in reached.items() if not (file.by_producer or file.secret)]
             for path in added:
-                refuse_stand_in(files, path, reached[path].size)
+                refuse_pointer_file(files, path, reached[path].size)
             signed = {path: (file.digest, file.size) for path, file in reached.items() if not file.secret}
             if marker:
                 signed[name] = digest_of(data), len(data)

@@ -244,7 +244,7 @@ def _extension(stream: TarStream, header: tarfile.TarInfo) -> dict[str, str]:
 
 
 def _next_header(stream: TarStream) -> tarfile.TarInfo | None:
-    """The next member's header with its extensions applied, or None at the end marker."""
+    """Return the next member's header with its extensions applied, or None at the end marker."""
     extended: dict[str, str] = {}
     for _ in range(_EXTENSIONS_IN_A_ROW):
         block = _take(stream, _BLOCK, "before its end marker")

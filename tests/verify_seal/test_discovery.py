@@ -148,4 +148,5 @@ def test_the_digests_of_a_seal_are_those_of_a_folder_or_an_archive(run, key):
     attestation = digest_of(Path("run.dsse.json").read_bytes())
     assert seal_digests(run.path) == [run.pin, attestation]
     assert seal_digests(archive(run.path, Path("kept.tgz"))) == [run.pin]
-    assert seal_digests(Path("kept.tgz"), Path("run.dsse.json")) == [run.pin, attestation]
+    Path("run.dsse.json").rename("kept.tgz.dsse.json")
+    assert seal_digests(Path("kept.tgz")) == [run.pin, attestation]

@@ -12,7 +12,7 @@ import pytest
 
 import evibag
 from evibag.sources import tar_reading
-from evibag.sources.run_files import open_run, read_list
+from evibag.sources.run_files import open_run, read_small_file
 from tests.bundles import export, pinned, refused, stored_bytes
 from tools.producer_builder import archive
 from tools.run_builder import example
@@ -161,7 +161,7 @@ def test_any_range_is_read_in_any_order_on_any_thread_in_flat_memory(monkeypatch
         file.writelines([*(member(f"run/{name}", data) for name, data in files.items()), END])
     names = choose.sample(list(files) * 2, 2 * len(files))
     with open_run(Path("run.tgz")) as run, ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(lambda name: read_list(run, name), names)) == [files[name] for name in names]
+        assert list(pool.map(lambda name: read_small_file(run, name), names)) == [files[name] for name in names]
     with tarfile.open("zeros.tgz", "w:gz", compresslevel=1) as tar:
         header = tarfile.TarInfo("run/zeros")
         header.size = 48 << 20
