@@ -62,16 +62,21 @@ def canonical_digests(forms: Iterable[Json | None], algorithms: Collection[str])
 class Candidates(Generic[Thing]):
     """The candidates for one kind and ID, indexed by version, digest and path so that a lookup scans few."""
 
-    def __init__(self, candidates: Sequence[Candidate[Thing]]) -> None:
-        self._all = candidates
+    def __init__(self, candidates: Iterable[Candidate[Thing]] = ()) -> None:
+        self._all: list[Candidate[Thing]] = []
         self._by_qualifier: dict[tuple[str, str | None], list[Candidate[Thing]]] = defaultdict(list)
         self._known: dict[Reference, tuple[str, Thing | None]] = {}
         for candidate in candidates:
-            for field in ("versions", "digests", "paths"):
-                values = getattr(candidate, field)
-                # The key None lists the candidates that match any value.
-                for value in (None,) if values is None else set(values) - {None}:
-                    self._by_qualifier[field, value].append(candidate)
+            self.add(candidate)
+
+    def add(self, candidate: Candidate[Thing]) -> None:
+        """Index a candidate. Add them all before the first `choose`, whose answers are cached."""
+        self._all.append(candidate)
+        for field in ("versions", "digests", "paths"):
+            values = getattr(candidate, field)
+            # The key None lists the candidates that match any value.
+            for value in (None,) if values is None else set(values) - {None}:
+                self._by_qualifier[field, value].append(candidate)
 
     def choose(self, reference: Reference) -> tuple[str, Thing | None]:
         """The status of a reference (resolved, ambiguous or mismatch), and its target if it is resolved."""

@@ -15,8 +15,8 @@ from evibag.bundle.metadata.limitations import Limitation
 from evibag.cas.base.strict_json import Json
 from evibag.stages.validate import raes_release as raes
 from evibag.stages.validate.faults import MORE_FAULTS, REFUSED_VALUE, Fault, in_order, reason_for, schema_of
-from evibag.stages.validate.raes_release import Model
-from evibag.stages.validate.report import Published, Tally
+from evibag.stages.validate.raes_release import Model, Published
+from evibag.stages.validate.report import Tally
 from evibag.stages.values.rows import finding
 from evibag.stages.values.sealed import SealedDocument
 
@@ -117,9 +117,6 @@ def check_document(document: SealedDocument, value: Json, tally: Tally) -> tuple
         return _skip(document, tally), None
     entry, schema_faults = _schema_faults(entries, value)
     model, model_faults, not_run = raes.check_model(contract, entry, value)
-    if not (schema_faults or model_faults or not_run or contract in _DATETIME_CHECKS):
-        tally.count_conforming(contract)
-        return True, model
     faults: _Faults = {"json": (), "schema": schema_faults}
     if not_run:
         tally.not_run("model", not_run, contract)

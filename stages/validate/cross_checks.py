@@ -10,7 +10,7 @@ import io
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
-from functools import cached_property, partial
+from functools import cache, partial
 from typing import Any
 
 from evibag.bundle import paths
@@ -19,9 +19,9 @@ from evibag.bundle.evidence.targets import AMBIGUOUS, MISMATCH, Entry, Place, Ta
 from evibag.cas.base.streams import Cursor
 from evibag.stages.validate import raes_release as raes
 from evibag.stages.validate.faults import reason_for
-from evibag.stages.validate.raes_release import Model
-from evibag.stages.validate.report import NotRun, Tally
-from evibag.stages.validate.study_check import RUN_ROLES, TASK_ROLES, MemberRun, study_faults
+from evibag.stages.validate.raes_release import Model, NotRun
+from evibag.stages.validate.report import Tally
+from evibag.stages.validate.study_check import Member, study_faults
 from evibag.stages.values.rows import Verdict
 from evibag.stages.values.sealed import Sealed
 
@@ -42,13 +42,8 @@ def abridge(run: Model) -> Model:
     return run
 
 
-def _may_be_abridged(run: Model) -> bool:
-    return len(run.traceability.evidence_record_refs) > RAES_ITEM_BOUND
-
-
-def _distinct(models: Iterable[Model]) -> dict[bytes, Model]:
-    """The models without duplicates, by the hash of their content."""
-    return {content_of(model.model_dump(mode="json")): model for model in models}
+def _content(model: Model) -> bytes:
+    return content_of(model.model_dump(mode="json"))
 
 
 class Models:
@@ -65,7 +60,8 @@ class Models:
             # No check goes through all the evidence records, and there may be very many.
             if outline.contract != paths.RECORD:
                 self._documents[outline.contract].append(Target(*place, outline.contract))
-                if outline.contract == paths.RUN and place in kept and _may_be_abridged(kept[place]):
+                run = kept.get(place) if outline.contract == paths.RUN else None
+                if run and len(run.traceability.evidence_record_refs) > RAES_ITEM_BOUND:
                     self._abridged[place] = self._built.pop(place)
 
     def _whole(self, target: Target) -> Model:
@@ -80,9 +76,9 @@ class Models:
         for document in self._documents[contract]:
             yield document, self._abridged.get(document.place) or self._whole(document)
 
-    def conforming(self, contract: str) -> list[Model]:
-        """The models of a contract's conforming documents."""
-        return [model for _, model in self.documents(contract) if model is not None]
+    def distinct(self, contract: str) -> dict[bytes, Model]:
+        """The models of a contract's conforming documents, without duplicates, by the hash of their content."""
+        return {_content(model): model for _, model in self.documents(contract) if model is not None}
 
     def find(self, reference: Model, what: str) -> Target:
         """The target of a reference. Raises `NotRun`, naming the input as `what`, if there is not exactly one.
@@ -146,7 +142,7 @@ class CrossChecks:
     def __init__(self, sealed: Sealed, models: Models) -> None:
         self._sealed = sealed
         self._models = models
-        self._indexes: dict[str, dict[str, list[Model]]] = {}
+        self._distinct, self._by = cache(models.distinct), cache(self._index)
 
     def run(self, tally: Tally) -> None:
         """Run each check on each document that it applies to."""
@@ -163,21 +159,16 @@ class CrossChecks:
         for check, (contract, attempt) in checks.items():
             for document, model in self._models.documents(contract):
                 try:
-                    if model is None:
-                        raise NotRun("The document does not conform.")
-                    tally.record(check, document.place, attempt(document, model) or ())
-                except NotRun as reason:
-                    tally.not_run(check, str(reason))
+                    tally.attempt(check, document.place, model, partial(attempt, document, model))
                 except (LookupError, TypeError, ValueError) as error:
                     tally.record(check, document.place, [reason_for(str(error))])
 
-    def _by(self, contract: str, field: str) -> dict[str, list[Model]]:
+    def _index(self, contract: str, field: str) -> dict[str, list[Model]]:
         """Index a contract's documents by an ID field, for documents that are named by a plain ID."""
-        if contract not in self._indexes:
-            index = self._indexes[contract] = {}
-            for model in _distinct(self._models.conforming(contract)).values():
-                index.setdefault(getattr(model, field), []).append(model)
-        return self._indexes[contract]
+        index: dict[str, list[Model]] = {}
+        for model in self._distinct(contract).values():
+            index.setdefault(getattr(model, field), []).append(model)
+        return index
 
     def _readers(self, artifacts: Iterable[Model], held: ExitStack) -> dict[str, _Reader]:
         """A reader of each artifact's bytes, by artifact ID. `held` closes them."""
@@ -192,8 +183,7 @@ class CrossChecks:
 
     def _run_task(self, document: Target, run: Model) -> None:
         # Early releases have only the second function, and there it checks structure alone.
-        structural = raes.public("validate_experiment_run_structure_against_task")
-        check = structural or raes.required("validate_experiment_run_against_task")
+        check = raes.required("validate_experiment_run_structure_against_task", "validate_experiment_run_against_task")
         check(self._models.of(run.task_ref, "The task"), self._models.at(document))
 
     def _run_evidence(self, document: Target, run: Model) -> None:
@@ -208,10 +198,9 @@ class CrossChecks:
         with ExitStack() as held:
             readers = self._readers(run.evidence_artifacts, held)
             evidence = inputs(capture_specs=specs, evidence_records=records, artifact_readers=readers)
+            check = raes.required("validate_experiment_run_against_task")
             try:
-                raes.required("validate_experiment_run_against_task")(
-                    task, self._models.at(document), evidence=evidence
-                )
+                check(task, self._models.at(document), evidence=evidence)
             except ValueError as error:
                 if str(error).endswith("the bounded validation limit"):
                     raise NotRun(_BOUNDS) from None
@@ -219,18 +208,13 @@ class CrossChecks:
                     raise NotRun("RAES cannot check content that is under a redaction policy.") from None
                 raise
 
-    @cached_property
-    def _time_models(self) -> dict[bytes, Model]:
-        return _distinct(self._models.conforming("time-model/v1"))
-
     def _run_time_model(self, document: Target, run: Model) -> None:
-        check, sealed = raes.required("validate_experiment_run_time_model"), self._time_models
+        check, sealed = raes.required("validate_experiment_run_time_model"), self._distinct("time-model/v1")
         if not sealed:
             raise NotRun.for_want_of("The time model")
         # A run holds a copy of its time model. If no sealed model equals that copy, the run fails against any.
-        own = _distinct([run.realized_time_model.declared_model] if run.realized_time_model else [])
-        time_model = next((sealed[content] for content in own if content in sealed), next(iter(sealed.values())))
-        check(self._models.at(document), time_model)
+        own = _content(run.realized_time_model.declared_model) if run.realized_time_model else b""
+        check(self._models.at(document), sealed.get(own) or next(iter(sealed.values())))
 
     def _run_trial_plan(self, document: Target, run: Model) -> _Reasons:
         check, linkage = raes.required("validate_admitted_trial_run"), run.trial_provenance
@@ -276,17 +260,13 @@ class CrossChecks:
         check(run.apparatus_context, *manifests, **digests)
 
     def _study(self, document: Target, study: Model) -> _Reasons:
-        tasks, memberships, runs = {}, defaultdict[Place, list[str]](list), {}
-        for key, member in study.membership.items():
-            if member.role in TASK_ROLES:
-                tasks[key] = self._models.of(member.target_ref, "A task of the study")
-            elif member.role in RUN_ROLES:
-                target = self._models.find(member.target_ref, "A run of the study")
-                model = self._models.at(target, "A run of the study")
-                memberships[target.place].append(key)
-                controls = [control.control_id for control in model.stochastic_controls]
-                runs[target.place] = MemberRun(memberships[target.place], controls, partial(self._models.at, target))
-        return study_faults(study, tasks, list(runs.values()))
+        def find(key: str, what: str) -> Member:
+            target = self._models.find(study.membership[key].target_ref, what)
+            model = self._models.at(target, what)
+            controls = [control.control_id for control in getattr(model, "stochastic_controls", ())]
+            return Member(target.place, lambda: model, controls)
+
+        return study_faults(study, find)
 
     def _artifact_manifest(self, document: Target, manifest: Model) -> _Reasons:
         parent = self._models.of(manifest.parent_ref, "The manifest's parent")

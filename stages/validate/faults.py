@@ -162,7 +162,6 @@ class Schema:
         self._root = strict_json.parse_lenient(data)
         self._definitions = self._root.get("$defs", {})
         self._tests: dict[tuple[int, tuple[str, ...]], Test] = {}
-        self._keywords: dict[int, list[tuple[str, Test]]] = {}
         names: set[str] = set()
         for part in _objects(self._root):
             names.update(part["properties"] if type(part.get("properties")) is dict else ())
@@ -172,7 +171,7 @@ class Schema:
 
     def faults(self, value: Json) -> Iterator[Fault]:
         """The faults of a value that fails the schema, in document order, with an object's before its fields'."""
-        return self._failing(self._root, value, ())
+        return self._faults(self._root, value, ())
 
     def _test(self, schema: Json, *keywords: str) -> Test:
         """Compile a subschema, or just some of its keywords, together with the definitions that it refers to."""
@@ -189,51 +188,39 @@ class Schema:
             test = self._tests[id(schema), keywords] = as_test(part | {"$defs": needed} if needed else part)
         return test
 
-    def _referred(self, schema: Json) -> Json:
-        return self._definitions[schema["$ref"].removeprefix(_DEFINITION)]
+    def _dereferenced(self, schema: Json) -> Json:
+        return self._definitions[schema["$ref"].removeprefix(_DEFINITION)] if "$ref" in schema else schema
 
-    def _if_failing(self, schema: Json, value: Json, steps: Steps) -> Iterator[Fault]:
-        if not self._test(schema)(value):
-            yield from self._failing(schema, value, steps)
-
-    def _failing(self, schema: Json, value: Json, steps: Steps) -> Iterator[Fault]:
-        """At least one fault for a value, at `steps`, that is known to fail a subschema."""
+    def _faults(self, schema: Json, value: Json, steps: Steps) -> Iterator[Fault]:
+        """The faults of the value at `steps`: none if it passes the subschema, and otherwise at least one."""
         if schema is False:
             yield Fault(steps, FORBIDDEN)
-            return
-        if "type" in schema and not self._test(schema, "type")(value):
-            yield Fault(steps, WRONG_TYPE)
-            return
-        explained = False
-        for fault in self._by_keyword(schema, value, steps):
-            explained = True
-            yield fault
-        if not explained:
-            yield Fault(steps, BROKEN_SCHEMA)
+        elif schema is not True and not self._test(schema)(value):
+            if "type" in schema and not self._test(schema, "type")(value):
+                yield Fault(steps, WRONG_TYPE)
+            else:
+                explained = self._by_keyword(schema, value, steps)
+                yield next(explained, Fault(steps, BROKEN_SCHEMA))
+                yield from explained
 
     def _by_keyword(self, schema: Json, value: Json, steps: Steps) -> Iterator[Fault]:
         """Test each keyword of a subschema, and descend into the subschemas that the value fails."""
-        if id(schema) not in self._keywords:
-            used = [(reason, names) for reason, names in KEYWORDS.items() if not schema.keys().isdisjoint(names)]
-            self._keywords[id(schema)] = [(reason, self._test(schema, *names)) for reason, names in used]
-        for reason, test in self._keywords[id(schema)]:
-            if not test(value):
+        for reason, keywords in KEYWORDS.items():
+            if not schema.keys().isdisjoint(keywords) and not self._test(schema, *keywords)(value):
                 yield Fault(steps, reason)
         if "$ref" in schema:
-            yield from self._if_failing(self._referred(schema), value, steps)
+            yield from self._faults(self._dereferenced(schema), value, steps)
         if type(value) is dict:
             yield from self._fields(schema, value, steps)
         elif type(value) is list:
             first, rest = schema.get("prefixItems", ()), schema.get("items", True)
             for position, item in enumerate(value):
-                if not self._test(part := first[position] if position < len(first) else rest)(item):
-                    yield from self._failing(part, item, (*steps, position))
+                yield from self._faults(first[position] if position < len(first) else rest, item, (*steps, position))
         for part in schema.get("allOf", ()):
-            yield from self._if_failing(part, value, steps)
+            yield from self._faults(part, value, steps)
         if "if" in schema:
-            yield from self._if_failing(
-                schema.get("then" if self._test(schema["if"])(value) else "else", True), value, steps
-            )
+            branch = "then" if self._test(schema["if"])(value) else "else"
+            yield from self._faults(schema.get(branch, True), value, steps)
         for keyword in ("anyOf", "oneOf"):
             if keyword in schema and not self._test(schema, keyword)(value):
                 yield from self._choice(schema[keyword], value, steps)
@@ -247,26 +234,21 @@ class Schema:
         patterns = schema.get("patternProperties", {})
         for name, field in value.items():
             parts = [named[name]] if name in named else []
-            if patterns:
-                parts += (part for pattern, part in patterns.items() if _matcher(pattern)(name))
+            parts += (part for pattern, part in patterns.items() if _matcher(pattern)(name))
             if not parts and others is False:
                 yield Fault((*steps, name), UNKNOWN_FIELD)
                 continue
             for part in parts or (others,):
-                if part is not True and not self._test(part)(field):
-                    yield from self._failing(part, field, (*steps, name))
+                yield from self._faults(part, field, (*steps, name))
 
     def _choice(self, forms: list[Json], value: Json, steps: Steps) -> Iterator[Fault]:
         """Explain `anyOf` or `oneOf` by the one form that fits the value's type and tags, or else by one fault."""
         typed = [form for form in map(self._dereferenced, forms) if self._test(form, "type")(value)]
         meant = typed if len(typed) < 2 else [form for form in typed if self._has_tags(form, value)]
         if len(meant) == 1 and not self._test(meant[0])(value):
-            yield from self._failing(meant[0], value, steps)
+            yield from self._faults(meant[0], value, steps)
         else:
             yield Fault(steps, NO_FORM if typed else WRONG_TYPE)
-
-    def _dereferenced(self, form: Json) -> Json:
-        return self._referred(form) if "$ref" in form else form
 
     def _has_tags(self, form: Json, value: Json) -> bool:
         """True if the value agrees with every `const` field of the form that it has."""

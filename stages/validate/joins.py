@@ -17,7 +17,8 @@ from evibag.bundle.evidence.targets import Place, Targets, pointer_to
 from evibag.bundle.metadata.classes import HIDDEN, WITHHELD
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.strict_json import Json
-from evibag.stages.validate.report import NotRun, Tally
+from evibag.stages.validate.raes_release import NotRun
+from evibag.stages.validate.report import Tally
 from evibag.stages.values.rows import Annotation
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -54,42 +54,38 @@ class PackedReferences:
             yield from _unpack(piece)
 
 
-class Gap(NamedTuple):
-    """A target that references name and that does not resolve. `source` and `at` locate the first reference."""
+class Gaps:
+    """The targets that references name and that do not resolve, in the order in which they were met."""
 
-    status: str
-    kind: str
-    source: Digest
-    at: str
-    referrers: list[Digest]
-    """The file of each reference to the target, with repeats."""
+    def __init__(self) -> None:
+        self._gaps: dict[tuple[str, Reference], tuple[str, list[Digest]]] = {}
 
-    def finding(self) -> Finding:
-        """The limitation that discloses the gap."""
-        return Finding(
-            code=_LIMITATIONS[self.status].code,
-            source=self.source,
-            at=self.at or None,
-            check="references",
-            reason=self.kind if self.kind in _KNOWN_KINDS else "other",
-            places=len(self.referrers),
-            referrers=tuple(sorted(dict.fromkeys(self.referrers))),
-        )
+    def referrers(self, status: str, reference: Reference, locate: Callable[[], str]) -> list[Digest]:
+        """The list to which the caller adds the file of each reference to this target. `locate` places the first."""
+        key = (status, reference._replace(path=None))
+        if key not in self._gaps:
+            self._gaps[key] = (locate(), [])
+        return self._gaps[key][1]
 
-
-class Gaps(dict[tuple[str | None, ...], Gap]):
-    """The gaps, in the order in which they were met."""
-
-    def of(self, status: str, reference: Reference, source: Digest, locate: Callable[[], str]) -> Gap:
-        """The gap for a reference's target. `locate` is called only if the gap is new."""
-        key = (status, reference.kind, reference.id, reference.version, reference.digest)
-        if key not in self:
-            self[key] = Gap(status, reference.kind, source, locate(), [])
-        return self[key]
+    def disclose(self, tally: Tally) -> None:
+        """Add a limitation for each gap. Its references fail the check, unless the target is outside the bundle."""
+        for (status, reference), (at, referrers) in self._gaps.items():
+            if status != EXTERNAL:
+                tally.count("references", False, times=len(referrers))
+            row = Finding(
+                code=_LIMITATIONS[status].code,
+                source=referrers[0],
+                at=at or None,
+                check="references",
+                reason=reference.kind if reference.kind in _KNOWN_KINDS else "other",
+                places=len(referrers),
+                referrers=tuple(sorted(dict.fromkeys(referrers))),
+            )
+            tally.findings.append(row)
 
 
-_Resolved = tuple[tuple[Any, ...], Gap | None]
-"""The fields of a `Link` from `at` on, and the reference's gap if it has no target."""
+_Resolved = tuple[tuple[Any, ...], list[Digest] | None]
+"""The fields of a `Link` from `at` on, and the referrers of its gap if it has no target."""
 
 
 @lru_cache(maxsize=256)
@@ -106,7 +102,7 @@ def _resolve(place: Place, outline: Outline, targets: Targets, gaps: Gaps) -> It
     within = place if outline.parts else None
     for steps, reference in outline.references:
         status, target = targets.resolve(reference, within)
-        gap = None if target else gaps.of(status, reference, place[0], partial(targets.locate, place, steps))
+        gap = None if target else gaps.referrers(status, reference, partial(targets.locate, place, steps))
         kind, name, version, digest, _ = reference
         yield (_pointer(steps), kind, name, version, digest, target is not None, status, target and target.digest), gap
 
@@ -125,15 +121,11 @@ def links_of(entries: Sequence[Entry], targets: Targets, tally: Tally) -> Iterat
                     by_outline.clear()
                 resolved = by_outline[id(outline)] = list(resolved)
         digest, position = place
-        for fields, gap in resolved:
-            if gap:
-                gap.referrers.append(digest)
-            else:
+        for fields, referrers in resolved:
+            if referrers is None:
                 passed += 1
+            else:
+                referrers.append(digest)
             yield Link(digest, position, outline.contract, name, *fields)
     tally.count("references", True, times=passed)
-    for gap in gaps.values():
-        # A target outside the bundle is disclosed, but is no failure.
-        if gap.status != EXTERNAL:
-            tally.count("references", False, times=len(gap.referrers))
-        tally.findings.append(gap.finding())
+    gaps.disclose(tally)

@@ -1,4 +1,4 @@
-"""Calls into the installed RAES release. No other module imports RAES, and only RAES's public checks are called.
+"""Calls to the public checks of the installed RAES release, which is imported at first use, and only here.
 
 A check that an early release does not have yet is reported as not run. Anything else that a release lacks stops
 the export, so that a later RAES never passes a document just because a check was renamed.
@@ -24,18 +24,16 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import msgspec
-import pydantic
 
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
-from evibag.bundle.evidence.documents import Steps
 from evibag.bundle.evidence.locating import holds
+from evibag.bundle.evidence.targets import AMBIGUOUS
 from evibag.cas.base import strict_json
 from evibag.cas.base.errors import EvibagError, printable
 from evibag.cas.base.parallel import is_only_thread
 from evibag.cas.base.strict_json import Json
 from evibag.stages.validate.faults import BROKEN_RULE, REFUSED_VALUE, Fault, in_order, reason_for
-from evibag.stages.validate.report import NotRun, Published
 
 Model = Any
 """An instance of one of RAES's models."""
@@ -47,6 +45,26 @@ _CONTRACT_IDS = {
 }
 _HAS_EVERY_CHECK = (8, 1, 0)
 _CONTRACTS, _CORPUS, _CONFORMANCE = "raes_contracts.contracts", "raes_contracts.corpus", "raes_conformance.conformance"
+
+
+class Published(NamedTuple):
+    """A contract as RAES publishes it: its JSON Schema, its entry in the publication ledger, and its model's name."""
+
+    contract_id: str
+    schema: bytes
+    publication: bytes | None
+    model_name: str
+
+
+class NotRun(Exception):
+    """A check lacks one of its inputs. The message is the reason that the report gives."""
+
+    @classmethod
+    def for_want_of(cls, what: str, status: str = "") -> NotRun:
+        """The input `what` is missing. `status` is how the reference to it resolved."""
+        if status == AMBIGUOUS:
+            return cls(f"{what} could be any of several documents.")
+        return cls(f"{what} is not in the bundle, or does not conform.")
 
 
 def _lacks(what: str) -> EvibagError:
@@ -71,6 +89,8 @@ def _module(name: str) -> ModuleType:
     RAES defines a thousand models, and an export uses a few. Building each on first use more than halves the import,
     which the benchmark row `medium, cold` needs, and changes no model's behaviour.
     """
+    import pydantic  # Here, since most studies have no document to check.
+
     if not is_only_thread():
         return _import(name)
     config, collecting = pydantic.BaseModel.model_config, gc.isenabled()
@@ -138,9 +158,9 @@ def public(name: str) -> Callable[..., Any] | None:
     return None
 
 
-def required(name: str) -> Callable[..., Any]:
-    """As `public`, but raises `NotRun` if this release is too early to have the check."""
-    if function := public(name):
+def required(*names: str) -> Callable[..., Any]:
+    """The first of these checks that the release has. Raises `NotRun` if it is too early to have any."""
+    if function := next(filter(None, map(public, names)), None):
         return function
     raise NotRun("This RAES release does not have the check.")
 
@@ -189,27 +209,23 @@ def caching_output_contracts() -> Iterator[None]:
             setattr(module, _RESOLVER, plain)
 
 
-def _place(value: Json, location: Steps, *, into_unions: bool) -> Steps:
-    """Reduce pydantic's error location to steps in the value. Its other steps label the branches of a union."""
-    steps = []
-    for step in location:
+def _fault(value: Json, error: Json) -> Fault:
+    """The fault for one of pydantic's errors: either a rule of RAES's, or a value that pydantic refused."""
+    is_rule, steps = error["type"] in ("value_error", "assertion_error"), []
+    # A step of pydantic's that is not in the value labels the branch of a union. Only a rule is followed into it.
+    for step in error["loc"]:
         if holds(value, step):
             steps.append(step)
             value = value[step]
-        elif not into_unions:
+        elif not is_rule:
             break
-    return tuple(steps)
-
-
-def _fault(value: Json, error: Json) -> Fault:
-    """The fault for one of pydantic's errors: either a rule of RAES's, or a value that pydantic refused."""
-    if error["type"] in ("value_error", "assertion_error"):
-        return Fault(_place(value, error["loc"], into_unions=True), reason_for(str(error["ctx"]["error"])))
-    return Fault(_place(value, error["loc"], into_unions=False), REFUSED_VALUE)
+    return Fault(tuple(steps), reason_for(str(error["ctx"]["error"])) if is_rule else REFUSED_VALUE)
 
 
 def _build(model: Any, value: Json) -> Checked:
     """Validate a value with a model class."""
+    import pydantic
+
     try:
         return Checked(model.model_validate(value))
     except pydantic.ValidationError as refusal:
@@ -265,8 +281,9 @@ def artifact_manifest_faults(manifest: Model, parent: Model, readers: object) ->
     return sorted(diagnostic.code for diagnostic in validate(manifest, parent=parent, artifact_readers=readers))
 
 
-# Nearly every export needs these two models. Building them at import lets every forked worker inherit them.
-for _contract, _name in ((paths.RUN, "ExperimentRunModel"), (paths.RECORD, "ExperimentEvidenceRecordModel")):
-    _member(_CONTRACTS, _name).model_rebuild()
-    if not published(_contract):
-        raise _lacks(f"the schema of {_contract}")
+def preload() -> None:
+    """Import RAES, and build the two models that nearly every export needs, so that forked workers inherit them."""
+    for contract, name in ((paths.RUN, "ExperimentRunModel"), (paths.RECORD, "ExperimentEvidenceRecordModel")):
+        _member(_CONTRACTS, name).model_rebuild()
+        if not published(contract):
+            raise _lacks(f"the schema of {contract}")

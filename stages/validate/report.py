@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
 
 from evibag.bundle import paths
-from evibag.bundle.evidence.targets import AMBIGUOUS, Place, pointer_to
+from evibag.bundle.evidence.targets import Place, pointer_to
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.cas.base.canonical import canonical_document
-from evibag.cas.base.digest import Blob
 from evibag.cas.base.strict_json import Json
+from evibag.stages.validate import raes_release as raes
 from evibag.stages.values import ports
 from evibag.stages.values.rows import Finding, ShippedSchema, finding, made
 from evibag.stages.values.settings import Recorded
@@ -44,26 +43,6 @@ _SCOPE = (
 )
 
 
-class Published(NamedTuple):
-    """A contract as RAES publishes it: its JSON Schema, its entry in the publication ledger, and its model's name."""
-
-    contract_id: str
-    schema: bytes
-    publication: bytes | None
-    model_name: str
-
-
-class NotRun(Exception):
-    """A check lacks one of its inputs. The message is the reason that the report gives."""
-
-    @classmethod
-    def for_want_of(cls, what: str, status: str = "") -> NotRun:
-        """The input `what` is missing. `status` is how the reference to it resolved."""
-        if status == AMBIGUOUS:
-            return cls(f"{what} could be any of several documents.")
-        return cls(f"{what} is not in the bundle, or does not conform.")
-
-
 class Tally:
     """How often each check passed, failed or was not run, and the limitations that disclose the failures."""
 
@@ -71,22 +50,16 @@ class Tally:
         self.findings: list[Finding] = []
         self._counts: Counter[tuple[str, str | None, str, str | None]] = Counter()
         """By check, contract, outcome, and the reason why the check was not run."""
-        self._conforming: Counter[str] = Counter()
 
     def add(self, other: Tally) -> None:
         """Add the counts and findings of another block."""
         self.findings += other.findings
         self._counts.update(other._counts)
-        self._conforming.update(other._conforming)
 
     def count(self, check: str, passed: bool, contract: str | None = None, times: int = 1) -> None:
         """Count a check that ran."""
         if times:
             self._counts[check, contract, "passed" if passed else "failed", None] += times
-
-    def count_conforming(self, contract: str) -> None:
-        """Count a document that passed `json`, `schema` and `model`, and to which no other check applies."""
-        self._conforming[contract] += 1
 
     def not_run(self, check: str, reason: str, contract: str | None = None, times: int = 1) -> None:
         """Count a check that could not run."""
@@ -98,13 +71,17 @@ class Tally:
         self.count(check, not reasons)
         self.findings += (finding(Limitation.CHECK_FAILED, digest, pointer_to(position), check, why) for why in reasons)
 
+    def attempt(self, check: str, place: Place, model: raes.Model, run: Callable[[], Sequence[str] | None]) -> None:
+        """Run a check across documents and record it, unless the document has no `model` or `run` raises `NotRun`."""
+        try:
+            if model is None:
+                raise raes.NotRun("The document does not conform.")
+            self.record(check, place, run() or ())
+        except raes.NotRun as reason:
+            self.not_run(check, str(reason))
+
     def report(self, release: str, expected: Iterable[str] = CHECKS) -> Json:
         """The value of `validation.json`. An `expected` check is listed even if it applied to nothing."""
-        while self._conforming:
-            contract, number = self._conforming.popitem()
-            for check in ("json", "schema", "model"):
-                self.count(check, True, contract, number)
-            self.count("conformance", True, times=number)
         for check in set(expected) - {check for check, *_ in self._counts}:
             self.not_run(check, "The bundle holds nothing that it applies to.", times=0)
         entries: dict[tuple[int, str, str], Json] = {}
@@ -119,23 +96,17 @@ class Tally:
         return {"raes": release, "scope": _SCOPE, "checks": [entries[key] for key in sorted(entries)]}
 
 
-def _stored(task: Task, data: bytes) -> Blob:
-    return Blob(task.objects.put(data), len(data))
-
-
-def put_outputs(
-    task: Task, tally: Tally, used: Mapping[str, Iterable[Published]], expected: Iterable[str] = CHECKS
-) -> None:
-    """Write the report and its limitations, and ship the schemas of the contracts that were `used`."""
+def put_outputs(task: Task, tally: Tally, contracts: Iterable[str], expected: Iterable[str] = CHECKS) -> None:
+    """Write the report and its limitations, and ship the schemas of the documents' `contracts`."""
     release, members, entries = task.settings(Recorded).libraries["raes"], [], []
-    for contract in sorted(used):
-        for published in used[contract]:
+    for contract in sorted(set(contracts)):
+        for published in raes.published(contract):
             path = paths.schema_path("raes", published.contract_id)
-            members.append(schema := made(path, "schema", _stored(task, published.schema)))
+            members.append(schema := made(path, "schema", task.objects.add([published.schema])))
             entries.append(entry := ShippedSchema(contract, release, path, schema.digest))
             if published.publication:
                 entry.publication = paths.schema_path("raes-publication", published.contract_id)
-                members.append(made(entry.publication, "schema", _stored(task, published.publication)))
+                members.append(made(entry.publication, "schema", task.objects.add([published.publication])))
     report = task.objects.add([canonical_document(tally.report(release, expected))])
     task.give(ports.VALIDATION, report.digest)
     task.put_rows(ports.SCHEMAS, entries)

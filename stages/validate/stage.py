@@ -170,5 +170,7 @@ def run(task: Task) -> None:
         backend = [f"{file.digest}#" for file in sealed.with_role("backend/provenance")]
         task.put_rows(ports.ANNOTATIONS, checked.joins.annotations(clocks, sealed.summary.run, backend))
     task.put_rows(ports.VERDICTS, checked.verdicts)
-    contracts = {outline.contract for _, _, outline in entries}
-    put_outputs(task, tally, {contract: raes.published(contract) for contract in contracts})
+    put_outputs(task, tally, (outline.contract for _, _, outline in entries))
+
+
+raes.preload()

@@ -11,29 +11,29 @@ Three of RAES's rules span runs, and each still holds:
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from evibag.stages.validate import raes_release as raes
 from evibag.stages.validate.faults import reason_for
 from evibag.stages.validate.raes_release import Model
 
 BATCH = 32
-TASK_ROLES = ("primary-task", "comparison-task")
-RUN_ROLES = ("calibration-run", "evaluation-run")
 
 
-class MemberRun(NamedTuple):
-    """A run that a study names. `model` builds RAES's model of it, so that few are held at once."""
+@dataclass
+class Member:
+    """A run or a task that a study names. `model` builds RAES's model of it, so that few are held at once."""
 
-    memberships: list[str]
-    """The keys of the study's `membership` that name it."""
-    controls: Sequence[str]
-    """The IDs of its stochastic controls."""
+    identity: Hashable
     model: Callable[[], Model]
+    controls: Sequence[str] = ()
+    """The IDs of a run's stochastic controls."""
+    memberships: list[str] = field(default_factory=list)
+    """The keys of the study's `membership` that name a run. `study_faults` fills it."""
 
 
-def _batches(study: Model, runs: Sequence[MemberRun]) -> Iterator[list[MemberRun]]:
+def _batches(study: Model, runs: Sequence[Member]) -> Iterator[list[Member]]:
     """`BATCH` runs at a time, each time with the runs that their stochastic controls must be compared with."""
     evaluated = [
         number
@@ -51,35 +51,44 @@ def _batches(study: Model, runs: Sequence[MemberRun]) -> Iterator[list[MemberRun
         yield [runs[number] for number in sorted({*own, *compared, *evaluated[:1]})]
 
 
-def _reason(study: Model, tasks: Sequence[Model], runs: Sequence[MemberRun]) -> str | None:
-    """Run RAES's check once. Returns the reason why it fails, or None."""
+def _reasons(study: Model, tasks: Iterable[Model], runs: Sequence[Member]) -> list[str]:
+    """Run RAES's check once. Returns the reason why it fails, if it does."""
     # Early releases have only the second function, and there it checks structure alone.
-    check = raes.public("validate_experiment_study_structure_against_tasks_and_runs") or raes.required(
-        "validate_experiment_study_against_tasks_and_runs"
+    check = raes.required(
+        "validate_experiment_study_structure_against_tasks_and_runs", "validate_experiment_study_against_tasks_and_runs"
     )
     models = [run.model() for run in runs]
     try:
         check(study, list(tasks), models)
     except (LookupError, TypeError, ValueError) as error:
-        return reason_for(str(error))
-    return None
+        return [reason_for(str(error))]
+    return []
 
 
-def study_faults(study: Model, tasks: Mapping[str, Model], runs: Sequence[MemberRun]) -> list[str]:
-    """The reasons why the study fails, if it does. `tasks` are by the key of their membership."""
-    distinct = list({id(task): task for task in tasks.values()}.values())
+def study_faults(study: Model, find: Callable[[str, str], Member]) -> list[str]:
+    """The reasons why the study fails, if it does.
+
+    `find` takes the key of a membership, and the words with which to raise `NotRun` if its target is missing.
+    """
+    tasks: dict[Hashable, Model] = {}
+    runs: dict[Hashable, Member] = {}
+    task_keys: dict[tuple[str, str], str] = {}
+    for key, membership in study.membership.items():
+        if membership.role in ("primary-task", "comparison-task"):
+            member = find(key, "A task of the study")
+            task = tasks[member.identity] = tasks.get(member.identity) or member.model()
+            task_keys.setdefault((task.task_id, task.task_version), key)
+        elif membership.role in ("calibration-run", "evaluation-run"):
+            member = find(key, "A run of the study")
+            runs.setdefault(member.identity, member).memberships.append(key)
     if len(runs) <= BATCH:
-        return list(filter(None, [_reason(study, distinct, runs)]))
-    allocation = study.run_allocation
+        return _reasons(study, tasks.values(), list(runs.values()))
+    allocation, reasons = study.run_allocation, set[str]()
     uncounted = allocation and allocation.model_copy(update={"target_runs_per_condition": 0})
-    task_of = {(task.task_id, task.task_version): key for key, task in reversed(list(tasks.items()))}
-
-    def check_batch(batch: list[MemberRun]) -> str | None:
-        keys = (*task_of.values(), *(key for run in batch for key in run.memberships))
+    for batch in _batches(study, list(runs.values())):
+        keys = (*task_keys.values(), *(key for run in batch for key in run.memberships))
         part = {"membership": {key: study.membership[key] for key in keys}, "run_allocation": uncounted}
-        return _reason(study.model_copy(update=part), distinct, batch)
-
-    reasons = set(filter(None, map(check_batch, _batches(study, runs))))
+        reasons.update(_reasons(study.model_copy(update=part), tasks.values(), batch))
     if allocation and not reasons:
         grouped = Counter(each.grouping for each in study.membership.values() if each.role == "evaluation-run")
         if any(grouped[name] < allocation.target_runs_per_condition for name in allocation.compared_conditions):
