@@ -21,7 +21,7 @@ from evibag.pipeline import export_graph
 from evibag.pipeline.export_graph import VALIDATORS, Rooted
 from evibag.pipeline.graph import Node
 from evibag.pipeline.options import Options
-from evibag.stages.catalogue.citation import CITATION
+from evibag.stages.catalogue.about import CITATION
 from evibag.stages.collect.about import Added
 from evibag.stages.collect.runs import Runs
 from evibag.stages.values import study

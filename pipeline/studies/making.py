@@ -42,6 +42,7 @@ from evibag.pipeline.workers import Workers
 from evibag.sources.discovery import discover
 from evibag.stages.attest.stage import Signer
 from evibag.stages.catalogue import deposit
+from evibag.stages.catalogue.about import READ_NAMES, check_about
 from evibag.stages.project import parquet_tables
 from evibag.stages.publish.destination import Destination
 from evibag.stages.values import ports
@@ -55,7 +56,7 @@ _RESERVED_NAMES = {
     name.lower()
     for name in (*deposit.FILE_NAMES, paths.DEPOSITED, paths.ENVELOPE, *(f"{each}.parquet" for each in _TABLES))
 }
-_KNOWN_NAMES = {name.lower(): name for name in deposit.READ_NAMES}
+_KNOWN_NAMES = {name.lower(): name for name in READ_NAMES}
 
 
 @dataclass(frozen=True)
@@ -174,7 +175,7 @@ def _added_files(given: Iterable[Path], inherited: Mapping[str, bytes]) -> dict[
             raise Code.ADD_REFUSED(f"Two added files are named {shown(name)}.", "Rename one, or add it once.")
         files[name.lower()] = name, data
     chosen = {name: data for name, data in inherited.items() if name.lower() not in files} | dict(files.values())
-    deposit.check_about(chosen)
+    check_about(chosen)
     return chosen
 
 

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from evibag.bundle.metadata.classes import UNDECLARED, WITHHELD
 from evibag.bundle.metadata.limitations import Limitation
+from evibag.bundle.metadata.rows import INCLUDED
 from evibag.cas.base.strict_json import Json
-from evibag.stages.catalogue.citation import Author, Citation, Work
+from evibag.stages.catalogue.about import Author, Citation, Work
 from evibag.stages.catalogue.deposit import ARCHIVE, ARCHIVE_MEANING, CRATE, CROISSANT, ZENODO, Deposit, Table
 from evibag.stages.catalogue.identifiers import hub_name, spdx_url
 from evibag.stages.catalogue.markup import bibtex, json_text, markdown, present
@@ -102,16 +103,15 @@ def _title_section(deposit: Deposit) -> Iterator[str]:
 def _runs_section(deposit: Deposit) -> Iterator[str]:
     yield "## Runs"
     yield "The state says whether a run's evidence is here. The status and outcome are the run's own words."
-    rows = (
-        (runs.state, markdown(runs.status or ""), markdown(runs.outcome or ""), runs.count) for runs in deposit.runs
-    )
+    counts = [(state, status or "", outcome or "", runs) for (state, status, outcome), runs in deposit.runs.items()]
+    counts.sort(key=lambda row: (row[0] != INCLUDED, row[:3]))
+    rows = ((state, markdown(status), markdown(outcome), runs) for state, status, outcome, runs in counts)
     yield _markdown_table(("State", "Status", "Outcome", "Runs"), rows)
     if deposit.limitations:
         meanings = {limitation.code: limitation.meaning for limitation in Limitation}
         yield "The runs' bundles disclose these limitations, each with its place."
-        disclosed = (
-            (f"`{code}`", runs, markdown(meanings.get(code, ""))) for code, runs in deposit.limitations.items()
-        )
+        codes = sorted(deposit.limitations.items())
+        disclosed = ((f"`{code}`", runs, markdown(meanings.get(code, ""))) for code, runs in codes)
         yield _markdown_table(("Limitation", "Runs", "Meaning"), disclosed)
 
 

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from urllib.parse import quote
 
+import msgspec
+
 from evibag.bundle import paths
-from evibag.bundle.metadata.classes import ClassTotal
+from evibag.bundle.metadata.classes import ClassTotals
 from evibag.bundle.metadata.rows import INCLUDED
+from evibag.bundle.report.words import counted
 from evibag.cas.base.digest import Blob, hex_of
-from evibag.stages.catalogue.citation import CITATION, Citation, check_citation
-from evibag.stages.catalogue.input_files import InputFile, raise_problems
-from evibag.stages.catalogue.rai import RAI, Statement, check_rai
+from evibag.stages.catalogue.about import CITATION, RAI, read_citation, read_rai
+from evibag.stages.values import ports, study
 from evibag.stages.values.rows import Row
+from evibag.stages.values.task import Task
 
 MAPPING = "catalogue@1"
 
 CARD, CROISSANT, CRATE, ZENODO = "README.md", "croissant.json", "ro-crate-metadata.json", "zenodo.json"
 FILE_NAMES = (CARD, CROISSANT, CRATE, ZENODO)
 """The catalogue's files. They share a folder with the added files, so no added file may have one of these names."""
-
-_CHECKS = {CITATION: check_citation, RAI: check_rai}
-READ_NAMES = tuple(_CHECKS)
 
 ARCHIVE = paths.DEPOSITED
 ARCHIVE_TYPE = "application/zstd"
@@ -43,19 +44,6 @@ _TABLE_MEANINGS = {
     "study_runs": "Each run that the study expects: its state, status and condition.",
     "tool_calls": "Each event in the runs' OCSF logs: its command, tool, technique and outcome.",
 }
-
-
-def check_about(files: Mapping[str, bytes]) -> None:
-    """Check CITATION.cff and rai.json, if `files` has them. Raise one `catalogue.invalid` error for all problems."""
-    inputs = [InputFile(name, files[name]) for name in READ_NAMES if name in files]
-    for file in inputs:
-        _CHECKS[file.name](file)
-    raise_problems(*inputs)
-
-
-def counted(number: int, noun: str) -> str:
-    """Return a number with its noun: `1 row`, `1,200 rows`."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 @dataclass(frozen=True)
@@ -105,36 +93,42 @@ class Table:
         return _TABLE_MEANINGS.get(self.name, "A table over all the runs.")
 
 
-@dataclass(frozen=True)
-class RunCount:
-    """The number of runs that share a state, a status and an outcome."""
+def _tables(task: Task) -> Iterator[Table]:
+    """The Parquet tables that the projections' entries in the data dictionary describe."""
+    blobs = {member.path: Blob(member.digest, member.size) for member in task.rows(ports.MEMBERS)}
+    for digest in task.digests(ports.DICTIONARY_ENTRY):
+        for table in msgspec.json.decode(task.objects.read(digest))["tables"]:
+            if (path := table["path"]).endswith(".parquet"):
+                leaves = msgspec.convert(table["columns"], tuple[Leaf, ...])
+                yield Table(File(path.rpartition("/")[2], blobs[path]), table["rows"], leaves)
 
-    state: str
-    status: str | None
-    outcome: str | None
-    count: int
 
-
-@dataclass(frozen=True)
 class Deposit:
-    """All that the catalogue says about a study. `about` lists the files that the authors added."""
+    """All that the catalogue says about a study, read from the stage's inputs."""
 
-    citation: Citation
-    statements: tuple[Statement, ...]
-    about: tuple[File, ...]
-    tables: tuple[Table, ...]
-    runs: tuple[RunCount, ...]
-    classes: tuple[ClassTotal, ...]
-    limitations: Mapping[str, int]
-    """The number of runs that disclose each limitation code."""
+    def __init__(self, task: Task) -> None:
+        about = {row.name: File(row.name, Blob(row.digest, row.size)) for row in task.rows(study.ABOUT)}
+        self.citation = read_citation(task.objects.read(about[CITATION].blob.digest))
+        self.statements = read_rai(task.objects.read(about[RAI].blob.digest)) if RAI in about else ()
+        self.about = [about[name] for name in sorted(about)]
+        """The files that the authors added."""
+        self.tables = sorted(_tables(task), key=lambda table: table.name)
+        self.runs = Counter((row.state, row.status, row.outcome) for row in task.rows(study.ROSTER))
+        """The number of runs with each state, status and outcome."""
+        self.limitations = Counter[str]()
+        """The number of runs that disclose each limitation code."""
+        classes = ClassTotals()
+        for collected in task.rows(study.COLLECTED):
+            classes.add_all(collected.classes)
+            self.limitations.update(collected.limitations.keys())
+        self.classes = classes.totals()
 
     @property
     def description(self) -> str:
         """The authors' abstract, if any, and then a paragraph that counts the included and the missing runs."""
-        included = sum(runs.count for runs in self.runs if runs.state == INCLUDED)
-        missing = sum(runs.count for runs in self.runs) - included
+        included = sum(count for (state, _, _), count in self.runs.items() if state == INCLUDED)
         text = f"The evidence of {counted(included, 'experiment run')}, as one verifiable file, {ARCHIVE}"
         text += ", with Parquet tables drawn from it." if self.tables else "."
-        if missing:
+        if missing := self.runs.total() - included:
             text += f" The study is incomplete: it lacks {counted(missing, 'expected run')}."
         return "\n\n".join(filter(None, (self.citation.abstract, text)))

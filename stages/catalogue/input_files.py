@@ -21,10 +21,20 @@ from typing import Any
 import yaml
 
 from evibag.cas.base import strict_json
-from evibag.cas.base.errors import first_few, shown
+from evibag.cas.base.errors import Codes, Exit, first_few, shown
 from evibag.cas.base.strict_json import Json
 from evibag.stages.catalogue import identifiers
-from evibag.stages.catalogue.codes import CatalogueCode
+
+
+class CatalogueCode(Codes):
+    """The diagnostic about CITATION.cff and rai.json."""
+
+    INVALID = (
+        "catalogue.invalid",
+        Exit.USAGE,
+        "Correct each, and try again. docs/catalogue.md lists the fields and has an example.",
+    )
+
 
 MAX_BYTES = 256 << 10
 MAX_DEPTH = 16
@@ -46,10 +56,6 @@ def tidy(text: str) -> str:
     """Normalise line ends, collapse runs of spaces, and strip each line and the whole text."""
     lines = _LINE_END.sub("\n", text).split("\n")
     return "\n".join(_BLANKS.sub(" ", line).strip(" \xa0") for line in lines).strip("\n")
-
-
-def _without_nulls(value: Json) -> Json:
-    return {key: item for key, item in value.items() if item is not None} if isinstance(value, dict) else value
 
 
 def _printable(text: str) -> str:
@@ -81,8 +87,12 @@ def _validator(name: str) -> Any:
     standard = jsonschema.Draft202012Validator
 
     def ignoring_nulls(keyword: str) -> Any:
-        check = standard.VALIDATORS[keyword]
-        return lambda validator, rule, value, schema: check(validator, rule, _without_nulls(value), schema)
+        def check(validator: Any, rule: Json, value: Json, schema: Json) -> Any:
+            if isinstance(value, dict):
+                value = {key: item for key, item in value.items() if item is not None}
+            return standard.VALIDATORS[keyword](validator, rule, value, schema)
+
+        return check
 
     def conforms(parse: Callable[[str], str]) -> Callable[[object], bool]:
         return lambda value: not isinstance(value, str) or not value or bool(parse(value))
@@ -100,27 +110,27 @@ def _dotted(place: Place) -> str:
     return "".join(f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in place).removeprefix(".")
 
 
-class Unreadable(Exception):
-    """The file cannot be parsed, so it cannot be checked further. The cause is among its problems."""
+class _Unreadable(Exception):
+    """The file cannot be parsed, so it cannot be checked further. The arguments are the line and the problem."""
 
 
 class InputFile:
-    """One typed file: the line of each of its values, and the problems found in it so far."""
+    """A typed file, parsed and checked against the named schema. Use `fields` only after `raise_problems`."""
 
-    def __init__(self, name: str, data: bytes) -> None:
+    def __init__(self, name: str, data: bytes, parse: Callable[[InputFile], Json], schema_name: str) -> None:
         self.name = name
         self.data = data
         self.lines: dict[Place, int] = {}
         self._problems: dict[tuple[int, str], None] = {}
+        try:
+            self.fields = parse(self)
+            self._validate(schema_name)
+        except _Unreadable as error:
+            self.report(*error.args)
 
     def report(self, line: int | None, problem: str) -> None:
         """Record a problem. `line` is None for one that concerns the whole file."""
         self._problems[line or 0, problem] = None
-
-    def fatal(self, line: int | None, problem: str) -> Unreadable:
-        """Record a problem that ends the parsing, and return the exception to raise."""
-        self.report(line, problem)
-        return Unreadable()
 
     def report_unknown(self, line: int | None, name: str, expected: str, known: Iterable[str]) -> None:
         """Record that `name` is not in `known`, and suggest the closest name that is."""
@@ -138,16 +148,16 @@ class InputFile:
     def text(self) -> str:
         """Decode the file as UTF-8, without any byte-order mark."""
         if len(self.data) > MAX_BYTES:
-            raise self.fatal(None, f"it is larger than {MAX_BYTES >> 10} KiB.")
+            raise _Unreadable(None, f"it is larger than {MAX_BYTES >> 10} KiB.")
         try:
             return self.data.decode("utf-8-sig")
         except UnicodeDecodeError as error:
             line = error.object.count(b"\n", 0, error.start) + 1
-            raise self.fatal(line, "it is not UTF-8 text. Save it as UTF-8.") from None
+            raise _Unreadable(line, "it is not UTF-8 text. Save it as UTF-8.") from None
 
-    def validate(self, value: Json, schema_name: str) -> None:
-        """Record a problem for each way in which `value` fails the named schema."""
-        for error in _validator(schema_name).iter_errors(value):
+    def _validate(self, schema_name: str) -> None:
+        """Record a problem for each way in which the fields fail the named schema."""
+        for error in _validator(schema_name).iter_errors(self.fields):
             place: Place = tuple(error.absolute_path)
             line = self.lines.get(place) or self.lines.get(place[:1])  # JSON has lines for its top-level keys only.
             name, message = _dotted(place), error.schema.get("errorMessage", "")
@@ -182,7 +192,7 @@ def parse_json(file: InputFile) -> Json:
     try:
         value = strict_json.parse(file.data)
     except strict_json.JsonError as error:
-        raise file.fatal(None, f"it {error}.") from None
+        raise _Unreadable(None, f"it {error}.") from None
     for match in _JSON_STRING_OR_LINE_END.finditer(text):
         if match[2]:
             file.lines.setdefault((match[1],), line)
@@ -218,11 +228,11 @@ def _plain_values(top: yaml.Node, text: str, file: InputFile) -> Json:
         line = node.start_mark.line + 1
         size += 2 + (len(node.value) if isinstance(node, yaml.ScalarNode) else 0)
         if size > _MAX_EXPANDED:
-            raise file.fatal(line, f"its aliases expand to more than {_MAX_EXPANDED >> 10} KiB.")
+            raise _Unreadable(line, f"its aliases expand to more than {_MAX_EXPANDED >> 10} KiB.")
         if node in parents:
-            raise file.fatal(line, _NO_ANCHOR)
+            raise _Unreadable(line, _NO_ANCHOR)
         if len(parents) > MAX_DEPTH:
-            raise file.fatal(line, _TOO_DEEP)
+            raise _Unreadable(line, _TOO_DEEP)
         # YAML reads `!word` as a tag, and would silently drop it from the text.
         if not node.tag.startswith("tag:yaml.org,2002:") or text.startswith("! ", node.start_mark.index):
             file.report(line, "a value begins with !. Quote it.")
@@ -271,14 +281,14 @@ def parse_yaml(file: InputFile) -> Json:
     try:
         documents = [node for node in yaml.compose_all(text, _Loader) if not _is_null(node)]
     except yaml.MarkedYAMLError as error:
-        raise file.fatal(*_explain_syntax(error, text)) from None
+        raise _Unreadable(*_explain_syntax(error, text)) from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
-        raise file.fatal(line, "it holds a control character. Remove it, and save the file as UTF-8.") from None
+        raise _Unreadable(line, "it holds a control character. Remove it, and save the file as UTF-8.") from None
     except (OverflowError, ValueError):
-        raise file.fatal(None, "it holds an escape or a number that YAML does not allow.") from None
+        raise _Unreadable(None, "it holds an escape or a number that YAML does not allow.") from None
     except RecursionError:
-        raise file.fatal(None, _TOO_DEEP) from None
+        raise _Unreadable(None, _TOO_DEEP) from None
     if len(documents) > 1:
-        raise file.fatal(documents[1].start_mark.line + 1, "a second YAML document begins. Remove the --- before it.")
+        raise _Unreadable(documents[1].start_mark.line + 1, "a second YAML document begins. Remove the --- before it.")
     return _plain_values(documents[0], text, file) if documents else {}

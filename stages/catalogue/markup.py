@@ -6,7 +6,7 @@ import json
 import re
 
 from evibag.cas.base.strict_json import Json
-from evibag.stages.catalogue.citation import Author, Work
+from evibag.stages.catalogue.about import Author, Work
 
 # A doubled backslash before a bracket would open a formula on Hugging Face.
 _MARKDOWN = str.maketrans(

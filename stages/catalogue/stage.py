@@ -5,82 +5,17 @@ Each fact comes from CITATION.cff, rai.json, the runs or the tables. None comes 
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
-
-import msgspec
+from collections.abc import Iterable
 
 from evibag.bundle import paths
-from evibag.bundle.metadata.classes import ClassTotals
-from evibag.bundle.metadata.rows import INCLUDED
 from evibag.cas.base.canonical import canonical_document
-from evibag.cas.base.digest import Blob
 from evibag.stages.catalogue.card import card
-from evibag.stages.catalogue.citation import CITATION, read_citation
-from evibag.stages.catalogue.crate import crate
-from evibag.stages.catalogue.croissant import croissant
-from evibag.stages.catalogue.deposit import (
-    CARD,
-    CRATE,
-    CROISSANT,
-    MAPPING,
-    ZENODO,
-    Deposit,
-    File,
-    Leaf,
-    RunCount,
-    Table,
-)
+from evibag.stages.catalogue.deposit import CARD, CRATE, CROISSANT, MAPPING, ZENODO, Deposit, File
+from evibag.stages.catalogue.descriptions import crate, croissant, zenodo
 from evibag.stages.catalogue.markup import json_text
-from evibag.stages.catalogue.rai import RAI, read_rai
-from evibag.stages.catalogue.zenodo import zenodo
-from evibag.stages.values import ports, study
-from evibag.stages.values.rows import Made, Row, media_type_of
+from evibag.stages.values import ports
+from evibag.stages.values.rows import Made, media_type_of
 from evibag.stages.values.task import Port, Task
-
-
-class _DictionaryTable(Row):
-    path: str
-    rows: int
-    columns: tuple[Leaf, ...]
-
-
-class _DictionaryEntry(Row):
-    """The part of a projection's data dictionary entry that the catalogue reads."""
-
-    tables: tuple[_DictionaryTable, ...]
-
-
-def _tables(task: Task) -> Iterator[Table]:
-    blobs = {member.path: Blob(member.digest, member.size) for member in task.rows(ports.MEMBERS)}
-    for digest in task.digests(ports.DICTIONARY_ENTRY):
-        entry = msgspec.json.decode(task.objects.read(digest), type=_DictionaryEntry)
-        for table in entry.tables:
-            if table.path.endswith(".parquet"):
-                yield Table(File(table.path.rpartition("/")[2], blobs[table.path]), table.rows, table.columns)
-
-
-def _run_counts(task: Task) -> tuple[RunCount, ...]:
-    counts = Counter((row.state, row.status, row.outcome) for row in task.rows(study.ROSTER))
-    runs = (RunCount(*key, count) for key, count in counts.items())
-    return tuple(sorted(runs, key=lambda it: (it.state != INCLUDED, it.state, it.status or "", it.outcome or "")))
-
-
-def _deposit(task: Task) -> Deposit:
-    about = {row.name: File(row.name, Blob(row.digest, row.size)) for row in task.rows(study.ABOUT)}
-    classes, limitations = ClassTotals(), Counter[str]()
-    for collected in task.rows(study.COLLECTED):
-        classes.add_all(collected.classes)
-        limitations.update(collected.limitations.keys())
-    return Deposit(
-        citation=read_citation(task.objects.read(about[CITATION].blob.digest)),
-        statements=read_rai(task.objects.read(about[RAI].blob.digest)) if RAI in about else (),
-        about=tuple(about[name] for name in sorted(about)),
-        tables=tuple(sorted(_tables(task), key=lambda table: table.name)),
-        runs=_run_counts(task),
-        classes=classes.totals(),
-        limitations=dict(sorted(limitations.items())),
-    )
 
 
 def _dictionary_entry(members: Iterable[Made]) -> bytes:
@@ -109,7 +44,7 @@ def run(task: Task) -> None:
     def write(name: str, text: str) -> File:
         return File(name, task.objects.add([f"{text}\n".encode()]))
 
-    deposit = _deposit(task)
+    deposit = Deposit(task)
     siblings = {
         write(CARD, card(deposit)): "The dataset card.",
         write(CROISSANT, json_text(croissant(deposit), 2)): "The tables, described in Croissant.",

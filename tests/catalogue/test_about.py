@@ -9,10 +9,8 @@ import jsonschema
 import pytest
 
 from evibag.cas.base.errors import EvibagError
-from evibag.stages.catalogue.citation import read_citation
-from evibag.stages.catalogue.deposit import check_about
+from evibag.stages.catalogue.about import check_about, read_citation, read_rai
 from evibag.stages.catalogue.input_files import load_schema
-from evibag.stages.catalogue.rai import read_rai
 from tests.catalogue.deposits import FULL_CITATION, FULL_RAI
 from tests.faults.catalogue_parsers import targets
 
@@ -172,7 +170,7 @@ def test_our_schemas_are_valid(name):
 
 
 def test_jsonschema_is_not_imported_until_a_file_is_checked():
-    program = "import sys; from evibag.stages.catalogue import deposit, stage; deposit.check_about({})"
+    program = "import sys; from evibag.stages.catalogue import about, stage; about.check_about({})"
     subprocess.run([sys.executable, "-c", f"{program}; assert 'jsonschema' not in sys.modules"], check=True)
 
 

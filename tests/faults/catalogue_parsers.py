@@ -7,7 +7,7 @@ import json
 
 import yaml
 
-from evibag.stages.catalogue.citation import read_citation
+from evibag.stages.catalogue.about import read_citation
 from tests.catalogue.deposits import ABOUT, FULL_CITATION, FULL_RAI, catalogue
 
 

@@ -1,20 +1,24 @@
-"""Reading CITATION.cff (Citation File Format 1.2.0) into a `Citation`.
+"""Reading the two files in which the authors describe a study. The JSON Schemas in `data/` have the rules.
 
-`data/citation.schema.json` has the rules. Beyond CFF's own required fields it needs a date and a licence: RO-Crate
-requires both, and Zenodo would otherwise fill in today's date and CC0.
+CITATION.cff follows Citation File Format 1.2.0. Beyond CFF's own required fields it needs a date and a licence:
+RO-Crate requires both, and Zenodo would otherwise fill in today's date and CC0.
+
+rai.json holds the authors' own statements, under the names of Croissant's Responsible AI vocabulary. A key may be in
+any letter case, with or without its prefix.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from evibag.cas.base.strict_json import Json
 from evibag.stages.catalogue import identifiers
-from evibag.stages.catalogue.input_files import InputFile, Unreadable, parse_yaml, raise_problems
+from evibag.stages.catalogue.input_files import InputFile, load_schema, parse_json, parse_yaml, raise_problems, tidy
 
-CITATION = "CITATION.cff"
+CITATION, RAI = "CITATION.cff", "rai.json"
+YES, NO = "Yes.", "No."
+_NORMAL_FORMS = {"#/$defs/days": identifiers.day, "#/$defs/urls": identifiers.url}
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,7 @@ def _text(fields: Json, key: str, normalise: Callable[[str], str] = _one_line) -
 def _items(fields: Json, key: str) -> list[Json]:
     """Return a field's items that are not empty. A single value counts as a list of one."""
     value = fields.get(key)
-    return list(filter(None, value if isinstance(value, list) else [value]))
+    return [item for item in (value if isinstance(value, list) else [value]) if item or item is False]
 
 
 def _author(fields: Json) -> Author:
@@ -132,18 +136,9 @@ def _paper(fields: Json) -> Work:
     return _work(fields, year, _text(fields, "journal") or _text(fields, "collection-title"))
 
 
-def check_citation(file: InputFile) -> Json:
-    """Record the file's problems in `file`. Return its fields, which can be used only if there is no problem."""
-    with suppress(Unreadable):
-        fields = parse_yaml(file)
-        file.validate(fields, "citation")
-        return fields
-
-
 def read_citation(data: bytes) -> Citation:
     """Return the citation in the bytes of a CITATION.cff, or raise `catalogue.invalid` with all its problems."""
-    fields = check_citation(file := InputFile(CITATION, data))
-    raise_problems(file)
+    fields = _fields_of(CITATION, data)
     released, papers = identifiers.day(fields["date-released"]), _items(fields, "preferred-citation")
     return Citation(
         work=_work(fields, released[:4]),
@@ -156,3 +151,61 @@ def read_citation(data: bytes) -> Citation:
         code=_text(fields, "repository-code", identifiers.url),
         preferred=_paper(papers[0]) if papers else None,
     )
+
+
+@dataclass(frozen=True)
+class Statement:
+    """What the authors wrote in one field. `name` has its prefix, and a boolean is the text `YES` or `NO`."""
+
+    name: str
+    heading: str
+    texts: tuple[str, ...]
+
+
+def _tidied(value: Json) -> Json:
+    """Tidy each text, spell integers as text, and drop nulls from lists."""
+    if isinstance(value, list):
+        return [_tidied(item) for item in value if item is not None]
+    return tidy(str(value)) if type(value) in (str, int) else value
+
+
+def _parse_rai(file: InputFile) -> Json:
+    """Parse rai.json, rename each key to the schema's spelling, and report those that are unknown or repeated."""
+    if not isinstance(given := parse_json(file), dict):
+        return given
+    names = {key: name for name in load_schema("rai")["properties"] for key in (name, name.partition(":")[2])}
+    by_lower = {key.lower(): name for key, name in names.items()}
+    fields = {}
+    for key, value in given.items():
+        name, line = by_lower.get(key.lower()), file.lines.get((key,), 0)
+        if name is None:
+            file.report_unknown(line, key, "a Responsible AI field", names)
+        elif name in fields:
+            file.report(line, f"{name} is given twice. Keep one.")
+        else:
+            fields[name], file.lines[(name,)] = _tidied(value), line
+    return fields
+
+
+def read_rai(data: bytes) -> tuple[Statement, ...]:
+    """Return the statements that are not empty, in the schema's order, or raise `catalogue.invalid`."""
+    fields, statements = _fields_of(RAI, data), []
+    for name, rule in load_schema("rai")["properties"].items():
+        items, normalise = _items(fields, name), _NORMAL_FORMS.get(rule["$ref"], str)
+        if texts := tuple(YES if item is True else NO if item is False else normalise(item) for item in items):
+            statements.append(Statement(name, rule["title"], texts))
+    return tuple(statements)
+
+
+_READERS = {CITATION: (parse_yaml, "citation"), RAI: (_parse_rai, "rai")}
+READ_NAMES = tuple(_READERS)
+
+
+def _fields_of(name: str, data: bytes) -> Json:
+    raise_problems(file := InputFile(name, data, *_READERS[name]))
+    return file.fields
+
+
+def check_about(files: Mapping[str, bytes]) -> None:
+    """Check CITATION.cff and rai.json, if `files` has them. Raise one `catalogue.invalid` error for all problems."""
+    raise_problems(*(InputFile(name, files[name], *_READERS[name]) for name in READ_NAMES if name in files))
