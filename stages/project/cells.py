@@ -20,7 +20,7 @@ import msgspec
 from evibag.cas.base.canonical import canonical_json
 from evibag.cas.base.json_parts import flaw_in, parts_of
 from evibag.cas.base.strict_json import Json
-from evibag.stages.project.fields import COMPANIONS, STRUCTURES
+from evibag.stages.project.parquet_tables import COMPANIONS, STRUCTURES
 
 _decode = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 
@@ -104,6 +104,7 @@ class SetAside(msgspec.Struct, gc=False):
 Encoder = Callable[[Json, str, SetAside], Json]
 """Takes a value that is not null, its JSON Pointer, and the document's `SetAside`. Returns the value's cell."""
 
+_NUMBERS = (int, msgspec.Raw)
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 _RFC_3339 = re.compile(
     r"\d{4}-\d\d-\d\d[Tt](?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d+)?(?:[Zz]|[+-](?:[01]\d|2[0-3]):[0-5]\d)",
@@ -129,22 +130,13 @@ def _json(value: Json, at: str, aside: SetAside) -> Json:
     return aside.keep(value, at) if _holds_flaw(value) else spell(value)
 
 
-def _is_number(value: Json) -> bool:
-    return type(value) is int or type(value) is msgspec.Raw
-
-
 def _int64(number: Json) -> int | None:
     return number if type(number) is int and -(2**63) <= number < 2**63 else None
 
 
 def _integer(value: Json, at: str, aside: SetAside) -> Json:
     # JSON Schema counts 6036.0 as an integer, so any number belongs here, in the column of digits.
-    return _int64(value) if _is_number(value) else aside.keep(value, at)
-
-
-def _digits(value: Json) -> str | None:
-    """Return a number as it was spelled, or None for any other value."""
-    return spell(value) if _is_number(value) else None
+    return _int64(value) if type(value) in _NUMBERS else aside.keep(value, at)
 
 
 def _exact_double(integer: int) -> float | None:
@@ -183,7 +175,10 @@ _LEAVES: dict[str, Encoder] = {
     "json": _json,
     "scalar": _scalar,
 }
-_COMPANION_CELLS: dict[str, Callable[[Json], Json]] = {"utc": _instant, "json": _digits}
+_COMPANION_CELLS: dict[str, Callable[[Json], Json]] = {
+    "utc": _instant,
+    "json": lambda value: spell(value) if type(value) in _NUMBERS else None,
+}
 
 
 @cache
@@ -247,8 +242,7 @@ def _structure(declared: dict[str, str]) -> Encoder:
                 companions[f"{name}_{companion}"] = _COMPANION_CELLS[companion](each)
         for name in undeclared:
             del value[name]
-        if companions:
-            value.update(companions)
+        value.update(companions)
         return value
 
     return encode

@@ -7,7 +7,7 @@ order of rows, and what a limitation may name.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -69,10 +69,9 @@ class Declaration:
         """Give the stage's outputs: the files, their inventory rows, the dictionary entry and the limitations."""
         mapping = f"{self.format}@{self.version}"
         by_path = {paths.projection_path(self.format, file.name): file for file in files}
-        left_out = sum(found.places for found in findings if found.code == Limitation.LEFT_OUT.code)
-        named = (
-            f"{paths.LIMITATIONS} names what was left out, under {Limitation.LEFT_OUT.code} with check {self.format}."
-        )
+        code = Limitation.LEFT_OUT.code
+        left_out = sum(found.places for found in findings if found.code == code)
+        named = f"{paths.LIMITATIONS} names what was left out, under {code} with check {self.format}."
         entry = {
             "mapping": mapping,
             "target": self.target,
@@ -115,16 +114,13 @@ POSITION = "The document's index in that file if the file is an array; otherwise
 CONFORMS = "Whether it passed validation under the recorded RAES release; null if nothing could check it."
 
 
-class Verdicts:
-    """Whether each document conformed, as `validate` found."""
+Verdicts = Callable[[SealedDocument], bool | None]
 
-    def __init__(self, task: Task) -> None:
-        rows = task.rows(ports.VERDICTS)
-        self._not_passed = {(row.digest, row.position): row.conforms for row in rows}
 
-    def conforms(self, document: SealedDocument) -> bool | None:
-        """True if the document passed validation, False if it failed, and None if nothing could check it."""
-        return self._not_passed.get((document.file.digest, document.position), True)
+def verdicts_of(task: Task) -> Verdicts:
+    """Return a function that says whether a document passed validation, or None if nothing could check it."""
+    not_passed = {(row.digest, row.position): row.conforms for row in task.rows(ports.VERDICTS)}
+    return lambda document: not_passed.get((document.file.digest, document.position), True)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -10,7 +11,7 @@ from evibag.bundle.codes import Code
 from evibag.cas.base.canonical import canonical_json
 from evibag.cas.base.streams import CHUNK
 from evibag.stages.project import declaration
-from evibag.stages.project.declaration import Column, Declaration, Run, Runs, Verdicts, Written
+from evibag.stages.project.declaration import Column, Declaration, Run, Runs, Written, verdicts_of
 from evibag.stages.values.rows import Finding
 from evibag.stages.values.sealed import Sealed
 from evibag.stages.values.task import Task
@@ -67,53 +68,35 @@ def _checked(pieces: list[bytes]) -> bytes:
     raise Code.PROJECTION_INVALID("The JSONL projection does not read back as one document a line.")
 
 
-class _Lines:
-    """The file's bytes, in blocks. Iterating fills in the attributes."""
-
-    def __init__(self, runs: Runs) -> None:
-        self._runs = runs
-        self.findings: list[Finding] = []
-        self.contracts: set[str] = set()
-        self.count = 0
-
-    def __iter__(self) -> Iterator[bytes]:
-        for run in self._runs:
-            left_out: list[Finding] = []
-            yield from self._of_run(run, left_out)
-            self.findings += run.as_limitations(left_out)
-
-    def _of_run(self, run: Run, left_out: list[Finding]) -> Iterator[bytes]:
-        leading = self._runs.leading()
-        cells = zip(leading, run.values(leading), strict=True)
-        opening = b"{" + b"".join(b'"%b":%b,' % (each.column.encode(), canonical_json(value)) for each, value in cells)
-        verdicts, size = Verdicts(run.task), 0
-        pieces: list[bytes] = []
-        with Sealed(run.task) as sealed:
-            for document in sealed.documents():
-                file, position, contract, text, flaw = document
-                if flaw:
-                    # Its sealed text would stop a strict reader at this line, or give two readers two values.
-                    left_out.append(DECLARATION.left_out(file.digest, document.at, "flawed-json"))
-                    continue
-                self.contracts.add(contract)
-                self.count += 1
-                place = "null" if position is None else position
-                middle = _CELLS % (file.digest, place, contract, _WORDS[verdicts.conforms(document)])
-                pieces += opening, middle.encode(), msgspec.json.format(text, indent=-1), b"}\n"
-                size += len(text)
-                if size >= CHUNK:
-                    yield _checked(pieces)
-                    size = 0
-        yield _checked(pieces)
+def _blocks(run: Run, leading: Sequence[Column], rows: Counter[str], findings: list[Finding]) -> Iterator[bytes]:
+    """Yield one run's lines, in blocks. Count them by contract in `rows`, and add what is left out to `findings`."""
+    cells = zip(leading, run.values(leading), strict=True)
+    opening = b"{" + b"".join(b'"%b":%b,' % (each.column.encode(), canonical_json(value)) for each, value in cells)
+    conforms, left_out, size = verdicts_of(run.task), [], 0
+    pieces: list[bytes] = []
+    with Sealed(run.task) as sealed:
+        for document in sealed.documents():
+            file, position, contract, text, flaw = document
+            if flaw:
+                # Its sealed text would stop a strict reader at this line, or give two readers two values.
+                left_out.append(DECLARATION.left_out(file.digest, document.at, "flawed-json"))
+                continue
+            rows[contract] += 1
+            place = "null" if position is None else position
+            middle = _CELLS % (file.digest, place, contract, _WORDS[conforms(document)])
+            pieces += opening, middle.encode(), msgspec.json.format(text, indent=-1), b"}\n"
+            size += len(text)
+            if size >= CHUNK:
+                yield _checked(pieces)
+                size = 0
+    yield _checked(pieces)
+    findings += run.as_limitations(left_out)
 
 
 def run(task: Task) -> None:
     """Write `documents.jsonl`, and deliver it with its dictionary entry."""
-    runs = Runs(task)
-    lines = _Lines(runs)
-    blob = task.objects.add(lines)
+    runs, rows, findings = Runs(task), Counter[str](), list[Finding]()
+    blob = task.objects.add(block for each in runs for block in _blocks(each, runs.leading(), rows, findings))
     order, columns = runs.order(declaration.DOCUMENT_ORDER), (*runs.leading(), *COLUMNS)
-    file = Written(
-        "documents.jsonl", "application/x-ndjson", blob, lines.count, order, sorted(lines.contracts), columns
-    )
-    DECLARATION.deliver(task, [file], lines.findings)
+    file = Written("documents.jsonl", "application/x-ndjson", blob, rows.total(), order, sorted(rows), columns)
+    DECLARATION.deliver(task, [file], findings)

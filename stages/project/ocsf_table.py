@@ -11,7 +11,8 @@ import json
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import BinaryIO, NamedTuple
+from contextlib import ExitStack
+from typing import BinaryIO
 
 import msgspec
 import pyarrow as pa
@@ -23,10 +24,10 @@ from evibag.cas.base import strict_json
 from evibag.cas.base.strict_json import MAX_DEPTH, Json
 from evibag.stages.project import arrow_json, batches
 from evibag.stages.project.arrow_json import POOL, array_of, arrow_buffer
-from evibag.stages.project.declaration import Column, Declaration, Run, Runs, Written
+from evibag.stages.project.declaration import Declaration, Run, Runs
 from evibag.stages.project.parquet_file import TableFile
 from evibag.stages.project.parquet_tables import Table
-from evibag.stages.values.rows import Finding, SealedFile, finding, in_places, media_type_of
+from evibag.stages.values.rows import Finding, SealedFile, finding, in_places
 from evibag.stages.values.sealed import Sealed
 from evibag.stages.values.task import Task
 
@@ -89,15 +90,6 @@ def _arrow_type(shape: Json) -> pa.DataType:
 
 _SHAPE = _shape()
 _EVENT, _UNREAD = _arrow_type(_SHAPE), _arrow_type({"*": "text"})
-
-
-class Rows(NamedTuple):
-    """What some lines of a log give."""
-
-    columns: list[pa.Array]
-    """`line`, each of `FIELDS`, and `unread_fields`. Empty if there is no row."""
-    left_out: list[tuple[int, str]]
-    """Each line that is not blank and has no row, with the reason."""
 
 
 def _leaf(values: pa.Array, steps: Sequence[str]) -> pa.Array:
@@ -175,11 +167,14 @@ def _fitted(value: Json, shape: Json, pointer: str, unread: list[str]) -> Json:
     return None
 
 
-def read(lines: list[bytes], first: int) -> Rows:
-    """Make the rows of one or more lines, of which the first has the number `first`."""
+def read(lines: list[bytes], first: int) -> tuple[list[pa.Array], list[tuple[int, str]]]:
+    """Read one or more lines, of which the first has the number `first`.
+
+    Return the columns of their rows, if any, and the number of each line that is left out, with the reason.
+    """
     if (events := _parse_with_arrow(lines)) is not None:
         all_read = pa.repeat(array_of([[]], _UNREAD)[0], len(lines), POOL)
-        return Rows(_columns(range(first, first + len(lines)), events, all_read), [])
+        return _columns(range(first, first + len(lines)), events, all_read), []
     fitted, left_out = [], []
     unread: dict[int, list[str]] = {}
     for number, event in enumerate(map(_event, lines), first):
@@ -189,8 +184,8 @@ def read(lines: list[bytes], first: int) -> Rows:
             unread[number] = []
             fitted.append(_fitted(event, _SHAPE, "", unread[number]))
     if not fitted:
-        return Rows([], left_out)
-    return Rows(_columns(unread.keys(), array_of(fitted, _EVENT), array_of(unread.values(), _UNREAD)), left_out)
+        return [], left_out
+    return _columns(unread.keys(), array_of(fitted, _EVENT), array_of(unread.values(), _UNREAD)), left_out
 
 
 TAXONOMY = "aptl-red-team-taxonomy/v1"
@@ -231,7 +226,10 @@ TOOL_CALLS = Table(
     | {"unread_fields": ("[text]", "The JSON Pointers of the event's values that did not fit their columns.")},
     row_order="By line.",
 )
-
+_SOURCES = {
+    f"{name}[]" if kind[0] == "[" else name: {"encoding": kind.strip("[]"), "source": pointer}
+    for name, (kind, pointer, _) in FIELDS.items()
+}
 
 _Part = tuple[Run, list[pa.Array]]
 
@@ -268,14 +266,6 @@ def _log_parts(run: Run, log: SealedFile, findings: list[Finding]) -> Iterator[t
     findings += run.as_limitations(found)
 
 
-def _described(table: Table) -> Iterator[Column]:
-    """Yield the dictionary's entry for each column, with the event's field that it comes from."""
-    for column in table.columns:
-        if field := FIELDS.get(column.column.removesuffix("[]")):
-            column = msgspec.structs.replace(column, encoding=field[0].strip("[]"), source=field[1])
-        yield column
-
-
 def write(task: Task, logs: Mapping[str | None, list[SealedFile]], release: str) -> None:
     """Write and deliver the table. `logs` has each run's log files, by label. With no log there is no table."""
     runs = Runs(task)
@@ -291,12 +281,12 @@ def write(task: Task, logs: Mapping[str | None, list[SealedFile]], release: str)
             else:
                 findings.extend(run.as_limitations([finding(Limitation.NO_OCSF)]))
 
-    with TableFile(table, release, task.objects) as file:
+    with ExitStack() as held:
+        file = TableFile(table, release, task.objects, held)
         for group, _ in batches.grouped(parts(), _ROW_GROUP):
             for run, arrays in group:
                 file.add_columns(run.values(table.leading), arrays)
             file.end_group()
         if logs:
-            name, columns = f"{table.name}.parquet", list(_described(table))
-            files.append(Written(name, media_type_of(name), *file.store(), table.row_order, [TAXONOMY], columns))
+            files.append(table.written(*file.store(), TAXONOMY, _SOURCES))
     DECLARATION.deliver(task, files, findings)

@@ -11,7 +11,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
-from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -20,7 +19,7 @@ from evibag.bundle.codes import Code
 from evibag.cas.base.digest import Blob
 from evibag.cas.base.streams import CHUNK, file_chunks
 from evibag.cas.store import Store
-from evibag.stages.project import fields
+from evibag.stages.project import parquet_tables
 from evibag.stages.project.arrow_json import POOL, array_of, joined, read_lines
 from evibag.stages.project.batches import Batch
 from evibag.stages.project.parquet_tables import Table
@@ -57,13 +56,17 @@ Leading = tuple[str | None, ...]
 @cache
 def _arrow_type(kind: str, instant: pa.DataType) -> pa.DataType:
     """Return the Arrow type for a kind. `instant` is the type for `utc`, which is an integer in a row's JSON."""
-    if kind in fields.LEAF_TYPES:
-        return instant if kind == "utc" else pa.type_for_alias(fields.LEAF_TYPES[kind])
+    if kind in parquet_tables.LEAF_TYPES:
+        return instant if kind == "utc" else pa.type_for_alias(parquet_tables.LEAF_TYPES[kind])
     if kind[0] == "[":
         return pa.list_(_arrow_type(kind[1:-1], instant))
     if kind[0] == "{":
         return pa.list_(pa.struct({"key": pa.string(), "value": _arrow_type(kind[1:-1], instant)}))
-    parts = fields.SCALAR_PARTS if kind == "scalar" else fields.with_companions(fields.STRUCTURES[kind])
+    parts = (
+        parquet_tables.SCALAR_PARTS
+        if kind == "scalar"
+        else parquet_tables.with_companions(parquet_tables.STRUCTURES[kind])
+    )
     return _struct_type(parts, instant)
 
 
@@ -100,19 +103,26 @@ def _set_created_by(path: bytes, release: str) -> None:
         file.truncate()
 
 
+def _close(writer: pyarrow.parquet.ParquetWriter) -> None:
+    with suppress(OSError):
+        writer.close()
+
+
 class TableFile:
     """A table that is being written to a working file. It enters the store only once it has been read back.
 
-    Give it rows as JSON with `add`, or as Arrow columns with `add_columns`, but not both.
+    Give it rows as JSON with `add`, or as Arrow columns with `add_columns`, but not both. Leaving `held` closes
+    and removes the working file.
     """
 
-    def __init__(self, table: Table, release: str, objects: Store) -> None:
+    def __init__(self, table: Table, release: str, objects: Store, held: ExitStack) -> None:
         self.table = table
         self._release = release
         self._objects = objects
         self._parsed_type = _struct_type(table.kinds, pa.int64())
         self._schema = pa.schema(_struct_type({each.column: "text" for each in table.leading} | table.kinds, _INSTANT))
-        self._held = ExitStack()
+        self._held = held
+        self._path = held.enter_context(objects.working_file())
         self._writer: pyarrow.parquet.ParquetWriter | None = None
         self._group_sizes: list[int] = []
         self._start_group()
@@ -122,17 +132,6 @@ class TableFile:
         self._parsed: list[pa.StructArray] = []
         self._rows_by_run = Counter[Leading]()
         self._rows = self._weight = self._unparsed_size = 0
-
-    def __enter__(self) -> Self:
-        self._path = self._held.enter_context(self._objects.working_file())
-        return self
-
-    def __exit__(self, *failure: Any) -> None:
-        if self._writer:
-            # An open writer would try to close itself when it is collected, and print why it could not.
-            with suppress(OSError):
-                self._writer.close()
-        self._held.__exit__(*failure)
 
     def add(self, leading: Leading, batch: Batch) -> None:
         """Append a batch of one run's rows."""
@@ -205,6 +204,8 @@ class TableFile:
             sink = self._held.enter_context(pa.OSFile(self._path, "wb"))
             ordered = [name for name in self._schema.names if name in _WITH_STATISTICS or name.endswith("_utc")]
             self._writer = pyarrow.parquet.ParquetWriter(sink, self._schema, write_statistics=ordered, **_WRITER)
+            # An open writer would try to close itself when it is collected, and print why it could not.
+            self._held.callback(_close, self._writer)
         return self._writer
 
     def _checked_bytes(self) -> Iterator[bytes]:

@@ -10,31 +10,18 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 from itertools import islice
-from typing import NamedTuple
-
-import msgspec
 
 from evibag.cas.base.digest import Blob
 from evibag.cas.base.parallel import in_parallel
 from evibag.stages.project import batches, parquet_v2_rows
 from evibag.stages.project import parquet_tables as tables
 from evibag.stages.project.batches import Batch
-from evibag.stages.project.declaration import Runs, Written
+from evibag.stages.project.declaration import Runs
 from evibag.stages.project.parquet_file import TableFile
 from evibag.stages.project.parquet_tables import Table
 from evibag.stages.values import ports, study
 from evibag.stages.values.settings import Recorded
 from evibag.stages.values.task import Task
-
-_MEDIA_TYPE = "application/vnd.apache.parquet"
-
-
-class _Stored(NamedTuple):
-    """What one worker wrote."""
-
-    files: dict[str, tuple[Blob, int]]
-    """Each table's file and number of rows, by the table's name."""
-    has_nested: bool
 
 
 def _reference_batches(task: Task) -> Generator[Batch]:
@@ -55,13 +42,18 @@ def _roster_batches(task: Task) -> Iterator[Batch]:
     return batches.batched(tables.STUDY_RUNS.name, rows)
 
 
-def _write(task: Task, runs: Runs, always: Sequence[Table], batches_of: Callable[[Task], Generator[Batch]]) -> _Stored:
-    """Store the tables in `always`, and any other for which `batches_of` yields rows from one of the runs."""
+def _write(
+    task: Task, runs: Runs, always: Sequence[Table], batches_of: Callable[[Task], Generator[Batch]]
+) -> tuple[dict[str, tuple[Blob, int]], bool]:
+    """Store the tables in `always`, and any other for which `batches_of` yields rows from one of the runs.
+
+    Return each table's file and number of rows, by its name, and whether a nested document has a row.
+    """
     release, has_nested = task.settings(Recorded).libraries["pyarrow"], False
     with ExitStack() as held:
 
         def open_file(name: str) -> TableFile:
-            return held.enter_context(TableFile(tables.BY_NAME[name].over(runs), release, task.objects))
+            return TableFile(tables.BY_NAME[name].over(runs), release, task.objects, held)
 
         files = {table.name: open_file(table.name) for table in always}
         for each in runs:
@@ -77,19 +69,7 @@ def _write(task: Task, runs: Runs, always: Sequence[Table], batches_of: Callable
         if tables.STUDY_RUNS in always:
             for batch in _roster_batches(task):
                 files[batch.table].add((), batch)
-        return _Stored({name: file.store() for name, file in files.items()}, has_nested)
-
-
-def _described(table: Table, blob: Blob, rows: int, has_nested: bool) -> Written:
-    """Pair a table's file with its entry in the dictionary."""
-    columns = [
-        msgspec.structs.replace(column, meaning=tables.POSITION_WITH_NESTED)
-        if has_nested and column.column == "position"
-        else column
-        for column in table.columns
-    ]
-    sources = [table.contract] if table.contract else []
-    return Written(f"{table.name}.parquet", _MEDIA_TYPE, blob, rows, table.row_order, sources, columns)
+        return {name: file.store() for name, file in files.items()}, has_nested
 
 
 def run(task: Task) -> None:
@@ -97,13 +77,11 @@ def run(task: Task) -> None:
     runs = Runs(task)
     other_tables = [tables.REFERENCES, tables.STUDY_RUNS] if runs.in_study else [tables.REFERENCES]
     jobs = [(tables.FROM_SEALED_FILES, parquet_v2_rows.batches_of), (other_tables, _reference_batches)]
-    main, rest = in_parallel(lambda job: _write(task, runs, *job), jobs)
-    files, declaration = main.files | rest.files, tables.DECLARATION
+    (files, has_nested), (other_files, _) = in_parallel(lambda job: _write(task, runs, *job), jobs)
+    files |= other_files
+    declaration = tables.DECLARATION
     if tables.OTHER_FIELDS.name in files:
         declaration = replace(declaration, null_rules=[*declaration.null_rules, tables.OTHER_FIELDS_RULE])
-    written = [
-        _described(table.over(runs), *files[name], main.has_nested)
-        for name, table in tables.BY_NAME.items()
-        if name in files
-    ]
-    declaration.deliver(task, written, [])
+    changed = {"position": {"meaning": tables.POSITION_WITH_NESTED}} if has_nested else {}
+    stored = [table.over(runs) for name, table in tables.BY_NAME.items() if name in files]
+    declaration.deliver(task, [table.written(*files[table.name], table.contract, changed) for table in stored], [])

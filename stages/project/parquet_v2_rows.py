@@ -9,22 +9,97 @@ In a study this is also a stage of each run's graph, so that adding a run does n
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from itertools import chain, count
 
+import msgspec
+
 from evibag.bundle import paths
 from evibag.bundle.evidence.documents import content_checksums, contracts_named
+from evibag.bundle.metadata.classes import CLASSES
+from evibag.bundle.metadata.limitations import Limitation
 from evibag.cas.base.streams import ahead
 from evibag.cas.base.strict_json import Json
 from evibag.stages.project import batches, cells
 from evibag.stages.project.batches import Batch, batch_of, batched
-from evibag.stages.project.content_rows import ContentRows
-from evibag.stages.project.declaration import Verdicts
-from evibag.stages.project.fields import DETAILS, FIELDS
-from evibag.stages.project.parquet_tables import CONTENT, DETAILS_TABLES, MAIN_TABLES, OTHER_FIELDS
+from evibag.stages.project.declaration import Verdicts, verdicts_of
+from evibag.stages.project.parquet_tables import CONTENT, DETAILS, DETAILS_TABLES, FIELDS, MAIN_TABLES, OTHER_FIELDS
+from evibag.stages.values.rows import InlineContent
 from evibag.stages.values.sealed import Sealed, SealedDocument
 from evibag.stages.values.task import Port, Task
+
+INLINE, UNAVAILABLE = "inline", "unavailable"
+AVAILABILITY = {
+    None: "stored",
+    Limitation.OMITTED.code: "omitted",
+    Limitation.WITHHELD_OMITTED.code: "withheld-omitted",
+    Limitation.SECRET_OMITTED.code: "secret-omitted",
+}
+_NAME_WEIGHT = 100
+
+
+class _Content(msgspec.Struct, gc=False, rename={"file_class": "class"}):
+    digest: str
+    size: int | None
+    availability: str
+    referrers: Sequence[str]
+    file_class: str | None = None
+    names: Sequence[str] = ()
+    sensitivity: str | None = None
+    disclosures: Sequence[str] = ()
+    role: str | None = None
+    bundle_path: str | None = None
+
+
+class ContentRows:
+    """One run's rows of `content`. Iterate over them first; `first_of` then looks content up.
+
+    Each digest has one row, so that a join on it repeats no row. An omitted file's row holds only what the bundle
+    discloses about that file anyway, and nothing read from its bytes.
+    """
+
+    def __init__(self, sealed: Sealed) -> None:
+        self._sealed = sealed
+        self._availability: dict[str, str] = {}
+        self._digest_of: dict[str, str] = {}
+
+    def __iter__(self) -> Iterator[tuple[object, int]]:
+        """Yield each row with its weight."""
+        for row in self._rows():
+            self._availability[row.digest] = row.availability
+            yield row, _NAME_WEIGHT * (1 + len(row.referrers) + len(row.names))
+
+    def _rows(self) -> Iterator[_Content]:
+        inline: dict[str, list[tuple[InlineContent, str]]] = defaultdict(list)
+        for file in self._sealed.files():
+            if file.referrers or file.omitted or file.file_class:
+                self._digest_of.update(dict.fromkeys(file.checksums, file.digest))
+                row = _Content(file.digest, file.size, AVAILABILITY[file.omitted], file.referrers, file.file_class)
+                row.names, row.sensitivity, row.disclosures = sorted(file.names), file.sensitivity, file.disclosures
+                if not file.omitted:
+                    row.role, row.bundle_path = file.role, paths.source_path(file.role, file.digest)
+                yield row
+            if not file.omitted:
+                for content in file.inline:
+                    inline[content.checksum].append((content, file.digest))
+        for checksum in sorted(inline):
+            if self._digest_of.get(checksum, checksum) not in self._availability:
+                copies, holders = zip(*inline[checksum], strict=True)
+                strictest = min((copy.file_class for copy in copies), key=CLASSES.index)
+                yield _Content(checksum, copies[0].size, INLINE, sorted(set(holders)), strictest)
+        for absent in self._sealed.absent():
+            if absent.checksum not in inline:
+                yield _Content(absent.checksum, absent.size, UNAVAILABLE, absent.referrers, role=absent.role)
+
+    def first_of(self, checksums: Sequence[str | None]) -> tuple[str | None, str]:
+        """Return the digest and availability of the first checksum whose content the run has; else `unavailable`."""
+        for checksum in filter(None, checksums):
+            digest = self._digest_of.get(checksum, checksum)
+            if (availability := self._availability.get(digest, UNAVAILABLE)) != UNAVAILABLE:
+                return digest, availability
+        return checksums[0], UNAVAILABLE
+
 
 ROWS = Port("parquet.rows")
 
@@ -85,29 +160,23 @@ def _documents_with_rows(sealed: Sealed) -> Iterator[tuple[SealedDocument, int]]
                 yield SealedDocument(file, next(positions), contract, text, holder.flaw), len(text)
 
 
-def _is_nested(document: SealedDocument) -> bool:
-    return document.position is not None and document.position >= len(document.file.items or ())
-
-
 def _rows_of(
-    document: SealedDocument, content: ContentRows, verdicts: Verdicts, aside: cells.SetAside
-) -> list[tuple[str, Json]]:
-    """Return the document's row, and its row of details if it has any, each with the name of its table."""
+    document: SealedDocument, conforms: bool | None, content: ContentRows, aside: cells.SetAside
+) -> Iterator[tuple[str, Json]]:
+    """Yield the document's row, and its row of details if it has any, each with the name of its table."""
     file, position, contract, text, flaw = document
     value = cells.decode(text, flaw)
     checksums = content_checksums(value) if contract == paths.RECORD and type(value) is dict else []
     row = cells.encoder(FIELDS["contracts"][contract])(value, "", aside) or {}
     details = {name: part for name in DETAILS.get(contract, ()) if (part := row.pop(name, None)) is not None}
-    row["document_digest"], row["position"], row["nulls"] = file.digest, position, aside.nulls
-    row["conforms"] = None if _is_nested(document) else verdicts.conforms(document)
+    row.update(document_digest=file.digest, position=position, nulls=aside.nulls, conforms=conforms)
     if checksums:
         row["content_digest"], row["content_availability"] = content.first_of(checksums)
     if contract in DETAILS:
         row["details"] = list(details)
-    rows = [(MAIN_TABLES[contract], row)]
+    yield MAIN_TABLES[contract], row
     if details and any(part != [] for part in details.values()):
-        rows.append((DETAILS_TABLES[contract], details | {"document_digest": file.digest, "position": position}))
-    return rows
+        yield DETAILS_TABLES[contract], details | {"document_digest": file.digest, "position": position}
 
 
 def _other_fields(document: SealedDocument, aside: cells.SetAside) -> Iterator[tuple[Json, int]]:
@@ -123,21 +192,23 @@ def _batches_for(documents: list[SealedDocument], content: ContentRows, verdicts
     weights: dict[str, int] = defaultdict(int)
     others = []
     for document in documents:
-        aside = cells.SetAside()
-        for table, row in _rows_of(document, content, verdicts, aside):
+        aside, conforms = cells.SetAside(), None
+        if document.position is not None and document.position >= len(document.file.items or ()):
+            tables[HAS_NESTED] = []
+        else:
+            conforms = verdicts(document)
+        for table, row in _rows_of(document, conforms, content, aside):
             tables[table].append(row)
             weights[table] += len(document.text)
         if aside.others:
             others.append(_other_fields(document, aside))
     made = [batch_of(table, rows, weights[table]) for table, rows in tables.items()]
-    if any(map(_is_nested, documents)):
-        made.append(batch_of(HAS_NESTED, [], 0))
     return chain(made, batched(OTHER_FIELDS.name, chain.from_iterable(others)))
 
 
 def _make_batches(task: Task) -> Generator[Batch]:
     with Sealed(task) as sealed:
-        content, verdicts = ContentRows(sealed), Verdicts(task)
+        content, verdicts = ContentRows(sealed), verdicts_of(task)
         yield from batched(CONTENT.name, content)
         for documents, _ in batches.grouped(_documents_with_rows(sealed), batches.WEIGHT):
             yield from _batches_for(documents, content, verdicts)

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import evibag
-from evibag.stages.project.fields import FIELDS
+from evibag.stages.project.parquet_tables import FIELDS
 from tests.bundles import Contents, export, sha256
 from tests.conftest import SHARED_RUNS
 from tests.corpus import fixtures

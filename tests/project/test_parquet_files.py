@@ -2,6 +2,7 @@
 
 import io
 import threading
+from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,9 +17,9 @@ import pytest
 import evibag
 from evibag.cas.store import open_store
 from evibag.stages.project.batches import batch_of
-from evibag.stages.project.content_rows import ContentRows
 from evibag.stages.project.parquet_file import TableFile
 from evibag.stages.project.parquet_tables import CONTENT
+from evibag.stages.project.parquet_v2_rows import ContentRows
 from evibag.stages.values.rows import Absent, InlineContent, SealedFile
 from tests.bundles import ANYONE, Contents, counts, export, refused, sha256
 from tests.conftest import SHARED_RUNS
@@ -74,7 +75,8 @@ def test_content_has_one_row_for_each_digest_and_nothing_that_an_omitted_file_sa
 
 
 def written_as(release, rows):
-    with open_store(Path("store")) as store, TableFile(CONTENT, release, store) as file:
+    with open_store(Path("store")) as store, ExitStack() as held:
+        file = TableFile(CONTENT, release, store, held)
         if rows:
             file.add((None, None), batch_of("content", rows, 0))
         blob, _ = file.store()
