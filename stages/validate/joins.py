@@ -90,7 +90,7 @@ class Joins:
         self._windows |= other._windows
 
     def group_for(self, place: Place, contract: str, value: Json) -> list[Place]:
-        """Read a document, and return the list of its group. The caller appends its place, and those of its like."""
+        """Read a document, and return the list of its group. The caller appends each member's place to it."""
         get, record = value.get, None
         if contract == paths.RECORD:
             record = _Record(

@@ -72,7 +72,7 @@ class Tally:
         self.findings += (finding(Limitation.CHECK_FAILED, digest, pointer_to(position), check, why) for why in reasons)
 
     def attempt(self, check: str, place: Place, model: raes.Model, run: Callable[[], Sequence[str] | None]) -> None:
-        """Run a check across documents and record it, unless the document has no `model` or `run` raises `NotRun`."""
+        """Record the reasons that `run` returns. The check counts as not run if `model` is None, or on `NotRun`."""
         try:
             if model is None:
                 raise raes.NotRun("The document does not conform.")

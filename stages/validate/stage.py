@@ -173,4 +173,4 @@ def run(task: Task) -> None:
     put_outputs(task, tally, (outline.contract for _, _, outline in entries))
 
 
-raes.preload()
+raes.preload()  # At import, so that the stage's own process loads RAES while verify-seal is still running.
