@@ -100,7 +100,7 @@ class Contents:
         attestation = key and dsse.root_statement(sha256(envelope)).signed_with(load_signing_key(Path(key))).encode()
         tags = TagFiles(attestation, envelope, *(Blob(sha256(data), len(data)) for data in (inventory, manifest)))
         files = self.files | {"contents.jsonl": inventory, "manifest-sha256.txt": manifest}
-        entries = tags.around(Entry(row["path"], row["digest"], row["size"]) for row in rows)
+        entries = [*tags.head(), *(Entry(row["path"], row["digest"], row["size"]) for row in rows), *tags.tail()]
         return (
             b"".join(ustar.entry(path, data or files.get(path, b""), self.bag) for path, _, _, data in entries)
             + ustar.END

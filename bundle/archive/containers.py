@@ -21,7 +21,6 @@ from evibag.bundle import paths
 from evibag.bundle.archive import foreign_files, order, ustar, zstd
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.rows import Member
-from evibag.bundle.profiles import limits
 from evibag.cas.base.digest import Chunk, digest_of_chunks
 from evibag.cas.base.errors import EvibagError, first_few, shown
 from evibag.cas.base.parallel import in_parallel, may_fork
@@ -37,7 +36,6 @@ _SKIMMED = 4 << 30
 """How far a stream is read in search of the tag manifest, once the head has failed."""
 _PADDING = 64 << 20
 """How far past the end of a bundle, or into another kind of file, a stream is read to explain the error."""
-_LARGE_PART = 8 << 20
 
 
 def changed(path: str) -> EvibagError:
@@ -68,18 +66,13 @@ class Container(ABC):
         """Refuse any file or byte that the verifier has not asked for."""
 
     @abstractmethod
-    def _in_parts(
-        self, check: Callable[[Container, Part], Value], parts: Sequence[tuple[Part, int]]
-    ) -> Generator[Value, None, None]: ...
-
     def in_parts(
         self, check: Callable[[Container, Part], Value], parts: Sequence[tuple[Part, int]]
-    ) -> closing[Generator[Value, None, None]]:
+    ) -> Generator[Value, None, None]:
         """Call `check(container, part)` for each part of the next members, in parallel where possible.
 
         Each part comes with its length in the tar. The values, and the first error, come in the order of the parts.
         """
-        return closing(self._in_parts(check, parts))
 
     def read(self, path: str, size: int) -> bytes:
         """Return all that `stream` would yield."""
@@ -126,7 +119,7 @@ class Archive(Container):
             deque(self._cursor.pieces(_PADDING), 0)
         raise diagnosis
 
-    def _in_parts(
+    def in_parts(
         self, check: Callable[[Container, Part], Value], parts: Sequence[tuple[Part, int]]
     ) -> Generator[Value, None, None]:
         if not self._extent or len(parts) < 2 or not may_fork():
@@ -138,33 +131,19 @@ class Archive(Container):
         def between(start: int, end: int) -> Iterator[bytes]:
             return read_range(descriptor, offset + start, min(end, size) - start)
 
-        def check_part(number: int) -> tuple[Value, int] | EvibagError:
+        def check_part(number: int) -> tuple[Value, int]:
             (part, length), start = parts[number], starts[number]
             chunks = between(start, start + length)
             # A part that is most of the bundle leaves a core free to read while this one hashes.
             with closing(ahead(chunks)) if length > size // 2 else nullcontext(chunks) as read:
                 archive = self._reading(read, start)
-                try:
-                    return check(archive, part), archive._cursor.position
-                except EvibagError as error:
-                    return error
+                return check(archive, part), archive._cursor.position
 
-        # The seal and the run's record lie near the end, and take longest. Starting them last would idle a core.
-        numbers = sorted(range(len(parts)), key=lambda number: parts[number][1] <= _LARGE_PART)
-        outcomes: dict[int, tuple[Value, int] | EvibagError] = {}
-        due = done = 0
-        for number, outcome in zip(numbers, in_parallel(check_part, numbers), strict=True):
-            outcomes[number] = outcome
-            done += parts[number][1]
-            self._progress("Verifying", starts[0] + done, size)
-            while due in outcomes:
-                if isinstance(outcome := outcomes.pop(due), EvibagError):
-                    raise outcome
-                value, end = outcome
-                yield value
-                due += 1
-                if end != starts[due]:
-                    raise Code.BUNDLE_MALFORMED(f"The members do not lie where {paths.INVENTORY} puts them.")
+        for next_start, (value, end) in zip(starts[1:], in_parallel(check_part, range(len(parts))), strict=True):
+            self._progress("Verifying", end, size)
+            yield value
+            if end != next_start:
+                raise Code.BUNDLE_MALFORMED(f"The members do not lie where {paths.INVENTORY} puts them.")
         self._cursor = Cursor(between(starts[-1], size), starts[-1])
 
     def _reading(self, chunks: Iterable[bytes], position: int) -> Archive:
@@ -274,7 +253,7 @@ class Folder(Container):
         finally:
             os.close(descriptor)
 
-    def _in_parts(
+    def in_parts(
         self, check: Callable[[Container, Part], Value], parts: Sequence[tuple[Part, int]]
     ) -> Generator[Value, None, None]:
         def check_part(part: Part) -> tuple[Value, set[str]]:
@@ -305,13 +284,8 @@ class Folder(Container):
         found = []
         for member in members:
             self._expected.add(member.path)
-            opened = self._tree.open(self._prefix + member.path)
-            if opened is None:
-                found.append(f"{member.path} is missing")
-                continue
-            with open(opened[0], "rb") as file:
-                if opened[1].st_size != member.size or digest_of_chunks(read_chunks(file.fileno())) != member.digest:
-                    found.append(f"{member.path} was changed")
+            if fault := fault_of_copy(self._tree, self._prefix + member.path, member):
+                found.append(f"{member.path} {fault}")
         return self._differences(found + self._added()) if found else failure
 
     @staticmethod
@@ -322,10 +296,11 @@ class Folder(Container):
         )
 
 
-def read_tag_file(container: Container, path: str) -> bytes | None:
-    """Read the attestation or the envelope, if it comes next."""
-    size = container.size_of(path)
-    if size is None:
-        return None
-    limits.require(size, limits.ENVELOPE_BYTES, f"The size of {path}")
-    return container.read(path, size)
+def fault_of_copy(tree: Tree, path: str, member: Member) -> str | None:
+    """Say how the file at `path` differs from the member, if it does. The words complete a sentence about the file."""
+    if (opened := tree.open(path)) is None:
+        return "is missing"
+    descriptor, status = opened
+    with open(descriptor, "rb"):
+        is_same = status.st_size == member.size and digest_of_chunks(read_chunks(descriptor)) == member.digest
+    return None if is_same else "was changed"

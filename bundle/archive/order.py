@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -54,9 +53,3 @@ class TagFiles:
         manifest = Entry(TAIL[0], *self.manifest)
         lines = (manifest_line(entry.digest, entry.path) for entry in (*self.head(), manifest))
         return [manifest, _entry_of(TAIL[1], b"".join(lines))]
-
-    def around(self, payload: Iterable[Entry]) -> Iterator[Entry]:
-        """Yield every file of the archive in order, given those in `data/`."""
-        yield from self.head()
-        yield from payload
-        yield from self.tail()

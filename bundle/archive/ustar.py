@@ -1,7 +1,5 @@
 """Tar headers. A header is a pure function of a member's path and size, so it can be checked by equality."""
 
-from collections import Counter
-from collections.abc import Iterable
 from functools import lru_cache
 from zlib import adler32
 
@@ -49,11 +47,6 @@ def header_size(size: int) -> int:
 def entry_size(size: int) -> int:
     """The length of a file's header, bytes and padding together."""
     return header_size(size) + size + -size % BLOCK
-
-
-def entries_size(sizes: Iterable[int]) -> int:
-    """The sum of `entry_size` for files of these sizes."""
-    return sum(entry_size(size) * count for size, count in Counter(sizes).items())
 
 
 def padding(size: int) -> bytes:

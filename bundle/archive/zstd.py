@@ -10,13 +10,13 @@ window as large as `zstd -d` accepts unasked, and zeros after the last frame.
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from evibag.bundle.codes import Code
 from evibag.cas.base.errors import EvibagError, requiring
+from evibag.cas.base.parallel import usable_cores
 from evibag.cas.base.streams import CHUNK, Cursor
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def compress(chunks: Iterable[bytes], threads: int | None = None) -> Iterator[by
     with requiring("zstandard", "Compression"):
         import zstandard
     # Any number of workers from one up gives the same bytes. Zero would not.
-    workers = threads or min(os.cpu_count() or 1, 8)
+    workers = threads or min(usable_cores(), 8)
     parameters = zstandard.ZstdCompressionParameters.from_level(
         3, window_log=21, write_checksum=True, threads=workers, job_size=4 << 20
     )

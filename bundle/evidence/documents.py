@@ -186,12 +186,7 @@ def contracts_named(data: bytes) -> list[str]:
 
 
 def _names_a_contract(data: bytes) -> bool:
-    start = 0
-    while match := _VERSION.search(data, start):
-        if _known_contract(match[1]):
-            return True
-        start = match.end()
-    return False
+    return any(_known_contract(match[1]) for match in _VERSION.finditer(data))
 
 
 def may_be_document(data: bytes) -> bool:

@@ -142,10 +142,10 @@ def _facts_by_digest(entries: Entries, run: RunFacts) -> Mapping[str, Facts]:
             facts.add_record(reference, run.hidden_requirements)
             if not pointed_paths:
                 facts.is_content_at_any_path = True
-    for entry in entries.seal_entries:
-        facts, path = facts_of[entry.checksum], entry.path
+    for checksum, path in {(entry.checksum, entry.path) for entry in entries.seal_entries}:
+        facts = facts_of[checksum]
         in_blobs = facts.add_path(path)
-        if not in_blobs and (entry.checksum, path) not in content_paths:
+        if not in_blobs and (checksum, path) not in content_paths:
             facts.has_own_path = True
         if path == places.OCSF_PATH:
             facts.listed_as_log = True

@@ -7,11 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from evibag.bundle import paths
+from evibag.bundle.archive.containers import fault_of_copy
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.rows import Member
-from evibag.cas.base.digest import digest_of_chunks
 from evibag.cas.base.errors import first_few, shown
-from evibag.cas.base.streams import read_chunks
 from evibag.cas.base.tree import Tree
 
 _COPIED = ("data/about/", paths.projection_path("parquet", ""), paths.projection_path("catalogue", ""))
@@ -37,19 +36,12 @@ def check_copies(tree: Tree, members: Iterable[Member]) -> None:
     found, expected = [], {paths.DEPOSITED, ".gitattributes"}
     for member in members:
         expected.add(name := deposited_name(member))
-        if (opened := tree.open(name)) is None:
-            found.append(f"{name} is missing")
-            continue
-        try:
-            if opened[1].st_size != member.size or digest_of_chunks(read_chunks(opened[0])) != member.digest:
-                found.append(f"{name} was changed")
-        finally:
-            os.close(opened[0])
+        if fault := fault_of_copy(tree, name, member):
+            found.append(f"{name} {fault}")
     added = sorted(path for path, _ in tree.walk() if path not in expected and not path.startswith(".cache/"))
     if found := found + [f"{shown(path)} was added" for path in added]:
+        heading = f"The deposit differs from the study in its {paths.DEPOSITED}, which is intact:"
         raise Code.BUNDLE_DAMAGED(
-            "\n  ".join(
-                [f"The deposit differs from the study in its {paths.DEPOSITED}, which is intact:", *first_few(found)]
-            ),
+            "\n  ".join([heading, *first_few(found)]),
             f"Remove what was added, or make the folder again: evibag deposit {paths.DEPOSITED} NEW TRUST.",
         )

@@ -6,7 +6,6 @@ Format 1 has no classes. It only marks the content that a record withholds.
 from __future__ import annotations
 
 from evibag.bundle import paths
-from evibag.bundle.archive.containers import Container
 from evibag.bundle.evidence import documents
 from evibag.bundle.metadata.classes import WITHHELD
 from evibag.bundle.metadata.limitations import Limitation
@@ -28,22 +27,23 @@ class _Format1Block(RunBlock):
     def _check_omitted_class(self, digest: Digest, row: LimitationRow) -> None:
         """An omitted file has no class."""
 
-    def _records_in(self, contract: str, document: Json) -> list[Json]:
+    @staticmethod
+    def _records_in(contract: str, document: Json) -> list[Json]:
         return [document] if contract == paths.RECORD else []
 
-    def _withholds(self, record: Json) -> bool:
+    @staticmethod
+    def _withholds(record: Json) -> bool:
         return documents.state_in(record.get("redaction_state")) == WITHHELD
 
-    def _inline_size(self, record: Json, checksum: str | None) -> None:
+    @staticmethod
+    def _inline_size(record: Json, checksum: str | None) -> None:
         """No content is inline."""
 
 
 class Format1Payload(RunPayload):
     """The verification of one run's bundle in `evibag.bundle/v1`."""
 
-    def block_check(self, container: Container) -> RunBlock:
-        """Start the check of one block."""
-        return _Format1Block(container, self.envelope, self.source_keys)
+    block_type = _Format1Block
 
     def check_evidence(self) -> RunOutcome:
         """Also require that the envelope says `omit` exactly when a limitation discloses omitted content."""

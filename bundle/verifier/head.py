@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from evibag.bundle import paths
 from evibag.bundle.archive import order
-from evibag.bundle.archive.containers import Container, changed, read_tag_file
+from evibag.bundle.archive.containers import Container, changed
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.envelope import Envelope, parse_envelope
+from evibag.bundle.profiles import limits
 from evibag.bundle.trust import dsse
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.digest import Digest, digest_of, hex_of
@@ -55,12 +56,19 @@ def _refuse_damage(container: Container, files: dict[str, bytes | None]) -> None
             raise changed(path)
 
 
+def _read_if_next(container: Container, path: str) -> bytes | None:
+    if (size := container.size_of(path)) is None:
+        return None
+    limits.require(size, limits.ENVELOPE_BYTES, f"The size of {path}")
+    return container.read(path, size)
+
+
 def read_head(container: Container, trust: Trust) -> Head:
     """Read the attestation, `bagit.txt` and the envelope, and check them against `trust`."""
-    attestation = read_tag_file(container, paths.ATTESTATION)
+    attestation = _read_if_next(container, paths.ATTESTATION)
     if container.read(paths.BAGIT, len(order.BAGIT_BYTES)) != order.BAGIT_BYTES:
         raise changed(paths.BAGIT)
-    data = read_tag_file(container, paths.ENVELOPE)
+    data = _read_if_next(container, paths.ENVELOPE)
     if data is None:
         raise Code.BUNDLE_DAMAGED(f"The tar header of {paths.ENVELOPE} is damaged.")
     try:

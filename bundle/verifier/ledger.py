@@ -7,10 +7,9 @@ entries for one file share a bucket. Each bucket is checked alone, and only one 
 
 from __future__ import annotations
 
-import json
+import pickle
 from array import array
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
@@ -19,7 +18,7 @@ from evibag.cas.base.spool import Spool
 
 FILES_PER_BUCKET = 1024
 _MOST_BUCKETS = 64
-_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
+_NUMBER_OF_ENDING = {"": 0} | {f"{number:02x}": number for number in range(256)}
 
 
 class Claim(NamedTuple):
@@ -74,13 +73,8 @@ class Entries(NamedTuple):
     references: list[Reference]
     seal_entries: list[SealEntry]
 
-    @classmethod
-    def empty(cls) -> Entries:
-        """Return three new lists."""
-        return cls([], [], [])
 
-
-Entry = TypeVar("Entry", Claim, Reference, SealEntry)
+Entry = TypeVar("Entry", Reference, SealEntry)
 
 
 def bucket_count(members: int) -> int:
@@ -88,32 +82,19 @@ def bucket_count(members: int) -> int:
     return min(members // FILES_PER_BUCKET + 1, _MOST_BUCKETS)
 
 
-@cache
-def _bucket_by_ending(buckets: int) -> dict[str, int]:
-    return {"": 0} | {f"{ending:02x}": ending % buckets for ending in range(256)}
-
-
-def _split(entries: list[Entry], buckets: int, resolved: bool) -> list[list[Entry]]:
-    groups: list[list[Entry]] = [[] for _ in range(buckets + 1)]
-    bucket_by_ending = _bucket_by_ending(buckets)
-    for entry in entries:
-        checksum = entry.checksum
-        groups[bucket_by_ending[checksum[-2:]] if resolved or checksum[:7] == "sha256:" else buckets].append(entry)
-    return groups
-
-
 def encode_buckets(entries: Entries, buckets: int, *, resolved: bool = False) -> list[bytes]:
-    """Sort entries into buckets, and return each bucket's share as JSON, for `Ledger.add`.
+    """Sort entries into buckets, and return each bucket's share as bytes, for `Ledger.add`.
 
     One more share comes last: the entries whose checksum is not a SHA-256, which wait for `Ledger.resolve`.
     """
-    shares = zip(
-        _split(entries.claims, buckets, resolved),
-        _split(entries.references, buckets, resolved),
-        _split(entries.seal_entries, buckets, resolved),
-        strict=True,
-    )
-    return [_ENCODER.encode(share).encode() if any(share) else b"" for share in shares]
+    shares: list[list[list[tuple[object, ...]]]] = [[[], [], []] for _ in range(buckets + 1)]
+    kinds: Iterable[Sequence[Claim | Reference | SealEntry]] = entries.claims, entries.references, entries.seal_entries
+    for kind, of_kind in enumerate(kinds):
+        for entry in of_kind:
+            is_known = resolved or entry.checksum.startswith("sha256:")
+            bucket = _NUMBER_OF_ENDING[entry.checksum[-2:]] % buckets if is_known else buckets
+            shares[bucket][kind].append(entry[:])  # A plain tuple pickles several times faster than a named one.
+    return [pickle.dumps(share) if any(share) else b"" for share in shares]
 
 
 class Ledger:
@@ -130,11 +111,12 @@ class Ledger:
         self._batches.append(array("Q", accumulate(map(len, shares), initial=self._spool.size)))
         self._spool.append(b"".join(shares))
 
-    def _load(self, bucket: int, batches: Sequence[Sequence[int]]) -> Entries:
-        entries = Entries.empty()
-        for offsets in batches:
+    def bucket(self, bucket: int, batches: Sequence[Sequence[int]] = ()) -> Entries:
+        """Load one bucket's entries from these batches, or from all."""
+        entries = Entries([], [], [])
+        for offsets in batches or self._batches:
             if size := offsets[bucket + 1] - offsets[bucket]:
-                claims, references, seal_entries = json.loads(self._spool.read(offsets[bucket], size))
+                claims, references, seal_entries = pickle.loads(self._spool.read(offsets[bucket], size))
                 entries.claims.extend(map(Claim._make, claims))
                 entries.references.extend(map(Reference._make, references))
                 entries.seal_entries.extend(map(SealEntry._make, seal_entries))
@@ -150,11 +132,7 @@ class Ledger:
             ]
 
         for offsets in list(self._batches):
-            waiting = self._load(self.buckets, [offsets])
+            waiting = self.bucket(self.buckets, [offsets])
             if any(waiting):
                 renamed = Entries([], by_digest(waiting.references), by_digest(waiting.seal_entries))
                 self.add(encode_buckets(renamed, self.buckets, resolved=True))
-
-    def bucket(self, number: int) -> Entries:
-        """Load every entry of one bucket."""
-        return self._load(number, self._batches)

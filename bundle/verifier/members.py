@@ -5,6 +5,7 @@ No function here hands over a member's bytes before they have matched its digest
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from hashlib import sha256
@@ -51,7 +52,7 @@ def cut_into_blocks(inventory: Spool, start: int, end: int, rows_before: int = 0
 def _halved(lines: bytes, offset: int, rows_before: int) -> list[Block]:
     """Halve these rows until each block is within `BLOCK_TAR_BYTES`, or is a single member."""
     sizes = sizes_in(lines)
-    tar_size = ustar.entries_size(sizes)
+    tar_size = sum(ustar.entry_size(size) * count for size, count in Counter(sizes).items())
     middle = lines.find(b"\n", len(lines) // 2, -1) + 1 or lines.rfind(b"\n", 0, -1) + 1
     if tar_size <= BLOCK_TAR_BYTES or not middle:
         return [Block(offset, len(lines), rows_before, len(sizes), tar_size)]

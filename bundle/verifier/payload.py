@@ -9,28 +9,22 @@ from __future__ import annotations
 import hashlib
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 from evibag.bundle import paths
 from evibag.bundle.archive import order
 from evibag.bundle.archive.containers import Container, changed
 from evibag.bundle.codes import Code
 from evibag.bundle.evidence.documents import RunStatus
+from evibag.bundle.metadata import rows
 from evibag.bundle.metadata.classes import ClassTotal
 from evibag.bundle.metadata.envelope import Envelope
 from evibag.bundle.metadata.limitations import LimitationCount
-from evibag.bundle.metadata.rows import (
-    INCLUDED,
-    LimitationRow,
-    Member,
-    RunRow,
-    out_of_order,
-    parse_limitations,
-    parse_members,
-)
+from evibag.bundle.metadata.rows import LimitationRow, Member, RunRow
 from evibag.bundle.profiles import limits
 from evibag.bundle.trust.keys import PublicKey
 from evibag.bundle.verifier.head import Head
@@ -93,7 +87,7 @@ class Verified:
     def as_row(self, label: str) -> RunRow:
         """Return the row that a study would have for this run's bundle, under `label`."""
         status, outcome = self.status or (None, None)
-        return RunRow(label, INCLUDED, self.run_id, status, outcome, self.envelope.account.origin[0], self.root)
+        return RunRow(label, rows.INCLUDED, self.run_id, status, outcome, self.envelope.account.origin[0], self.root)
 
 
 def disagreement(path: str) -> EvibagError:
@@ -101,23 +95,8 @@ def disagreement(path: str) -> EvibagError:
     return Code.BUNDLE_MALFORMED(f"{path} does not agree with {paths.ENVELOPE}.")
 
 
-class BlockCheck(ABC, Generic[Findings]):
-    """The part of one block's check that is particular to a profile."""
-
-    @abstractmethod
-    def check_member(self, member: Member) -> None:
-        """Read and check the next member."""
-
-    @abstractmethod
-    def check_limitation(self, row: LimitationRow) -> None:
-        """Check a row of `data/limitations.jsonl`, if that file is in this block."""
-
-    @abstractmethod
-    def findings(self) -> Findings:
-        """End the block, and return what the checks of the whole bundle need from it."""
-
-
-class Tally(NamedTuple):
+@dataclass(eq=False, repr=False)
+class Tally:
     """What a checked block gives to the checks that every profile shares."""
 
     first_path: str
@@ -130,7 +109,7 @@ class Tally(NamedTuple):
     other_members: list[Member]
     """The members that are not a run's sealed files."""
     limitation_counts: dict[str, int]
-    dictionary: bytes
+    dictionary: bytes = b""
 
 
 class Payload(ABC, Generic[Findings]):
@@ -146,8 +125,8 @@ class Payload(ABC, Generic[Findings]):
         self.tallies: list[Tally] = []
 
     @abstractmethod
-    def block_check(self, container: Container) -> BlockCheck[Findings]:
-        """Start the check of one block."""
+    def check_items(self, container: Container, items: Iterator[Member | LimitationRow]) -> Findings:
+        """Read and check each member of one block, and its limitation rows. Return what `add_findings` needs."""
 
     @abstractmethod
     def add_findings(self, block: Findings) -> None:
@@ -172,7 +151,7 @@ class Payload(ABC, Generic[Findings]):
                     Verified(head.root, envelope, tag_files, head.signatures, head.signers, head.pinned)
                 )
             except EvibagError as failure:
-                raise container.explain(failure, parse_members(inventory.chunks(), envelope.profile)) from None
+                raise container.explain(failure, rows.parse_members(inventory.chunks(), envelope.profile)) from None
 
         _check_manifest(container, manifest, self.tallies)
         _, tag_manifest = tag_files.tail()
@@ -181,37 +160,18 @@ class Payload(ABC, Generic[Findings]):
         container.finish()
         return verified
 
-    def blocks(self, inventory: Spool) -> list[Block]:
+    def blocks(self, inventory: Spool) -> Iterator[Block]:
         """Cut the inventory into blocks."""
-        blocks = []
-        for block in cut_into_blocks(inventory, 0, inventory.size):
-            if block.rows_before + block.rows > self.envelope.members:
-                raise disagreement(paths.INVENTORY)
-            blocks.append(block)
-        return blocks
+        return cut_into_blocks(inventory, 0, inventory.size)
 
     def members_in(self, inventory: Spool, block: Block) -> list[Member]:
         """Parse and check a block's rows."""
-        rows = inventory.read(block.offset, block.size)
-        return list(parse_members([rows], self.envelope.profile, block.rows_before))
+        lines = inventory.read(block.offset, block.size)
+        return list(rows.parse_members([lines], self.envelope.profile, block.rows_before))
 
     def check_block(self, inventory: Spool, container: Container, block: Block) -> tuple[Tally, Findings]:
         """Check the members of one block. This may run in a worker, so it changes nothing in `self`."""
-        members, check = self.members_in(inventory, block), self.block_check(container)
-        others, limitation_counts, dictionary = [], Counter[str](), b""
-        for member in members:
-            if member.role in paths.SOURCE_ROLES:
-                check.check_member(member)
-                continue
-            others.append(member)
-            if member.path == paths.LIMITATIONS:
-                for row in parse_limitations(checked_chunks(container, member), self.envelope.profile):
-                    limitation_counts[row.code] += 1
-                    check.check_limitation(row)
-            elif member.path == paths.DICTIONARY:
-                dictionary = checked_bytes(container, member, limits.DOCUMENT_BYTES)
-            else:
-                check.check_member(member)
+        members = self.members_in(inventory, block)
         manifest_lines = b"".join([order.manifest_line(member.digest, member.path) for member in members])
         tally = Tally(
             first_path=members[0].path,
@@ -220,19 +180,33 @@ class Payload(ABC, Generic[Findings]):
             size=sum([member.size for member in members]),
             sealed_after_run=sum([member.sealed_after_run for member in members]),
             manifest_lines=Blob(digest_of(manifest_lines), len(manifest_lines)),
-            other_members=others,
-            limitation_counts=limitation_counts,
-            dictionary=dictionary,
+            other_members=[member for member in members if member.role not in paths.SOURCE_ROLES],
+            limitation_counts={},
         )
-        return tally, check.findings()
+        return tally, self.check_items(container, self._items(container, members, tally))
+
+    def _items(self, container: Container, members: list[Member], tally: Tally) -> Iterator[Member | LimitationRow]:
+        """Yield the members, except two that are read here: the dictionary, and the limitations, which yield rows."""
+        for member in members:
+            if member.path == paths.LIMITATIONS:
+                for row in rows.parse_limitations(checked_chunks(container, member), self.envelope.profile):
+                    tally.limitation_counts[row.code] = tally.limitation_counts.get(row.code, 0) + 1
+                    yield row
+            elif member.path == paths.DICTIONARY:
+                tally.dictionary = checked_bytes(container, member, limits.DOCUMENT_BYTES)
+            else:
+                yield member
 
     def _check_blocks(self, container: Container, inventory: Spool) -> None:
-        tallies, total_size = self.tallies, 0
-        parts = [(block, block.tar_size) for block in self.blocks(inventory)]
-        with container.in_parts(partial(self.check_block, inventory), parts) as checked:
+        tallies, total_size, parts = self.tallies, 0, []
+        for block in self.blocks(inventory):
+            if block.rows_before + block.rows > self.envelope.members:
+                raise disagreement(paths.INVENTORY)
+            parts.append((block, block.tar_size))
+        with closing(container.in_parts(partial(self.check_block, inventory), parts)) as checked:
             for tally, findings in checked:
                 if tallies and tally.first_path <= tallies[-1].last_path:
-                    raise out_of_order(tally.first_path)
+                    raise rows.out_of_order(tally.first_path)
                 total_size += tally.size
                 limits.require(total_size, limits.TOTAL_BYTES, "The size of all members")
                 tallies.append(tally)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain
 
 from evibag.bundle import paths
 from evibag.bundle.archive.containers import Container
@@ -27,7 +27,6 @@ from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verifier.class_check import OPAQUE_ROLES, RunFacts, check_ground, check_omission
 from evibag.bundle.verifier.ledger import Claim, Entries, Reference, SealEntry, bucket_count, encode_buckets
 from evibag.bundle.verifier.members import check_bytes, check_chunks, checked_bytes, checked_spool
-from evibag.bundle.verifier.payload import BlockCheck
 from evibag.cas.base import strict_json
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.streams import CHUNK
@@ -36,7 +35,7 @@ from evibag.cas.base.strict_json import Json
 _MISSING = (Limitation.CONTENT_MISSING.code, Limitation.ARTIFACT_MISSING.code)
 _ID_KEYS = frozenset({"ref_id", "ref_kind", "ref_version"})
 _LARGE_DOCUMENT = 64 << 10
-_ENTRIES_IN_MEMORY = 16_384
+_ENTRIES_IN_MEMORY = 2048
 
 
 @dataclass(eq=False, repr=False)
@@ -75,8 +74,13 @@ def _parse(data: bytes) -> Json:
         return None
 
 
-class RunBlock(BlockCheck[RunFindings]):
+class RunBlock:
     """The check of one block of a run's bundle."""
+
+    # Format 1 replaces these three rules for reading records.
+    _records_in = staticmethod(documents.records_in)
+    _withholds = staticmethod(documents.withholds)
+    _inline_size = staticmethod(documents.inline_size)
 
     def __init__(self, container: Container, envelope: Envelope, source_keys: tuple[PublicKey, ...]) -> None:
         self._container = container
@@ -84,16 +88,21 @@ class RunBlock(BlockCheck[RunFindings]):
         self._contracts = envelope.profile.contracts
         self._source_keys = source_keys
         self._found = RunFindings()
-        self._entries = Entries.empty()
+        self._entries = Entries([], [], [])
 
-    def findings(self) -> RunFindings:
-        """End the block, and return what it gave."""
+    def check(self, items: Iterable[Member | LimitationRow]) -> RunFindings:
+        """Check the block's members and limitation rows, and return what they say."""
+        for item in items:
+            if isinstance(item, Member):
+                self.check_member(item)
+            else:
+                self._check_limitation(item)
         self._flush_entries()
         return self._found
 
     def _flush_entries(self) -> None:
         self._found.ledger_batches.append(encode_buckets(self._entries, bucket_count(self._envelope.members)))
-        self._entries = Entries.empty()
+        self._entries = Entries([], [], [])
 
     def check_member(self, member: Member) -> None:
         """Read and check the next member, and record what it says."""
@@ -137,7 +146,7 @@ class RunBlock(BlockCheck[RunFindings]):
             self._found.totals.add(member.file_class, 1, member.size)
         return member.file_class
 
-    def check_limitation(self, row: LimitationRow) -> None:
+    def _check_limitation(self, row: LimitationRow) -> None:
         """Record a row that discloses a pointer to nothing, or an omitted file."""
         if row.code in _MISSING:
             self._found.disclosed_missing[row.source] += 1
@@ -179,9 +188,6 @@ class RunBlock(BlockCheck[RunFindings]):
         elif member.role == paths.BACKEND_RUN and type(run_id := value.get("run_id")) is str and run_id:
             self._found.backend_run_ids.append(run_id)
 
-    def _records_in(self, contract: str, document: Json) -> list[Json]:
-        return documents.records_in(contract, document)
-
     def _add_references(self, member: Member, contract: str, document: Json) -> None:
         """Record each pointer in a RAES document. One under a record's `raw_content` is to that record's content."""
         holders = documents.holders_in(document)
@@ -217,12 +223,6 @@ class RunBlock(BlockCheck[RunFindings]):
             inline_checksum=None if inline_size is None else checksum,
             inline_size=inline_size or 0,
         )
-
-    def _withholds(self, record: Json) -> bool:
-        return documents.withholds(record)
-
-    def _inline_size(self, record: Json, checksum: str | None) -> int | None:
-        return documents.inline_size(record, checksum)
 
     # Files that are not documents.
 
@@ -282,8 +282,7 @@ class RunBlock(BlockCheck[RunFindings]):
         self._add_seal_entries(SealEntry(digest, None, path, "attestation") for path, digest in subjects.items())
 
     def _add_seal_entries(self, seal_entries: Iterable[SealEntry]) -> None:
-        remaining = iter(seal_entries)
-        while batch := list(islice(remaining, _ENTRIES_IN_MEMORY)):
-            if self._entries.seal_entries:
+        for entry in seal_entries:
+            self._entries.seal_entries.append(entry)
+            if len(self._entries.seal_entries) >= _ENTRIES_IN_MEMORY:
                 self._flush_entries()
-            self._entries.seal_entries.extend(batch)

@@ -6,7 +6,7 @@ These are what binds each sealed file, its role and its class, and which documen
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from evibag.bundle.codes import Code
 from evibag.bundle.evidence import documents
 from evibag.bundle.metadata.classes import ClassTotal
 from evibag.bundle.metadata.limitations import Limitation
+from evibag.bundle.metadata.rows import LimitationRow, Member
 from evibag.bundle.trust.keys import PublicKey
 from evibag.bundle.verifier.bindings import Claims, check_bindings, claims_by_digest, dangling_pointers, unbound
 from evibag.bundle.verifier.class_check import InlineContent, check_roles_and_classes, holds_as_claimed
@@ -39,6 +40,8 @@ class RunOutcome(NamedTuple):
 class RunPayload(Payload[RunFindings]):
     """The verification of one run's bundle in `evibag.bundle/v2`."""
 
+    block_type = RunBlock
+
     def __init__(self, head: Head, source_keys: tuple[PublicKey, ...] = ()) -> None:
         super().__init__(head, source_keys)
         if source_keys and not self.envelope.account.attestation:
@@ -53,9 +56,9 @@ class RunPayload(Payload[RunFindings]):
         with self._spool:
             return super().verify(container)
 
-    def block_check(self, container: Container) -> RunBlock:
-        """Start the check of one block."""
-        return RunBlock(container, self.envelope, self.source_keys)
+    def check_items(self, container: Container, items: Iterator[Member | LimitationRow]) -> RunFindings:
+        """Check one block."""
+        return self.block_type(container, self.envelope, self.source_keys).check(items)
 
     def add_findings(self, block: RunFindings) -> None:
         """Add a block's findings to those of the blocks before it."""
@@ -96,9 +99,11 @@ class RunPayload(Payload[RunFindings]):
             dangling.update(bucket_dangling)
             for content in bucket_inline:
                 inline[content.record_file].append(content)
-        for digest in dangling - found.disclosed_missing:
-            raise unbound(self._claim_of(digest), "points to something that is neither here nor disclosed as missing")
-        self._check_inline(inline)
+        for source in dangling - found.disclosed_missing:
+            raise unbound(self._claim_of(source), "points to something that is neither here nor disclosed as missing")
+        for digest in sorted({*inline, *found.claimed_inline}):
+            if not holds_as_claimed(found.claimed_inline.get(digest, ()), inline[digest]):
+                raise unbound(self._claim_of(digest), "holds other content in its records than its row says")
 
         marked = found.marker_run_record
         run = documents.the_run(
@@ -117,12 +122,6 @@ class RunPayload(Payload[RunFindings]):
 
     def _check_classes(self, entries: Entries, claims: Claims) -> list[InlineContent]:
         return check_roles_and_classes(entries, claims, self._found.facts)
-
-    def _check_inline(self, inline: Mapping[Digest, Sequence[InlineContent]]) -> None:
-        claimed = self._found.claimed_inline
-        for digest in sorted({*inline, *claimed}):
-            if not holds_as_claimed(claimed.get(digest, ()), inline.get(digest, ())):
-                raise unbound(self._claim_of(digest), "holds other content in its records than its row says")
 
     def _claim_of(self, digest: Digest | None) -> Claim:
         """Search the whole ledger for a file's claim, to name the file in an error."""

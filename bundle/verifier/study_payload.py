@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import hashlib
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -18,13 +18,12 @@ from evibag.bundle.metadata.classes import ClassTotal, ClassTotals
 from evibag.bundle.metadata.envelope import RunCount
 from evibag.bundle.metadata.limitations import LimitationCount
 from evibag.bundle.metadata.rows import LIMITATION_OF_STATE, LimitationRow, Member, RunRow, parse_runs
-from evibag.bundle.profiles.profile import Profile
 from evibag.bundle.trust.keys import PublicKey
 from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verifier.deposit_check import is_deposited
 from evibag.bundle.verifier.head import Head, read_head
 from evibag.bundle.verifier.members import check_bytes, checked_chunks
-from evibag.bundle.verifier.payload import BlockCheck, Payload, Verified
+from evibag.bundle.verifier.payload import Payload, Verified
 from evibag.bundle.verifier.run_payload import RunPayload
 from evibag.cas.base.digest import Digest, finish
 from evibag.cas.base.errors import EvibagError, Exit, shown
@@ -51,37 +50,6 @@ class StudyFindings:
     """Each run's bundle in the block. An error is raised later, when the run's label can be added to it."""
 
 
-class _StudyBlock(BlockCheck[StudyFindings]):
-    def __init__(
-        self, container: Container, profile: Profile, verify_run: Callable[[Container, Member], RunSummary]
-    ) -> None:
-        self._container = container
-        self._profile = profile
-        self._verify_run = verify_run
-        self._found = StudyFindings()
-        self._failed = False
-
-    def findings(self) -> StudyFindings:
-        return self._found
-
-    def check_limitation(self, row: LimitationRow) -> None:
-        """A study's own limitations bind no file."""
-
-    def check_member(self, member: Member) -> None:
-        if self._failed:
-            return
-        if member.path == paths.RUNS:
-            self._found.rows = tuple(parse_runs(checked_chunks(self._container, member), self._profile))
-        elif member.role != paths.INNER_BUNDLE:
-            check_bytes(self._container, member)
-        else:
-            try:
-                self._found.runs.append((member, self._verify_run(self._container, member)))
-            except EvibagError as error:
-                self._found.runs.append((member, error))
-                self._failed = True
-
-
 class StudyPayload(Payload[StudyFindings]):
     """The verification of a study in `evibag.study/v1`."""
 
@@ -96,9 +64,21 @@ class StudyPayload(Payload[StudyFindings]):
         self._distinct_limitations: dict[tuple[LimitationCount, ...], tuple[LimitationCount, ...]] = {}
         """Most runs have the same limitations, so one copy of each list is kept."""
 
-    def block_check(self, container: Container) -> BlockCheck[StudyFindings]:
-        """Start the check of one block."""
-        return _StudyBlock(container, self.envelope.profile, self.verify_run)
+    def check_items(self, container: Container, items: Iterator[Member | LimitationRow]) -> StudyFindings:
+        """Check one block, as far as its first faulty run. A study's own limitations bind no file."""
+        found = StudyFindings()
+        for member in (item for item in items if isinstance(item, Member)):
+            if member.path == paths.RUNS:
+                found.rows = tuple(parse_runs(checked_chunks(container, member), self.envelope.profile))
+            elif member.role != paths.INNER_BUNDLE:
+                check_bytes(container, member)
+            else:
+                try:
+                    found.runs.append((member, self.verify_run(container, member)))
+                except EvibagError as error:
+                    found.runs.append((member, error))
+                    break
+        return found
 
     def verify_run(self, container: Container, member: Member) -> RunSummary:
         """Verify the next member, which is a run's bundle, against its digest and against the root in its name."""

@@ -10,7 +10,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -107,96 +107,62 @@ def _stretches(inventory: Spool) -> Iterator[_Stretch]:
 
 
 class _PassedBlock(NamedTuple):
-    block: Block
     tally: Tally
     tar_digest: Digest | None
     """The digest of the block's part of the tar. None for large members, whose own digests serve as well."""
 
 
-class _PassedRun(NamedTuple):
-    """What was found for all of a run's members but the dictionary and the projections."""
-
-    blocks: list[_PassedBlock]
-    outcome: RunOutcome
-
-
-@dataclass(eq=False, repr=False)
-class _HashedFindings(RunFindings):
-    tar_digest: Digest | None = None
-
-
 class _ReusingRun(RunPayload):
     """A run whose members are only hashed if, but for its projections, it is a bundle that has been verified before.
 
-    The findings are kept for all those members together, because the bindings and the classes depend on all of them.
+    One key covers all those members together, because the bindings and the classes depend on all of them.
     """
 
     def __init__(self, head: Head, task: Task) -> None:
         super().__init__(head)
         self._task = task
         self._key = ""
-        self._earlier: _PassedRun | None = None
-        self._reused: dict[Block, _PassedBlock] = {}
-        self._blocks: list[Block] = []
-        self._projection_blocks: set[Block] = set()
-        self._tar_digests: list[Digest | None] = []
+        self._outcome: RunOutcome | None = None
+        self._numbers: dict[Block, int] = {}
+        """The number of each block among those that do not depend on the projections."""
 
-    def _key_for(self, inventory: Spool, stretches: list[_Stretch]) -> str:
-        """A digest of these rows, and of all in the envelope that a projection does not change."""
-        rows = [digest_of_chunks(inventory.chunks(start, end - start)) for start, end, _ in stretches]
-        blank = Digest("")
+    def blocks(self, inventory: Spool) -> Iterator[Block]:
+        rows, hasher = 0, hashlib.sha256()
+        for start, end, depends_on_projections in _stretches(inventory):
+            for block in cut_into_blocks(inventory, start, end, rows):
+                rows += block.rows
+                if not depends_on_projections:
+                    self._numbers[block] = len(self._numbers)
+                    hasher.update(b"%d %b" % (block.size, inventory.read(block.offset, block.size)))
+                yield block
+        # The key is the envelope, with those rows' digest in place of all that a projection changes.
+        digest = finish(hasher)
         envelope = replace(
-            self.envelope, projections=(), libraries={}, members=0, inventory=blank, inventory_size=0, manifest=blank
+            self.envelope, projections=(), libraries={}, members=0, inventory=digest, inventory_size=0, manifest=digest
         )
-        return digest_of(repr((envelope, rows)).encode())
-
-    def blocks(self, inventory: Spool) -> list[Block]:
-        stretches = [stretch for stretch in _stretches(inventory) if stretch.start < stretch.end]
-        self._key = self._key_for(inventory, [each for each in stretches if not each.depends_on_projections])
-        self._earlier = _recall(self._task, self._key, _PassedRun)
-        earlier_blocks = iter(self._earlier.blocks if self._earlier else ())
-        rows = 0
-        for offset, end, depends_on_projections in stretches:
-            if depends_on_projections or not self._earlier:
-                blocks = list(cut_into_blocks(inventory, offset, end, rows))
-                self._projection_blocks.update(blocks if depends_on_projections else ())
-                self._blocks += blocks
-                rows += sum(block.rows for block in blocks)
-                continue
-            while offset < end:
-                passed = next(earlier_blocks)
-                block = passed.block._replace(offset=offset, rows_before=rows)
-                self._reused[block] = passed
-                self._blocks.append(block)
-                offset, rows = offset + block.size, rows + block.rows
-        return self._blocks
+        self._key = digest_of(repr(envelope).encode())
+        self._outcome = _recall(self._task, self._key, RunOutcome)
 
     def check_block(self, inventory: Spool, container: Container, block: Block) -> tuple[Tally, RunFindings]:
         assert isinstance(container, Archive)
-        if passed := self._reused.get(block):
+        if block not in self._numbers:
+            return super().check_block(inventory, container, block)
+        key = f"{self._key} {self._numbers[block]}"
+        if self._outcome and (passed := _recall(self._task, key, _PassedBlock)):
             if passed.tar_digest is None:
                 for member in self.members_in(inventory, block):
                     check_bytes(container, member)
             elif digest_of_chunks(container.next_bytes(block.tar_size)) != passed.tar_digest:
                 raise not_as_verified()
-            return passed.tally, _HashedFindings()
-        if block.tar_size > block.rows * _LARGE_MEMBER:
-            tally, findings = super().check_block(inventory, container, block)
-            return tally, _HashedFindings(**vars(findings))
-        hasher = hashlib.sha256()
-        tally, findings = super().check_block(inventory, container.tapped(block.tar_size, hasher.update), block)
-        return tally, _HashedFindings(**vars(findings), tar_digest=finish(hasher))
-
-    def add_findings(self, block: RunFindings) -> None:
-        assert isinstance(block, _HashedFindings)
-        self._tar_digests.append(block.tar_digest)
-        super().add_findings(block)
+            return passed.tally, RunFindings()
+        hasher, is_large = hashlib.sha256(), block.tar_size > block.rows * _LARGE_MEMBER
+        archive = container if is_large else container.tapped(block.tar_size, hasher.update)
+        tally, findings = super().check_block(inventory, archive, block)
+        _remember(self._task, key, _PassedBlock(tally, None if is_large else finish(hasher)))
+        return tally, findings
 
     def check_evidence(self) -> RunOutcome:
-        if self._earlier:
-            return self._earlier.outcome
-        outcome = super().check_evidence()
-        checked = map(_PassedBlock, self._blocks, self.tallies, self._tar_digests)
-        kept = [passed for passed in checked if passed.block not in self._projection_blocks]
-        _remember(self._task, self._key, _PassedRun(kept, outcome))
-        return outcome
+        if self._outcome is None:
+            self._outcome = super().check_evidence()
+            _remember(self._task, self._key, self._outcome)
+        return self._outcome

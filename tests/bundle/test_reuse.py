@@ -81,3 +81,15 @@ def test_adding_a_run_to_a_study_verifies_only_that_run(key, monkeypatch):
     with pytest.raises(EvibagError, match=r"data/runs/\w+\.tar was changed"):
         evibag.study(runs[1:], "out/third.tar", ANYONE, jobs=1)
     assert not list(Path("out").iterdir())
+
+
+def test_a_block_whose_findings_have_left_the_store_is_checked_again(run, reusing, monkeypatch):
+    export(run)
+    recall = reuse._recall
+    monkeypatch.setattr(
+        reuse, "_recall", lambda task, key, kind: None if key.endswith(" 1") else recall(task, key, kind)
+    )
+    checked = spy(monkeypatch, RunBlock, "check_member")
+    added = export(run, "next.tar", projections="jsonl")
+    assert {member.role for (member,) in checked} > {"projection"}
+    assert evibag.verify("next.tar", ANYONE).root == added.root
