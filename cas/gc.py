@@ -65,6 +65,7 @@ def _remove(doomed: Iterable[Entry], total: int) -> Removed:
 
 
 def _others_began(store: Store) -> float:
+    """Return when the earliest of the store's other users opened it, or infinity if there is none."""
     starts = [math.inf]
     for work in sweep(store.root / "work"):
         if work != store.work:

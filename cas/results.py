@@ -89,11 +89,6 @@ def _read_line(path: str) -> bytes | None:
     return line if data == _with_checksum(path, line) else None
 
 
-def _mark_as_used(path: str) -> None:
-    with suppress(FileNotFoundError):
-        os.utime(path)
-
-
 def record(store: Store, result: Result) -> None:
     """Write a result under its key, replacing any earlier one."""
     path, line = result_path(store, result.parts.key), json.dumps(vars(result) | {"parts": result.parts.as_json()})
@@ -116,7 +111,8 @@ def recall(store: Store, key: StageKey) -> Result | None:
     result = load(store, key)
     if result is None or not all(map(store.touch, result.objects)):
         return None
-    _mark_as_used(result_path(store, key))
+    with suppress(FileNotFoundError):
+        os.utime(result_path(store, key))
     return result
 
 
@@ -142,7 +138,8 @@ class PartialResults:
         line = _read_line(path := self._path(key))
         if not (line and self._store.holds(digest := Digest(line.decode()))):
             return None
-        _mark_as_used(path)
+        with suppress(FileNotFoundError):
+            os.utime(path)
         return digest
 
     def __setitem__(self, key: str, digest: Digest) -> None:

@@ -26,7 +26,7 @@ from typing import BinaryIO
 
 from evibag.cas.base.digest import Blob, Chunk, Digest, digest_of, digest_of_chunks, finish, hex_of
 from evibag.cas.base.errors import CasCode, EvibagError, attempting, io_failure
-from evibag.cas.base.files import make_folders, scratch, sweep, write_all
+from evibag.cas.base.files import make_folders, open_descriptor, scratch, sweep, write_all, write_new
 from evibag.cas.base.streams import read_chunks
 
 GROWTH_UNIT = 1 << 16
@@ -86,10 +86,9 @@ class Store:
 
     def size_of(self, digest: Digest) -> int:
         """Return an object's size in bytes, or 0 if it is gone."""
-        try:
+        with suppress(FileNotFoundError):
             return os.stat(self.path_of(digest)).st_size
-        except FileNotFoundError:
-            return 0
+        return 0
 
     def touch(self, digest: Digest) -> bool:
         """Mark an object as in use, which keeps a concurrent trim from removing it. Return False if it is gone."""
@@ -155,16 +154,15 @@ class Store:
     @contextmanager
     def working_file(self) -> Iterator[bytes]:
         """Give a temporary path for data that is too large to hold in memory. The file is removed on leaving."""
-        path = self.work / os.urandom(12).hex()
+        path = Path(self._new_path())
         with attempting(_WRITING, _MAKE_ROOM):
             try:
                 yield os.fsencode(path)
             finally:
                 path.unlink(missing_ok=True)
 
-    def _create(self) -> tuple[str, int]:
-        path = f"{self.work}/{os.urandom(12).hex()}"
-        return path, os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    def _new_path(self) -> str:
+        return f"{self.work}/{os.urandom(12).hex()}"
 
     def _move(self, staged: str, target: str, size: int) -> None:
         try:
@@ -176,35 +174,26 @@ class Store:
         # `growth` gets one byte for each unit written, so its size says when a trim is due, without a scan.
         units, self._session.uncounted_bytes = divmod(self._session.uncounted_bytes + size, GROWTH_UNIT)
         if units:
-            descriptor = os.open(f"{self.root}/growth", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-            try:
+            with open_descriptor(f"{self.root}/growth", os.O_WRONLY | os.O_APPEND | os.O_CREAT) as descriptor:
                 write_all(descriptor, bytes(units))
-            finally:
-                os.close(descriptor)
 
     def write_file(self, target: str, data: Chunk) -> None:
         """Create or replace a file in the store, atomically."""
         with attempting(_WRITING, _MAKE_ROOM):
-            path, descriptor = self._create()
-            try:
-                write_all(descriptor, data)
-            finally:
-                os.close(descriptor)
+            write_new(path := self._new_path(), [data])
             self._move(path, target, len(data))
 
     def stage(self, chunks: Iterable[Chunk]) -> tuple[Blob, str]:
         """Write chunks to a working file, and return their digest and its path. `admit` makes it an object."""
-        with attempting(_WRITING, _MAKE_ROOM):
-            path, descriptor = self._create()
-        hasher, size = hashlib.sha256(), 0
-        try:
-            for chunk in _coalesced(chunks):
+        path, hasher, size = self._new_path(), hashlib.sha256(), 0
+        with ExitStack() as held:
+            with attempting(_WRITING, _MAKE_ROOM):
+                descriptor = held.enter_context(open_descriptor(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL))
+            for chunk in _coalesced(chunks):  # A failure to produce a chunk is not the store's.
                 hasher.update(chunk)
                 size += len(chunk)
                 with attempting(_WRITING, _MAKE_ROOM):
                     write_all(descriptor, chunk)
-        finally:
-            os.close(descriptor)
         return Blob(finish(hasher), size), path
 
     def holds(self, digest: Digest) -> bool:

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from evibag.bundle.codes import Code
 from evibag.cas import gc, results
 from evibag.cas.base.create_once import publish_folder
-from evibag.cas.base.digest import Chunk, Digest, hex_of
+from evibag.cas.base.digest import Chunk, Digest
 from evibag.cas.base.errors import CasCode, EvibagError, shown
 from evibag.cas.base.streams import file_chunks
 from evibag.cas.results import Result
 from evibag.cas.store import Store
 from evibag.pipeline.executor import compute, defines, reading
-from evibag.pipeline.stage_keys import as_of_today, differences
+from evibag.pipeline.stage_keys import as_of_today
 from evibag.stages.values import ports
 from evibag.stages.values.sealed import Sealed, archive_chunks
 from evibag.stages.values.task import Task
@@ -56,8 +55,8 @@ def usage(store: Store, *, by_run: bool) -> tuple[int, list[Usage]]:
 
 def contents_of(store: Store, digest_or_prefix: str) -> Iterator[bytes]:
     """Yield the checked bytes of the object with this digest, or of a small sealed file that lies inside a pack."""
-    prefix = digest_or_prefix.strip().lower().removeprefix("sha256:")
-    found = {entry.digest for entry in gc.entries(store) if entry.digest and hex_of(entry.digest).startswith(prefix)}
+    prefix = "sha256:" + digest_or_prefix.strip().lower().removeprefix("sha256:")
+    found = {entry.digest for entry in gc.entries(store) if entry.digest and entry.digest.startswith(prefix)}
     if len(found) == 1:
         with store.open(found.pop()) as file:
             yield from file_chunks(file)
@@ -65,9 +64,7 @@ def contents_of(store: Store, digest_or_prefix: str) -> Iterator[bytes]:
     for result in results.all_results(store):
         if not found and ports.FILES.name in result.outputs and results.recall(store, result.parts.key):
             with Sealed(reading(store, result)) as sealed:
-                packed = [
-                    file for file in sealed.files() if hex_of(file.digest).startswith(prefix) and not file.omitted
-                ]
+                packed = [each for each in sealed.files() if each.digest.startswith(prefix) and not each.omitted]
                 if len(packed) == 1:
                     yield sealed.read(packed[0])
                     return
@@ -75,22 +72,6 @@ def contents_of(store: Store, digest_or_prefix: str) -> Iterator[bytes]:
         f"{len(found) or 'No'} objects in the store match {shown(digest_or_prefix)}.",
         "`evibag store ls --objects` and `evibag stage show` list digests.",
     )
-
-
-@dataclass(frozen=True)
-class Rerun:
-    """The outcome of running a recorded stage again."""
-
-    recorded: Result
-    outputs: Mapping[str, Digest]
-    seconds: float
-    changes: list[str]
-    """How the code and the libraries differ from those that made the record."""
-
-    @property
-    def differing(self) -> list[str]:
-        """The names of the outputs that differ from the recorded ones."""
-        return self.recorded.differing(self.outputs)
 
 
 def find(store: Store, name_or_key: str, key: str | None = None) -> Result:
@@ -113,12 +94,10 @@ def _files(store: Store, outputs: Mapping[str, Digest]) -> Iterator[tuple[str, I
         with store.open(digest) as file:
             yield name, file_chunks(file)
     if parts := list(Task(store, outputs).rows(ports.LAYOUT)):
-        for digest in {part.digest for part in parts}:
-            store.open(digest).close()
-        yield "bundle.tar", archive_chunks(store, parts)
+        yield "bundle.tar", archive_chunks(store, parts, check=True)
 
 
-def rerun(store: Store, record: Result, folder: Path | None = None) -> Rerun:
+def rerun(store: Store, record: Result, folder: Path | None = None) -> Result:
     """Run the installed code on a record's inputs, in this process, and write the outputs to `folder`, if given."""
     parts = as_of_today(record.parts)
     if parts.pure:
@@ -129,4 +108,4 @@ def rerun(store: Store, record: Result, folder: Path | None = None) -> Rerun:
         raise CasCode.USAGE(f"{parts.name} needs more than the store, so it runs only as part of an export.")
     if folder:
         publish_folder(folder, _files(store, computed.outputs))
-    return Rerun(record, computed.outputs, computed.seconds, differences(record.parts, parts))
+    return computed

@@ -12,7 +12,8 @@ from __future__ import annotations
 import importlib
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Self, TypeVar
@@ -25,20 +26,18 @@ from evibag.cas.base.parallel import Pool, may_fork, release_freed_memory, usabl
 from evibag.cas.base.streams import Progress, silent
 from evibag.cas.results import KeyParts, PartialResults, Result
 from evibag.cas.store import Store
-from evibag.pipeline.graph import Graph, Node
+from evibag.pipeline.graph import Node
 from evibag.pipeline.stage_keys import key_parts
-from evibag.stages.values.settings import SAW
+from evibag.stages.values.settings import SAW, World
 from evibag.stages.values.task import Task
 
+Value = TypeVar("Value")
 
-class Computed(NamedTuple):
-    """What one run of a stage produced."""
-
-    outputs: Mapping[str, Digest]
-    objects: list[Digest]
-    """Every object that the stage stored."""
-    seconds: float
-    notes: Mapping[str, str]
+_ATTEMPTS = 4
+_LARGE_INPUT = 4 << 20  # Bytes. With less, a stage takes about as long as importing its libraries.
+_LONG_STAGE = 0.5  # Seconds. A shorter one frees too little memory to be worth releasing.
+_PRELOAD, _COMPUTE = range(2)  # The numbers of a worker's two calls.
+_imported_by_workers: set[str] = set()
 
 
 def _preload(module: str) -> None:
@@ -52,42 +51,27 @@ def reading(store: Store, result: Result) -> Task:
 
 
 def compute(
-    store: Store,
-    parts: KeyParts,
-    *world: object,
-    entry: str = "run",
-    earlier: Result | None = None,
-    reuse: bool = False,
-) -> Computed:
-    """Run a stage in this process, by calling the function `entry` of its module.
+    store: Store, parts: KeyParts, *world: World, entry: str = "run", earlier: Result | None = None, reuse: bool = False
+) -> Result:
+    """Run a stage in this process, by calling the function `entry` of its module. Return a record with no origin.
 
-    An impure stage also gets its `world`, and its `earlier` record. With `reuse` it may recall partial results.
+    An impure stage also gets one `world`, whose inputs are stored first, and its `earlier` record. With `reuse` a stage
+    may recall partial results.
     """
     started, objects = time.perf_counter(), store.fresh()
     recorded = reading(store, earlier) if earlier else None
-    task = Task(
-        objects,
-        parts.inputs,
-        parts.parameters,
-        parts.libraries,
-        earlier=recorded,
-        partial_results=PartialResults(store, parts) if reuse else None,
-    )
+    partials = PartialResults(store, parts) if reuse else None
+    task = Task(objects, parts.inputs, parts.parameters, parts.libraries, earlier=recorded, partial_results=partials)
+    for data in world[0].inputs().values() if world else ():
+        objects.put(data)
     getattr(importlib.import_module(parts.module), entry)(task, *world)
-    added = sorted({*objects.added, *task.outputs.values()})
-    return Computed(task.outputs, added, time.perf_counter() - started, task.notes)
+    needed = sorted({*objects.added, *task.outputs.values()})
+    return Result(parts, task.outputs, needed, [], time.perf_counter() - started, task.notes)
 
 
 def defines(module: str, entry: str) -> bool:
     """True if a stage's module has a function of that name."""
     return hasattr(importlib.import_module(module), entry)
-
-
-Value = TypeVar("Value")
-_ATTEMPTS = 4
-_LARGE_INPUT = 4 << 20  # Bytes. With less, a stage takes about as long as importing its libraries.
-_LONG_STAGE = 0.5  # Seconds. A shorter one frees too little memory to be worth releasing.
-_imported_by_workers: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -100,8 +84,7 @@ class StageRun:
     seconds: float
 
 
-@dataclass(frozen=True)
-class Miss:
+class Miss(NamedTuple):
     """A node whose inputs are known, and that has no fresh record."""
 
     node: Node
@@ -110,8 +93,8 @@ class Miss:
     """A whole record that is no longer fresh."""
 
 
-def _may_use_worker(node: Node) -> bool:
-    return node.world is None and bool(node.libraries) and may_fork() and usable_cores() > 1
+def _is_for_worker(node: Node) -> bool:
+    return node.world is None and bool(node.libraries)
 
 
 class Executor:
@@ -157,14 +140,14 @@ class Executor:
 
     def runs(self, last: Node) -> tuple[StageRun, ...]:
         """Say what happened to `last` and to each node that it needs."""
-        return tuple(self._runs[node.name] for node in Graph(last))
+        return tuple(self._runs[node.name] for node in last.graph)
 
     def misses(self, last: Node) -> Iterator[list[Miss]]:
         """Walk the graph, reusing fresh records, and yield each group of nodes that are ready and must run.
 
         The walk continues below a node only if the caller has computed it before asking for the next group.
         """
-        waiting = [node for node in Graph(last) if node.name not in self.results]
+        waiting = [node for node in last.graph if node.name not in self.results]
         while ready := [node for node in waiting if all(needed.name in self.results for needed in node.needs)]:
             names = {node.name for node in ready}
             waiting = [node for node in waiting if node.name not in names]
@@ -180,7 +163,7 @@ class Executor:
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
                 for wave in self.misses(last):
-                    self._compute(wave, [node for node in Graph(last) if node.name not in self.results])
+                    self._compute(wave, [node for node in last.graph if node.name not in self.results])
                 return read(self.made)
             except EvibagError as error:
                 if not (attempts_left and self._mended(error)):
@@ -188,10 +171,6 @@ class Executor:
             self.results.clear()
             self._close_workers()
         raise AssertionError
-
-    def keep_inputs(self, node: Node) -> list[Digest]:
-        """Store the inputs that an impure node gets from its world, and return their digests."""
-        return [self.store.put(data) for data in node.world.inputs().values()] if node.world else []
 
     def _outputs(self, *names: str) -> dict[str, Digest]:
         return {f"{name}/{port}": digest for name in names for port, digest in self.results[name].outputs.items()}
@@ -229,89 +208,71 @@ class Executor:
         if node.check:
             node.check(reading(self.store, result))
 
-    def _record(self, miss: Miss, computed: Computed) -> None:
-        outputs, objects, seconds, notes = computed
-        parts = miss.parts
-        before = results.load(self.store, parts.key) if self.recheck else None
-        if before and before.notes.get(SAW) == notes.get(SAW) and (names := ", ".join(before.differing(outputs))):
+    def _record(self, node: Node, result: Result) -> None:
+        key = result.parts.key
+        before = results.load(self.store, key) if self.recheck else None
+        if before and before.notes.get(SAW) == result.notes.get(SAW) and (names := before.differing(result.outputs)):
             raise Code.STAGE_DIFFERS(
-                f"The stage {parts.name} ({parts.key[:12]}) gave other output than its record: {names}."
+                f"The stage {node.name} ({key[:12]}) gave other output than its record: {', '.join(names)}."
             )
-        results.record(
-            self.store, result := Result(parts, outputs, objects, self.origin, seconds, notes, self.made_from)
-        )
-        self._finish(miss.node, result, False, seconds)
-        if seconds > _LONG_STAGE:
+        results.record(self.store, result := replace(result, origin=self.origin, made_from=self.made_from))
+        self._finish(node, result, False, result.seconds)
+        if result.seconds > _LONG_STAGE:
             release_freed_memory()
 
     def _compute(self, wave: list[Miss], later: list[Node]) -> None:
+        """Run the nodes that are ready. `later` is every node that has no result yet."""
         if pure := [miss for miss in wave if miss.node.world is None]:
             self._compute_pure(pure, later)
-        for miss in wave:
-            if world := miss.node.world:
-                kept = self.keep_inputs(miss.node)
-                is_new = self.recheck or (world.is_novel and results.load(self.store, miss.parts.key) is None)
+        for node, parts, earlier in wave:
+            if world := node.world:
+                is_new = self.recheck or (world.is_novel and results.load(self.store, parts.key) is None)
                 # For a large run, idle workers would add a quarter to the memory, and save little of the time.
-                if is_new and not self._any_is_large(kept):
-                    self._preload_in_workers(later)
+                if is_new and all(len(data) < _LARGE_INPUT for data in world.inputs().values()):
+                    for each in later:
+                        self._start_worker(each)
                 self._reading_unchecked = world.reads_unchecked
-                computed = compute(self.store, miss.parts, world, earlier=miss.earlier, reuse=not self.recheck)
+                result = compute(self.store, parts, world, earlier=earlier, reuse=not self.recheck)
                 self._reading_unchecked = False
-                self._record(miss, computed._replace(objects=sorted({*computed.objects, *kept})))
+                self._record(node, result)
 
-    def _any_is_large(self, digests: Iterable[Digest]) -> bool:
-        return any(self.store.size_of(digest) >= _LARGE_INPUT for digest in digests)
+    def _start_worker(self, node: Node, *, large: bool = False) -> None:
+        """Start a worker for a pure node with libraries, and have it import them (benchmark row: `medium`, cold).
 
-    def _start_worker(self, node: Node) -> None:
-        self._workers[node.name] = Pool(1)
-        self._workers[node.name].submit(0, partial(_preload, node.module))
-        _imported_by_workers.add(node.module)
-
-    def _preload_in_workers(self, nodes: list[Node]) -> None:
-        """Start the workers of nodes that are likely to run (benchmark row: `medium`, cold).
-
-        This is done once for a module. A program that needs it a second time is better served by importing it itself.
+        Unless the input is `large`, this is done once for a module: a program that needs it again imports it itself.
         """
-        for node in nodes:
-            if node.module not in sys.modules and node.module not in _imported_by_workers and _may_use_worker(node):
-                self._start_worker(node)
+        pays = large or not (node.module in sys.modules or node.module in _imported_by_workers)
+        if pays and _is_for_worker(node) and node.name not in self._workers and may_fork() and usable_cores() > 1:
+            self._workers[node.name] = Pool(1)
+            self._workers[node.name].submit(_PRELOAD, partial(_preload, node.module))
+            _imported_by_workers.add(node.module)
 
     def _compute_pure(self, wave: list[Miss], later: list[Node]) -> None:
         self._progress(f"Running {', '.join(miss.node.name for miss in wave)}", 0, None)
-        self._preload_in_workers([miss.node for miss in wave])
         in_caller, in_workers = [], []
-        for miss in wave:
-            node, call = miss.node, partial(compute, self.store, miss.parts, reuse=not self.recheck)
-            if (
-                node.name not in self._workers
-                and _may_use_worker(node)
-                and self._any_is_large(miss.parts.inputs.values())
-            ):
-                self._start_worker(node)
+        for node, parts, _ in wave:
+            sizes = map(self.store.size_of, parts.inputs.values() if node.libraries else ())
+            self._start_worker(node, large=any(size >= _LARGE_INPUT for size in sizes))
+            call = partial(compute, self.store, parts, reuse=not self.recheck)
             if node.name in self._workers:
-                self._workers[node.name].submit(1, call)
-                in_workers.append(miss)
+                self._workers[node.name].submit(_COMPUTE, call)
+                in_workers.append(node)
             else:
-                in_caller.append((miss, call))
-        for miss, call in in_caller:
-            self._record(miss, call())
-        if in_workers:
-            for node in later:  # This process would otherwise only wait.
-                if not (node.world is None and node.libraries):
-                    importlib.import_module(node.module)
-        for miss in in_workers:
-            self._record(miss, self._computed_by_worker(miss.node))
-
-    def _computed_by_worker(self, node: Node) -> Computed:
-        with self._workers.pop(node.name) as worker:
-            # A failure to preload is ignored: the stage meets it again, and reports it.
-            answer = dict(worker.next_answer() for _ in range(2))[1]
-        if answer is None:
-            raise Code.WORKER_LOST(
-                "A worker process died; it may have run out of memory.", "Try --jobs 1, which needs less."
-            )
-        computed: Computed = value_of(answer)
-        return computed
+                in_caller.append((node, call))
+        for node, call in in_caller:
+            self._record(node, call())
+        for node in later:
+            if in_workers and not _is_for_worker(node):  # This process would otherwise only wait.
+                importlib.import_module(node.module)
+        for node in in_workers:
+            with closing(self._workers.pop(node.name)) as worker:
+                # A failure to preload is ignored: the stage meets it again, and reports it.
+                answer = dict(worker.next_answer() for _ in range(2))[_COMPUTE]
+            if answer is None:
+                raise Code.WORKER_LOST(
+                    "A worker process died; it may have run out of memory.", "Try --jobs 1, which needs less."
+                )
+            self._record(node, value_of(answer))
 
     def _mended(self, error: EvibagError) -> bool:
         """Drop any damaged objects, and return True if they may have caused `error`."""

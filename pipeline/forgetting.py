@@ -95,9 +95,8 @@ def _seals_by_path(store: Store, records: list[Result], path: Path) -> set[Diges
             continue
         held.update(seal_digests(source))
         if not source.is_dir():
-            held.update(
-                _digests_in_archive(source, {name for _, files in closures for file in files for name in file.names})
-            )
+            names = {name for _, files in closures for file in files for name in file.names}
+            held.update(_digests_in_archive(source, names))
     found = {digest for result in records if not held.isdisjoint(result.origin) for digest in result.origin}
     for result, files in closures:
         shared = [file for file in files if file.digest in held]
@@ -105,9 +104,8 @@ def _seals_by_path(store: Store, records: list[Result], path: Path) -> set[Diges
             found.update(result.origin)
     # A record whose run's file list is gone from the store cannot be compared, so it is removed too.
     known = {digest for result, _ in closures for digest in result.origin}
-    return found.union(
-        *(result.origin for result in records if known.isdisjoint(result.origin) and not result.made_from)
-    )
+    unknown = (result.origin for result in records if known.isdisjoint(result.origin) and not result.made_from)
+    return found.union(*unknown)
 
 
 def forget(store: Store, runs: Iterable[str]) -> gc.Removed:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 from evibag.stages.values.rows import Row
 from evibag.stages.values.settings import World
@@ -27,21 +28,11 @@ class Node:
     check: Callable[[Task], None] | None = None
     """May refuse its outputs, whether they are new or recorded. Nothing after it then runs."""
 
-
-class Graph:
-    """A node and all that it needs, directly or not. Nodes are immutable, so there can be no cycle."""
-
-    def __init__(self, last: Node) -> None:
-        self._nodes: dict[str, Node] = {}
-        self._add(last)
-
-    def _add(self, node: Node) -> None:
-        if self._nodes.get(node.name) is not node:
-            for needed in node.needs:
-                self._add(needed)
-            if self._nodes.setdefault(node.name, node) is not node:
+    @cached_property
+    def graph(self) -> list[Node]:
+        """This node and all that it needs, in an order in which they can run. There can be no cycle."""
+        nodes: dict[str, Node] = {}
+        for node in (*(each for needed in self.needs for each in needed.graph), self):
+            if nodes.setdefault(node.name, node) is not node:
                 raise ValueError(f"Two nodes are named {node.name}.")
-
-    def __iter__(self) -> Iterator[Node]:
-        """In an order in which they can run."""
-        return iter(self._nodes.values())
+        return list(nodes.values())

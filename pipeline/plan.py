@@ -9,7 +9,7 @@ from evibag.cas import results
 from evibag.cas.base.errors import CasCode, EvibagError
 from evibag.cas.results import Result
 from evibag.pipeline.executor import Executor, Miss, compute, defines
-from evibag.pipeline.graph import Graph, Node
+from evibag.pipeline.graph import Node
 from evibag.pipeline.stage_keys import differences, key_parts
 
 
@@ -44,26 +44,21 @@ def _own_changes(node: Node, earlier: Sequence[Result]) -> list[str]:
     return min((differences(parts, key_parts(node, parts.inputs)) for parts in known), key=len, default=[])
 
 
-def _walk(executor: Executor, last: Node, misses: dict[str, Miss]) -> None:
-    for wave in executor.misses(last):
-        misses.update((miss.node.name, miss) for miss in wave)
-    for miss in misses.values():
-        if miss.node.world and defines(miss.node.module, "predict"):
-            executor.keep_inputs(miss.node)
-            compute(executor.store, miss.parts, miss.node.world, entry="predict")
-
-
 def plan_graph(
     executor: Executor, last: Node, earlier: Sequence[Result]
 ) -> tuple[tuple[PlannedStage, ...], EvibagError | None]:
     """Return each node's state, and the refusal that the run would meet, if one can be predicted."""
     import networkx
 
-    nodes = {node.name: node for node in Graph(last)}
+    nodes = {node.name: node for node in last.graph}
     graph = networkx.DiGraph({name: [needed.name for needed in node.needs] for name, node in nodes.items()}).reverse()
     direct, misses, refusal = networkx.transitive_reduction(graph), dict[str, Miss](), None
     try:
-        _walk(executor, last, misses)
+        for wave in executor.misses(last):
+            misses.update((miss.node.name, miss) for miss in wave)
+        for node, parts, _ in misses.values():
+            if node.world and defines(node.module, "predict"):
+                compute(executor.store, parts, node.world, entry="predict")
     except EvibagError as error:
         # A damaged object has now been dropped, and an export would rebuild it.
         refusal = None if error.code == CasCode.STORE_DAMAGED.code else error
@@ -76,9 +71,7 @@ def plan_graph(
             planned.append(PlannedStage(name, "run", miss.parts.key, tuple(_why(executor, miss, earlier)), after))
         else:
             causes = ", ".join(other for other in misses if other in networkx.ancestors(graph, name))
-            reasons = (
-                f"on {causes or ('the refusal' if refusal else 'a damaged object')}",
-                *_own_changes(nodes[name], earlier),
-            )
+            cause = causes or ("the refusal" if refusal else "a damaged object")
+            reasons = (f"on {cause}", *_own_changes(nodes[name], earlier))
             planned.append(PlannedStage(name, "waits", None, reasons, after))
     return tuple(planned), refusal

@@ -10,15 +10,15 @@ import pickle
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
 from evibag.bundle.codes import Code
-from evibag.cas.base.errors import CasCode, EvibagError, requiring, shown
-from evibag.cas.base.parallel import Pool, caught, one_core, start_thread, usable_cores, value_of
+from evibag.cas.base.errors import CasCode, requiring, shown
+from evibag.cas.base.parallel import Pool, answer_of, caught, one_core, start_thread, usable_cores, value_of
 from evibag.cas.base.streams import Progress, silent
 
 Call = Callable[[], Any]
@@ -35,11 +35,6 @@ def _on_one_core(call: Call) -> Any:
         return call()
 
 
-def _pickled_outcome(call: Call) -> bytes:
-    """On a Dask worker: make the call, and answer as a local worker would."""
-    return pickle.dumps(caught(lambda: [call()]))
-
-
 class _DaskPool:
     """A Dask cluster, behind the methods of the local `Pool`."""
 
@@ -48,7 +43,7 @@ class _DaskPool:
     def __init__(self, client: Any) -> None:
         self._client = client
         self._finished: SimpleQueue[tuple[int, Any]] = SimpleQueue()
-        self._running: dict[int, Any] = {}
+        self._running: dict[int, Any] = {}  # Dask cancels a future that nothing refers to.
         self._last_answered: dict[int, Any] = {}
 
     def submit(self, number: int, call: Call) -> None:
@@ -59,12 +54,14 @@ class _DaskPool:
             return pickle.loads(pickled)()
 
         earlier = [self._last_answered[number]] if number in self._last_answered else []
-        future = self._client.submit(export, pickle.dumps(partial(_pickled_outcome, call)), *earlier, pure=False)
+        future = self._client.submit(export, pickle.dumps(partial(answer_of, call)), *earlier, pure=False)
         self._running[number] = future
         future.add_done_callback(lambda future: self._finished.put((number, future)))
 
     def next_answer(self) -> tuple[int, bytes | None]:
         """Wait for any call to end. Return its number, and its answer or None if its worker died."""
+        from concurrent.futures import CancelledError
+
         from distributed import KilledWorker
 
         number, future = self._finished.get()
@@ -74,20 +71,13 @@ class _DaskPool:
         except KilledWorker:
             self._last_answered = {}
             return number, None
+        except (CancelledError, OSError):
+            cause = "The Dask scheduler was lost, or cancelled the work."
+            remedy = "Check its log, and run the same command: finished bundles are kept."
         except Exception as error:
-            raise _cluster_failure(error) from None
-
-
-def _cluster_failure(error: BaseException) -> EvibagError:
-    from concurrent.futures import CancelledError
-
-    if isinstance(error, CancelledError | OSError):
-        return Code.SCHEDULER(
-            "The Dask scheduler was lost, or cancelled the work.",
-            "Check its log, and run the same command: finished bundles are kept.",
-        )
-    cause = "cannot import evibag" if isinstance(error, ImportError) else f"met {type(error).__name__} in evibag"
-    return Code.SCHEDULER(f"A Dask worker {cause}.", "Install this release of evibag, on this Python, on every worker.")
+            met = "cannot import evibag" if isinstance(error, ImportError) else f"met {type(error).__name__} in evibag"
+            cause, remedy = f"A Dask worker {met}.", "Install this release of evibag, on this Python, on every worker."
+        raise Code.SCHEDULER(cause, remedy)
 
 
 def _warn_while_no_workers(client: Any, address: str, finished: threading.Event) -> None:
@@ -144,8 +134,7 @@ def _make_calls(
         if answer is None:
             lost.append(number)
         elif following := sequel(number, result := caught(partial(value_of, answer))):
-            pool.submit(number, partial(_on_one_core, following))
-            running += 1
+            waiting.appendleft((number, following))
         else:
             yield number, result
 
@@ -177,7 +166,7 @@ class Workers:
             yield from enumerate(map(caught, calls))
             return
         lost, lost_again = list[int](), list[int]()
-        with _dask_pool(self.scheduler) if self.scheduler else Pool(self.jobs or usable_cores()) as pool:
+        with _dask_pool(self.scheduler) if self.scheduler else closing(Pool(self.jobs or usable_cores())) as pool:
             yield from _make_calls(pool, dict(enumerate(calls)), sequel, lost)
             # A worker may have died for want of the memory that the others held, so these go one at a time.
             for number in lost:

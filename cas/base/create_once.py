@@ -15,10 +15,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from evibag.cas.base import files
 from evibag.cas.base.arguments import refuse_secret
 from evibag.cas.base.digest import Chunk, Digest, digest_of, digest_of_chunks
 from evibag.cas.base.errors import CasCode, EvibagError, attempting, shown
-from evibag.cas.base.files import flush, make_folders, scratch, sweep, sync, sync_all, write_all
 from evibag.cas.base.parallel import start_thread
 from evibag.cas.base.streams import ahead, read_chunks
 
@@ -88,22 +88,19 @@ def already_published(path: Path, digest: Digest, size: int) -> bool:
             with path.open("rb") as file:
                 if digest_of_chunks(ahead(read_chunks(file.fileno()))) == digest:
                     # Its writer may have been killed before the name was durable.
-                    sync(path.parent)
+                    files.sync(path.parent)
                     return True
     raise _taken(path)
 
 
 def _rename_if_free(source: Path, path: Path) -> bool:
     """Rename with the folder locked, where a hard link cannot serve as the atomic step."""
-    descriptor = os.open(path.parent, os.O_RDONLY)
-    try:
+    with files.open_descriptor(path.parent) as descriptor:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         if os.path.lexists(path):
             return False
         source.rename(path)
         return True
-    finally:
-        os.close(descriptor)
 
 
 class Candidate:
@@ -121,7 +118,7 @@ class Candidate:
     def write(self, data: Chunk) -> None:
         """Append bytes."""
         with attempting(f"write {shown(self.destination)}"):
-            write_all(self._descriptor, data)
+            files.write_all(self._descriptor, data)
         self.size += len(data)
         # Flushing as it grows keeps the disk busy, so the last fsync has little left to do.
         if self.size - self._flushed >= _FLUSH_EVERY and not (self._flusher and self._flusher.is_alive()):
@@ -145,7 +142,7 @@ class Candidate:
         if self._flush_error:
             raise self._flush_error
         os.fchmod(self._descriptor, mode)
-        flush(self._descriptor)
+        files.flush(self._descriptor)
         try:
             os.link(self.path, self.destination)
             created = True
@@ -158,24 +155,24 @@ class Candidate:
         if not created and not already_published(self.destination, digest, self.size):
             raise _taken(self.destination)
         self.path.unlink(missing_ok=True)
-        sync(self.destination.parent)
+        files.sync(self.destination.parent)
 
 
 def remove_abandoned(folder: Path) -> None:
     """Remove the candidates that killed processes left in `folder`."""
     with attempting(f"list {shown(folder)}"):
         if folder.is_dir():
-            sweep(folder)
+            files.sweep(folder)
 
 
 @contextmanager
 def _temporary_for(path: Path, *, folder: bool, tidy: bool) -> Iterator[tuple[Path, int]]:
     check_destination(path)
     with attempting(f"write {shown(path)}"):
-        make_folders(path.parent)
+        files.make_folders(path.parent)
         if tidy:
             remove_abandoned(path.parent)
-        with scratch(path.parent, folder=folder) as made:
+        with files.scratch(path.parent, folder=folder) as made:
             yield made
 
 
@@ -203,24 +200,19 @@ def require_free(path: Path) -> None:
         raise CasCode.OUTPUT_EXISTS(f"{shown(path)} already exists.", "Name a folder that does not exist yet.")
 
 
-def publish_folder(path: Path, files: Iterable[tuple[str, Iterable[Chunk]]]) -> None:
+def publish_folder(path: Path, contents: Iterable[tuple[str, Iterable[Chunk]]]) -> None:
     """Create the folder `path` from relative names and their chunks, all or nothing. The names must be trusted."""
     require_free(path)
     with _temporary_for(path, folder=True, tidy=True) as (private, _):
         written, folders = [], {"": private}
-        for name, chunks in files:
+        for name, chunks in contents:
             target, folder = f"{private}/{name}", name.rpartition("/")[0]
             if folder not in folders:
                 for step in reversed(Path(name).parents[:-1]):
                     folders.setdefault(str(step), private / step).mkdir(0o700, exist_ok=True)
-            descriptor = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-            try:
-                for chunk in chunks:
-                    write_all(descriptor, chunk)
-            finally:
-                os.close(descriptor)
+            files.write_new(target, chunks)
             written.append(target)
-        sync_all([*written, *folders.values()])
+        files.sync_all([*written, *folders.values()])
         if not _rename_if_free(private, path):
             raise _taken(path)
-        sync(path.parent)
+        files.sync(path.parent)

@@ -11,15 +11,25 @@ import fcntl
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from evibag.cas.base.digest import Chunk
 from evibag.cas.base.parallel import in_threads
 
-# What a file system without it answers, as network shares do.
+# How a file system refuses `F_FULLFSYNC`, as network shares do.
 _NO_FULL_FSYNC = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.ENOTTY)
+
+
+@contextmanager
+def open_descriptor(path: Path | str, flags: int = os.O_RDONLY) -> Iterator[int]:
+    """Open a file or a folder for the length of the block. A file that this creates is owner-only."""
+    descriptor = os.open(path, flags, 0o600)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def write_all(descriptor: int, data: Chunk) -> None:
@@ -27,6 +37,13 @@ def write_all(descriptor: int, data: Chunk) -> None:
     view = memoryview(data)
     while view:
         view = view[os.write(descriptor, view) :]
+
+
+def write_new(path: str, chunks: Iterable[Chunk]) -> None:
+    """Create an owner-only file that does not exist yet, from its chunks."""
+    with open_descriptor(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as descriptor:
+        for chunk in chunks:
+            write_all(descriptor, chunk)
 
 
 def flush(descriptor: int) -> None:
@@ -41,17 +58,10 @@ def flush(descriptor: int) -> None:
     os.fsync(descriptor)
 
 
-def _on_opened(path: Path | str, action: Callable[[int], None]) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        action(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def sync(path: Path | str) -> None:
     """Make a file, or a folder's entries, durable."""
-    _on_opened(path, flush)
+    with open_descriptor(path) as descriptor:
+        flush(descriptor)
 
 
 def sync_all(paths: Sequence[Path | str]) -> None:
@@ -59,7 +69,8 @@ def sync_all(paths: Sequence[Path | str]) -> None:
 
     def sync_share(share: Sequence[Path | str]) -> None:
         for path in share:
-            _on_opened(path, os.fsync)
+            with open_descriptor(path) as descriptor:
+                os.fsync(descriptor)
 
     # Side by side, many small files share each commit of the file system's journal.
     list(in_threads(sync_share, [paths[start::8] for start in range(8)], 8))
@@ -115,14 +126,11 @@ def sweep(parent: Path) -> list[Path]:
     live = []
     for name in filter(_NAME.fullmatch, os.listdir(parent)):
         path = parent / name
-        with suppress(OSError):
-            descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        with suppress(OSError), open_descriptor(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK) as descriptor:
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
                 if os.fstat(descriptor).st_uid == os.geteuid():
                     _remove(path)
             except BlockingIOError:
                 live.append(path)
-            finally:
-                os.close(descriptor)
     return live

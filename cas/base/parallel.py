@@ -10,19 +10,19 @@ import gc
 import math
 import os
 import pickle
-import select
 import signal
 import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
+from operator import call
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, NamedTuple, NoReturn, Self, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from evibag.cas.base.errors import CasCode, EvibagError, unforeseen
 
@@ -128,11 +128,6 @@ def release_freed_memory() -> None:
             ctypes.CDLL(None).malloc_trim(0)
 
 
-def call(function: Callable[[], Value]) -> Value:
-    """Return `function()`. A pool whose items are themselves calls applies this to them."""
-    return function()
-
-
 def caught(function: Callable[[], Value]) -> Value | EvibagError:
     """Return what `function()` returns, or what it raises, as an `EvibagError`."""
     try:
@@ -141,41 +136,27 @@ def caught(function: Callable[[], Value]) -> Value | EvibagError:
         return error if isinstance(error, EvibagError) else unforeseen(error)
 
 
-def _send(pipe: int, message: bytes) -> None:
-    with open(pipe, "wb", closefd=False) as file:
-        file.writelines((len(message).to_bytes(8), message))
+def answer_of(function: Callable[[], object]) -> bytes:
+    """Make a call, and pickle its value or its error for `value_of`."""
+    return pickle.dumps(caught(lambda: [function()]), pickle.HIGHEST_PROTOCOL)
 
 
-def _read_exactly(pipe: int, size: int) -> bytes:
-    parts = []
-    while size:
-        parts.append(os.read(pipe, min(size, 1 << 16)))
-        if not parts[-1]:
-            raise EOFError
-        size -= len(parts[-1])
-    return b"".join(parts)
-
-
-def _receive(pipe: int) -> bytes:
-    return _read_exactly(pipe, int.from_bytes(_read_exactly(pipe, 8)))
-
-
-def _answer(function: Callable[[Any], object], item: object) -> bytes:
-    """Pickle `[function(item)]`, or the error that it raises."""
-    return pickle.dumps(caught(lambda: [function(item)]), pickle.HIGHEST_PROTOCOL)
+def _unwrap(outcome: list[Value] | BaseException) -> Value:
+    if isinstance(outcome, BaseException):
+        raise outcome
+    return outcome[0]
 
 
 def value_of(answer: bytes | None) -> Any:
     """Return the value in an answer from `Pool.next_answer`, or raise the error in it."""
     if answer is None:
         raise CasCode.MEMORY("A worker process died; it may have run out of memory.")
-    if isinstance(outcome := pickle.loads(answer), EvibagError):
-        raise outcome
-    return outcome[0]
+    return _unwrap(pickle.loads(answer))
 
 
 def serve(function: Callable[[Any], object], requests: int, answers: int, parent: int) -> NoReturn:
     """Be a worker: answer each item from the pipe `requests` on the pipe `answers`, until killed or orphaned."""
+    from multiprocessing.connection import Connection
 
     def exit_if_orphaned(*_: object) -> None:
         if os.getppid() != parent:
@@ -192,8 +173,9 @@ def serve(function: Callable[[Any], object], requests: int, answers: int, parent
         signal.setitimer(signal.ITIMER_REAL, 0.1, 0.1)
         gc.freeze()  # A collection would touch, and so copy, every page that is shared with the parent.
         tune()
-        while True:
-            _send(answers, _answer(function, pickle.loads(_receive(requests))))
+        with Connection(requests) as inbox, Connection(answers) as outbox:
+            while True:
+                outbox.send_bytes(answer_of(partial(function, inbox.recv())))
     finally:
         os._exit(1)
 
@@ -202,28 +184,20 @@ class _Worker:
     """One child process, and the numbers of the items that it has yet to answer. Raises OSError if it cannot start."""
 
     def __init__(self, function: Callable[[Any], object], *, fork: bool) -> None:
+        import subprocess
+        from multiprocessing import Pipe
+
         self.unanswered: deque[int] = deque()
         self._spawned = None
-        parent, pipes = os.getpid(), list[int]()
-        try:
-            pipes += os.pipe()
-            pipes += os.pipe()
-            their_requests, self.requests, self.answers, their_answers = pipes
+        their_requests, self.requests = Pipe(duplex=False)
+        self.answers, their_answers = Pipe(duplex=False)
+        with their_requests, their_answers:
+            pipes, parent = (their_requests.fileno(), their_answers.fileno()), os.getpid()
             if fork:
-                self._pid = os.fork() or serve(function, their_requests, their_answers, parent)
+                self._pid = os.fork() or serve(function, *pipes, parent)
             else:
-                import subprocess
-
-                arguments = map(str, (their_requests, their_answers, parent, *sys.path))
-                self._spawned = subprocess.Popen(
-                    [sys.executable, "-c", _SPAWNED, *arguments],
-                    pass_fds=(their_requests, their_answers),
-                    stdin=subprocess.DEVNULL,
-                )
-            pipes = [their_requests, their_answers]
-        finally:
-            for pipe in pipes:
-                os.close(pipe)
+                line = [sys.executable, "-c", _SPAWNED, *map(str, (*pipes, parent, *sys.path))]
+                self._spawned = subprocess.Popen(line, pass_fds=pipes, stdin=subprocess.DEVNULL)
 
     def kill(self) -> None:
         if self._spawned:
@@ -233,8 +207,8 @@ class _Worker:
             with suppress(ProcessLookupError, ChildProcessError):  # A host that reaps every child may have been first.
                 os.kill(self._pid, signal.SIGKILL)
                 os.waitpid(self._pid, 0)
-        os.close(self.requests)
-        os.close(self.answers)
+        self.requests.close()
+        self.answers.close()
 
 
 class Pool:
@@ -251,12 +225,6 @@ class Pool:
         self._workers: list[_Worker] = []
         self._answered: deque[tuple[int, bytes | None]] = deque()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def close(self) -> None:
         """Kill the workers at once, which the store and create-once publication are built to survive."""
         while self._workers:
@@ -266,7 +234,7 @@ class Pool:
         fork = may_fork()
         if fork or (self._function is call and sys.executable and _may_have_children()):
             # RuntimeError is how Python itself refuses, in a subinterpreter or at shutdown.
-            with suppress(OSError, RuntimeError):
+            with suppress(OSError, RuntimeError, ImportError):
                 self._workers.append(_Worker(self._function, fork=fork))
                 return
         self.size = max(len(self._workers), 1)
@@ -276,32 +244,30 @@ class Pool:
         if len(self._workers) < self.size and all(worker.unanswered for worker in self._workers):
             self._start_worker()
         if not self._workers:
-            self._answered.append((number, _answer(self._function, item)))
+            self._answered.append((number, answer_of(partial(self._function, item))))
             return
         worker = min(self._workers, key=lambda worker: len(worker.unanswered))
         worker.unanswered.append(number)
         with suppress(BrokenPipeError):  # That it has died shows when its answer is read.
-            _send(worker.requests, pickle.dumps(item, pickle.HIGHEST_PROTOCOL))
+            worker.requests.send(item)
 
     def next_answer(self) -> tuple[int, bytes | None]:
         """Wait for any item to end. Return its number, and its answer for `value_of`, or None if its worker died."""
-        if not self._answered:
-            poll, busy = select.poll(), {worker.answers: worker for worker in self._workers if worker.unanswered}
-            for pipe in busy:
-                poll.register(pipe, select.POLLIN)
-            for pipe, _ in poll.poll():
-                self._take_answer(busy[pipe])
-        return self._answered.popleft()
+        if self._answered:
+            return self._answered.popleft()
+        from multiprocessing.connection import wait
 
-    def _take_answer(self, worker: _Worker) -> None:
-        try:
-            answer = _receive(worker.answers)
-        except EOFError:
-            self._answered += ((number, None) for number in worker.unanswered)
-            self._workers.remove(worker)
-            worker.kill()
-        else:
-            self._answered.append((worker.unanswered.popleft(), answer))
+        ready = wait([worker.answers for worker in self._workers if worker.unanswered])
+        for worker in [worker for worker in self._workers if worker.answers in ready]:
+            try:
+                answer = worker.answers.recv_bytes()
+            except (EOFError, OSError):  # The second, if it died part of the way through an answer.
+                self._answered += ((number, None) for number in worker.unanswered)
+                self._workers.remove(worker)
+                worker.kill()
+            else:
+                self._answered.append((worker.unanswered.popleft(), answer))
+        return self._answered.popleft()
 
 
 def in_parallel(function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
@@ -322,7 +288,7 @@ def in_parallel(function: Callable[[Item], Value], items: Iterable[Item]) -> Ite
 
     waiting: dict[int, bytes | None] = {}  # Answers that came before their turn.
     submitted = running = waiting_bytes = 0
-    with Pool(size, work) as pool:
+    with closing(Pool(size, work)) as pool:
         for index in range(len(listed)):
             while index not in waiting:
                 # A second item for each worker keeps it busy while the caller is; the last go to whoever is free.
@@ -346,19 +312,9 @@ class _Thread(threading.Thread):
             time.sleep(0.0001)
 
 
-class _Raised(NamedTuple):
-    error: BaseException
-
-
-def _value_of(outcome: Value | _Raised) -> Value:
-    if isinstance(outcome, _Raised):
-        raise outcome.error
-    return outcome
-
-
-def start_thread(target: Callable[[], object], name: str = "evibag") -> threading.Thread | None:
+def start_thread(target: Callable[[], object]) -> threading.Thread | None:
     """Run `target` on a new daemon thread. Return None, without running it, where no thread can be started."""
-    thread = _Thread(target=target, name=name, daemon=True)
+    thread = _Thread(target=target, name="evibag", daemon=True)
     try:
         thread.start()
     except RuntimeError:
@@ -378,22 +334,23 @@ def in_threads(
     An error, Ctrl-C or closing the generator drops the items not yet begun, and waits for the others. It first sets
     `stopping`, which a long call can check so as to end early.
     """
-    jobs: SimpleQueue[tuple[Item, SimpleQueue[Value | _Raised]] | None] = SimpleQueue()
-    pending: deque[SimpleQueue[Value | _Raised]] = deque()
+    # Each item has a queue for its outcome, which is a list of its one value, or its error.
+    jobs: SimpleQueue[tuple[Item, SimpleQueue[list[Value] | BaseException]] | None] = SimpleQueue()
+    pending: deque[SimpleQueue[list[Value] | BaseException]] = deque()
     started: list[threading.Thread] = []
     stopping = stopping or threading.Event()
 
-    def serve() -> None:
+    def work() -> None:
         while (job := jobs.get()) and not stopping.is_set():
             item, answer = job
             try:
-                answer.put(function(item))
+                answer.put([function(item)])
             except BaseException as error:
-                answer.put(_Raised(error))
+                answer.put(error)
 
     try:
         for item in items:
-            if len(started) < threads and (thread := start_thread(serve)):
+            if len(started) < threads and (thread := start_thread(work)):
                 started.append(thread)
             if not started:
                 yield function(item)
@@ -401,9 +358,9 @@ def in_threads(
             pending.append(SimpleQueue())
             jobs.put((item, pending[-1]))
             if len(pending) > ahead * threads:
-                yield _value_of(pending.popleft().get())
+                yield _unwrap(pending.popleft().get())
         while pending:
-            yield _value_of(pending.popleft().get())
+            yield _unwrap(pending.popleft().get())
     except BaseException:
         stopping.set()
         raise

@@ -53,7 +53,7 @@ def _encoded(name: str) -> bytes:
 
 
 def _linked_file(parent: int | None, name: str | bytes) -> os.stat_result | None:
-    """The status of the regular file that a name leads to, if it leads to one."""
+    """Return the status of the regular file that a name leads to, if it leads to one."""
     with suppress(OSError):
         if stat.S_ISREG((status := os.stat(name, dir_fd=parent)).st_mode):
             return status
@@ -88,8 +88,7 @@ class Tree:
         folder, _, name = path.rpartition("/")
         try:
             with self._lock:
-                parent = self._folders.get(folder) or self._folder(folder)
-                if parent is None:
+                if (parent := self._folder(folder)) is None:
                     return None
                 follow = self._links and _linked_file(parent, _encoded(name))
                 descriptor = os.open(_encoded(name), _FILE & ~os.O_NOFOLLOW if follow else _FILE, dir_fd=parent)
@@ -133,8 +132,7 @@ class Tree:
         folder, _, name = path.rpartition("/")
         try:
             with self._lock:
-                parent = self._folders.get(folder) or self._folder(folder)
-                if parent is None:
+                if (parent := self._folder(folder)) is None:
                     return None
                 linked = _linked_file(parent, _encoded(name)) if self._links else None
                 return linked or os.stat(_encoded(name), dir_fd=parent, follow_symlinks=False)
@@ -169,8 +167,7 @@ class Tree:
         if (known := self._folders.get(path)) is not None:
             return known
         above, _, name = path.rpartition("/")
-        parent = self._folder(above)
-        if parent is None:
+        if (parent := self._folder(above)) is None:
             return None
         try:
             descriptor = os.open(_encoded(name), _FOLDER | os.O_NOFOLLOW, dir_fd=parent)

@@ -20,7 +20,7 @@ from evibag.cli import options
 from evibag.cli.output import emit, progress, table, write_captured
 from evibag.pipeline import forgetting
 from evibag.pipeline.debugging import contents_of, find, rerun, usage
-from evibag.pipeline.stage_keys import in_words
+from evibag.pipeline.stage_keys import differences, in_words
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -206,10 +206,12 @@ def run(name: str, key: str | None, output: Path | None, store: Path | None, as_
       evibag stage run project:parquet 3f9c -o /tmp/tables
     """
     with _opened(store) as held:
-        done = rerun(held, find(held, name, key), output)
-    parts, differing = done.recorded.parts, done.differing
+        recorded = find(held, name, key)
+        done = rerun(held, recorded, output)
+    parts, differing = recorded.parts, recorded.differing(done.outputs)
+    changes = differences(parts, done.parts)
     lines = [f"Ran {parts.name} {parts.key[:12]} in {done.seconds:.2f} s"]
-    lines += (f"  since the record: {change}" for change in done.changes)
+    lines += (f"  since the record: {change}" for change in changes)
     for file, digest in done.outputs.items():
         lines.append(f"  {'differs' if file in differing else 'same':<9}{file:<33} {digest}")
     where = f" They are in {shown(output)}." if output else ""
@@ -219,7 +221,7 @@ def run(name: str, key: str | None, output: Path | None, store: Path | None, as_
         "key": parts.key,
         "seconds": done.seconds,
         "outputs": done.outputs,
-        "changes": done.changes,
+        "changes": changes,
     }
     emit(as_json, value | {"matches": not differing, "differing": differing}, lines)
     return Exit.REFUSED if differing else 0

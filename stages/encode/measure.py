@@ -14,7 +14,5 @@ from evibag.stages.values.task import Task
 def run(task: Task) -> None:
     """Write the port `TAR`."""
     parts = list(task.rows(ports.LAYOUT))
-    for digest in {part.digest for part in parts}:
-        task.objects.open(digest).close()  # Checks the object, which `archive_chunks` does not.
-    digest = digest_of_chunks(archive_chunks(task.objects, parts))
+    digest = digest_of_chunks(archive_chunks(task.objects, parts, check=True))
     task.put(study.TAR, Blob(digest, sum(part.size for part in parts)))

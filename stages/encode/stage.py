@@ -15,7 +15,7 @@ from evibag.bundle.archive.order import Entry, TagFiles
 from evibag.bundle.metadata.envelope import profile_of
 from evibag.cas.base.digest import Blob, Digest
 from evibag.stages.values import ports, study
-from evibag.stages.values.rows import Part
+from evibag.stages.values.rows import Part, append_part
 from evibag.stages.values.sealed import PACKED_UP_TO
 from evibag.stages.values.task import Port, Task
 
@@ -32,16 +32,8 @@ class _Layout:
         self._frame_size = 0
         self._runs = {each.tar.digest: each.task(task) for each in task.rows(study.COLLECTED) if each.tar}
 
-    def _add(self, digest: Digest, offset: int, size: int) -> None:
-        """A range that continues the last one is joined to it."""
-        last = self.parts[-1] if self.parts else None
-        if last and last.digest == digest and last.offset + last.size == offset:
-            last.size += size
-        elif size:
-            self.parts.append(Part(digest, offset, size))
-
     def _in_frame(self, data: bytes) -> bytes:
-        self._add(_FRAME, self._frame_size, len(data))
+        append_part(self.parts, _FRAME, self._frame_size, len(data))
         self._frame_size += len(data)
         return data
 
@@ -53,14 +45,15 @@ class _Layout:
                 continue
             yield self._in_frame(ustar.header(path, size, self._bag))
             for part in run.rows(ports.LAYOUT) if run else [Part(digest, 0, size)]:
-                self._add(part.digest, part.offset, part.size)
+                append_part(self.parts, part.digest, part.offset, part.size)
             yield self._in_frame(ustar.padding(size))
 
     def frame(self, tag_files: TagFiles) -> Iterator[bytes]:
+        """Yield the frame's bytes, and fill `parts`."""
         yield from self._entries(tag_files.head())
         for place in self._task.rows(ports.PLACES):
             if place.path is None:
-                self._add(place.digest, place.offset, place.size)
+                append_part(self.parts, place.digest, place.offset, place.size)
             else:
                 yield from self._entries([Entry(place.path, place.digest, place.size)])
         yield from self._entries(tag_files.tail())

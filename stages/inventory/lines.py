@@ -13,6 +13,7 @@ from functools import partial
 from itertools import islice
 
 import msgspec
+from msgspec.structs import replace
 
 from evibag.bundle import paths
 from evibag.bundle.archive import ustar
@@ -20,10 +21,10 @@ from evibag.bundle.archive.order import manifest_line
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.classes import ClassTotals
 from evibag.bundle.metadata.rows import Inline
-from evibag.cas.base.digest import Blob, Digest, digest_of
+from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.parallel import in_parallel
 from evibag.stages.values import ports
-from evibag.stages.values.rows import Annotation, InventoryRow, Made, Placed, SealedFile, encode
+from evibag.stages.values.rows import Annotation, InventoryRow, Made, Part, SealedFile, append_part, encode
 from evibag.stages.values.task import Task
 
 LimitationCodes = Mapping[Digest, Sequence[str]]
@@ -64,12 +65,12 @@ class Stretch(msgspec.Struct):
     first_path: str
     members: int
     sealed_after_run: int
-    places: list[Placed]
+    places: list[Part]
     inventory: bytes
     manifest: bytes
 
 
-def _stretch(rows: Sequence[InventoryRow], places: list[Placed]) -> Stretch:
+def _stretch(rows: Sequence[InventoryRow], places: list[Part]) -> Stretch:
     late = sum([row.sealed_after_run for row in rows])
     manifest = b"".join([manifest_line(row.digest, row.path) for row in rows])
     return Stretch(rows[0].path, len(rows), late, places, screened(paths.INVENTORY, _encode_lines(rows)), manifest)
@@ -87,7 +88,7 @@ def made_stretch(file: Made, limitations: LimitationCodes) -> Stretch:
         mapping=file.mapping,
         limitations=limitations.get(file.digest, ()),
     )
-    return _stretch([row], [Placed(file.digest, file.size, file.path)])
+    return _stretch([row], [Part(file.digest, 0, file.size, file.path)])
 
 
 def _inline_totals(file: SealedFile) -> tuple[Inline, ...]:
@@ -122,21 +123,6 @@ def _sealed_row(file: SealedFile, path: str, annotation: Annotation, limitations
     )
 
 
-def _places(files: Sequence[SealedFile], template: str, packs: Sequence[Digest]) -> list[Placed]:
-    """Files that follow each other in a pack share one place."""
-    places: list[Placed] = []
-    for file in files:
-        if file.offset is None:
-            places.append(Placed(file.digest, file.size, template % file.digest[7:]))
-            continue
-        start, size, last = file.offset - ustar.BLOCK, ustar.entry_size(file.size), places[-1] if places else None
-        if last and last.path is None and last.digest == packs[file.pack] and last.offset + last.size == start:
-            last.size += size
-        else:
-            places.append(Placed(packs[file.pack], size, offset=start))
-    return places
-
-
 def _of_block(
     limitations: LimitationCodes, packs: Sequence[Digest], block: tuple[bytes, dict[Digest, Annotation]]
 ) -> list[Stretch]:
@@ -147,16 +133,15 @@ def _of_block(
             folders[paths.SOURCE_PATHS[file.role]].append(file)
     stretches = []
     for template, files in folders.items():
-        rows = [
-            _sealed_row(
-                file,
-                template % file.digest[7:],
-                annotations.get(file.digest, _NO_ANNOTATION),
-                limitations.get(file.digest, ()),
-            )
-            for file in files
-        ]
-        stretches.append(_stretch(rows, _places(files, template, packs)))
+        rows, places = [], list[Part]()
+        for file in files:
+            path, annotation = template % file.digest[7:], annotations.get(file.digest, _NO_ANNOTATION)
+            rows.append(_sealed_row(file, path, annotation, limitations.get(file.digest, ())))
+            if file.offset is None:
+                places.append(Part(file.digest, 0, file.size, path))
+            else:
+                append_part(places, packs[file.pack], file.offset - ustar.BLOCK, ustar.entry_size(file.size))
+        stretches.append(_stretch(rows, places))
     return stretches
 
 
@@ -171,12 +156,13 @@ def _blocks(task: Task) -> Iterator[tuple[bytes, dict[Digest, Annotation]]]:
         yield block, own
 
 
-class _Remembered(msgspec.Struct):
-    """A stretch whose lines are left in the inventory and the manifest of the export that made them."""
+class _Index(msgspec.Struct):
+    """Where the lines of sealed files lie in the inventory and the manifest of an earlier export."""
 
-    stretch: Stretch
-    inventory: tuple[int, int]
-    manifest: tuple[int, int]
+    inventory: Digest
+    manifest: Digest
+    stretches: list[tuple[Stretch | None, int, int]]
+    """In order: each stretch without its lines, or None if a stage made it, and the bytes of its lines in each file."""
 
 
 class SealedLines:
@@ -185,7 +171,7 @@ class SealedLines:
     def __init__(self, task: Task, limitations: LimitationCodes) -> None:
         self._task = task
         self._key = digest_of(encode([task.digests(ports.FILES), task.digests(ports.ANNOTATIONS), limitations]))
-        recalled = self._recall()
+        recalled = list(self._recall())
         self.stretches = recalled or list(self._make(limitations))
         self._is_new = not recalled
 
@@ -195,31 +181,21 @@ class SealedLines:
             for stretches in in_parallel(partial(_of_block, limitations, packs), held):
                 yield from stretches
 
-    def _recall(self) -> list[Stretch]:
-        task = self._task
-        index = task.recall(f"index {self._key}")
-        inventory = index and task.recall(f"inventory {self._key}")
-        manifest = inventory and task.recall(f"manifest {self._key}")
-        if not (index and inventory and manifest):
-            return []
-        found = msgspec.msgpack.decode(task.objects.read(index), type=list[_Remembered])
-        with task.objects.open(inventory) as inventory_file, task.objects.open(manifest) as manifest_file:
-            for each in found:
-                inventory_file.seek(each.inventory[0]), manifest_file.seek(each.manifest[0])
-                each.stretch.inventory = inventory_file.read(each.inventory[1])
-                each.stretch.manifest = manifest_file.read(each.manifest[1])
-        return [each.stretch for each in found]
+    def _recall(self) -> Iterator[Stretch]:
+        task, found = self._task, self._task.recall(self._key)
+        index = msgspec.msgpack.decode(task.objects.read(found), type=_Index) if found else None
+        if index and task.objects.holds(index.inventory) and task.objects.holds(index.manifest):
+            with task.objects.open(index.inventory) as inventory, task.objects.open(index.manifest) as manifest:
+                for stretch, inventory_size, manifest_size in index.stretches:
+                    lines = inventory.read(inventory_size), manifest.read(manifest_size)
+                    if stretch:
+                        stretch.inventory, stretch.manifest = lines
+                        yield stretch
 
-    def remember(self, whole: Sequence[Stretch], inventory: Blob, manifest: Blob) -> None:
-        """Note where these stretches lie in the stored inventory and manifest, which `whole` has the lines of."""
-        if not self._is_new or sum(each.members for each in self.stretches) < _REMEMBERED_FROM:
-            return
-        own, index, in_inventory, in_manifest = {each.first_path for each in self.stretches}, [], 0, 0
-        for each in whole:
-            if each.first_path in own:
-                bare = msgspec.structs.replace(each, inventory=b"", manifest=b"")
-                index.append(_Remembered(bare, (in_inventory, len(each.inventory)), (in_manifest, len(each.manifest))))
-            in_inventory, in_manifest = in_inventory + len(each.inventory), in_manifest + len(each.manifest)
-        self._task.remember(f"inventory {self._key}", inventory.digest)
-        self._task.remember(f"manifest {self._key}", manifest.digest)
-        self._task.remember(f"index {self._key}", self._task.objects.put(msgspec.msgpack.encode(index)))
+    def remember(self, whole: Sequence[Stretch], inventory: Digest, manifest: Digest) -> None:
+        """Note where these stretches lie in the stored inventory and manifest, which hold the lines of `whole`."""
+        if self._is_new and sum(each.members for each in self.stretches) >= _REMEMBERED_FROM:
+            own = {each.first_path: replace(each, inventory=b"", manifest=b"") for each in self.stretches}
+            sizes = [(own.get(each.first_path), len(each.inventory), len(each.manifest)) for each in whole]
+            index = msgspec.msgpack.encode(_Index(inventory, manifest, sizes))
+            self._task.remember(self._key, self._task.objects.put(index))

@@ -5,14 +5,13 @@ from __future__ import annotations
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import msgspec
 
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.classes import ClassTotal, ClassTotals, withheld_choice
-from evibag.bundle.metadata.envelope import NO_ACCOUNT, Account, Envelope, RunCount
+from evibag.bundle.metadata.envelope import NO_ACCOUNT, Envelope, RunCount
 from evibag.bundle.metadata.limitations import BY_CODE, count_of
 from evibag.bundle.profiles import limits, profile
 from evibag.bundle.profiles.profile import Profile
@@ -22,11 +21,7 @@ from evibag.cas.base.digest import Blob, Digest
 from evibag.cas.base.strict_json import Json
 from evibag.stages.inventory.lines import LimitationCodes, SealedLines, made_stretch, screened
 from evibag.stages.values import ports, study
-from evibag.stages.values.rows import (
-    Finding,
-    Made,
-    made,
-)
+from evibag.stages.values.rows import Finding, Made, made
 from evibag.stages.values.settings import Recorded
 from evibag.stages.values.task import Task, as_lines
 
@@ -76,31 +71,19 @@ def _limitation_codes(findings: list[Finding]) -> LimitationCodes:
     return {digest: tuple(sorted(codes[digest])) for digest in sorted(codes)}
 
 
-class _Subject(NamedTuple):
-    """What the envelope says of the run, or of the study's runs."""
-
-    profile: Profile
-    classes: tuple[ClassTotal, ...]
-    account: Account = NO_ACCOUNT
-    run: Digest | None = None
-    runs: RunCount | None = None
-
-
-def _subject(task: Task) -> _Subject:
-    if not task.has(study.ROSTER):
-        summary = task.value(ports.SUMMARY)
-        return _Subject(WRITTEN, summary.classes, task.value(ports.ACCOUNT), summary.run)
-    totals, included = ClassTotals(), [bool(row.root) for row in task.rows(study.ROSTER)]
+def _classes_of_study(task: Task) -> tuple[ClassTotal, ...]:
+    totals = ClassTotals()
     for collected in task.rows(study.COLLECTED):
         totals.add_all(collected.classes)
-    return _Subject(WRITTEN_STUDY, totals.totals(), runs=RunCount(len(included), sum(included)))
+    return totals.totals()
 
 
 def run(task: Task) -> None:
     """List the members that the earlier stages gave, add the packaging files, and write the envelope."""
     findings = sorted(task.rows(ports.FINDINGS), key=lambda found: _RANK[found.code])
-    subject = _subject(task)
-    written = subject.profile
+    summary = None if task.has(study.ROSTER) else task.value(ports.SUMMARY)  # A study has none.
+    written, classes = (WRITTEN, summary.classes) if summary else (WRITTEN_STUDY, _classes_of_study(task))
+    included = [bool(row.root) for row in task.rows(study.ROSTER)]
     codes = _limitation_codes(findings)
     sealed = SealedLines(task, codes)
     added = (made_stretch(file, codes) for file in (*task.rows(ports.MEMBERS), *_packaging(task, written, findings)))
@@ -108,17 +91,17 @@ def run(task: Task) -> None:
     limits.require(members := sum(each.members for each in lines), limits.MEMBERS, "The number of members")
     inventory = task.objects.add(each.inventory for each in lines)
     manifest = task.objects.add(each.manifest for each in lines)
-    sealed.remember(lines, inventory, manifest)
+    sealed.remember(lines, inventory.digest, manifest.digest)
     task.put_rows(ports.PLACES, (place for each in lines for place in each.places))
     recorded = task.settings(Recorded)
     envelope = Envelope(
         profile=written,
         sealed_after_run=sum(each.sealed_after_run for each in lines),
-        classes=subject.classes,
-        withheld=withheld_choice(subject.classes),
-        account=subject.account,
-        run=subject.run,
-        runs=subject.runs,
+        classes=classes,
+        withheld=withheld_choice(classes),
+        account=task.value(ports.ACCOUNT) if summary else NO_ACCOUNT,
+        run=summary.run if summary else None,
+        runs=None if summary else RunCount(len(included), sum(included)),
         rules=recorded.rules,
         projections=tuple(entry["mapping"] for entry in _projections(task)),
         libraries=recorded.libraries,

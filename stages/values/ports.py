@@ -40,7 +40,7 @@ DICTIONARY_ENTRY = Port("dictionary.json")
 ENVELOPE = Port(paths.ENVELOPE)
 INVENTORY = RowsPort(paths.INVENTORY, rows.InventoryRow)
 MANIFEST = Port(paths.MANIFEST)
-PLACES = RowsPort("places.jsonl", rows.Placed)
+PLACES = RowsPort("places.jsonl", rows.Part)
 
 # attest, encode, publish
 ATTESTATION = Port(paths.ATTESTATION)

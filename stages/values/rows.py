@@ -33,20 +33,15 @@ def _writable(name: str, row: type[Kind], **names: str) -> type[Kind]:
         # A default is left out only if it is a tuple, as it was declared.
         kind = tuple[get_args(hints[field.name])[0], ...] if default == () else hints[field.name]  # type: ignore[misc]
         fields.append((field.name, kind, default))
-    return cast(
-        type[Kind],
-        msgspec.defstruct(name, fields, bases=(Row,), module=__name__, kw_only=True, rename=names),
-    )
+    return cast(type[Kind], msgspec.defstruct(name, fields, bases=(Row,), module=__name__, kw_only=True, rename=names))
 
 
 if TYPE_CHECKING:
     Finding = LimitationRow
     InventoryRow = Member
 else:
-    Finding, InventoryRow = (
-        _writable("Finding", LimitationRow, file_class="class"),
-        _writable("InventoryRow", Member, file_class="class"),
-    )
+    Finding = _writable("Finding", LimitationRow, file_class="class")
+    InventoryRow = _writable("InventoryRow", Member, file_class="class")
 
 
 def in_places(first: Finding, places: int) -> Finding:
@@ -197,21 +192,23 @@ class Summary(Row):
     """The IDs of the keys that sealed the run, trusted or not."""
 
 
-class Placed(Row):
-    """Where members' bytes are in the store: one whole object, or with no `path` a range of tar entries in a pack."""
-
-    digest: Digest
-    size: int
-    path: str | None = None
-    offset: int = 0
-
-
 class Part(Row):
     """A range of an object. An archive is a list of them."""
 
     digest: Digest
     offset: int
     size: int
+    path: str | None = None
+    """In `PLACES`, set if the range is one member's content. Otherwise the range is already in tar form."""
+
+
+def append_part(parts: list[Part], digest: Digest, offset: int, size: int) -> None:
+    """Add a range that is in tar form. One that continues the last range is joined to it."""
+    last = parts[-1] if parts else None
+    if last and last.path is None and last.digest == digest and last.offset + last.size == offset:
+        last.size += size
+    elif size:
+        parts.append(Part(digest, offset, size))
 
 
 class ShippedSchema(Row):

@@ -39,11 +39,12 @@ class SealedDocument(NamedTuple):
     position: int | None
     contract: str
     text: bytes = b""
-    """Its JSON as it was sealed, for those who do not hold its value already."""
+    """Its JSON as it was sealed. Empty where the caller already has the parsed value."""
     flaw: str | None = None
     """Why parsers disagree on its value. A flaw in another item of its file does not count."""
 
     def parse(self) -> Json:
+        """Return its value."""
         return parse_again(self.text, self.flaw)
 
     @property
@@ -69,6 +70,7 @@ class Sealed:
 
     @cached_property
     def summary(self) -> Summary:
+        """What `verify-seal` found of the run as a whole."""
         return self._task.value(ports.SUMMARY)
 
     def files(self) -> Iterator[SealedFile]:
@@ -86,7 +88,7 @@ class Sealed:
         return self._task.rows(ports.ABSENT)
 
     def with_role(self, role: str) -> list[SealedFile]:
-        """The shipped files with a role of the backend's."""
+        """Return the shipped files with this role, which must begin with `backend/`."""
         return [file for file in self._backend if file.role == role]
 
     @cached_property
@@ -138,10 +140,6 @@ class Sealed:
             return (SealedDocument(file, None, file.contracts[0], data, file.flaw),)
         return _items(file, data, contract)
 
-    def documents_in(self, block: Block) -> list[SealedDocument]:
-        """A block's RAES documents, by file digest and then position."""
-        return [document for file in self.files_in(block) for document in self.documents_of(file)]
-
     def documents(self, contract: str | None = None) -> Iterator[SealedDocument]:
         """All RAES documents, or those of one contract, by file digest and then position."""
         for _, documents in self.documents_by_file(contract):
@@ -161,8 +159,8 @@ def _items(file: SealedFile, data: bytes, contract: str | None) -> Iterator[Seal
             yield SealedDocument(file, position, found, text, file.flaw and flaw_in(text))
 
 
-def archive_chunks(objects: Store, parts: Iterable[Part]) -> Iterator[bytes]:
-    """The tar's bytes, unchecked: the caller passes them through the verifier, or compares their digest."""
+def archive_chunks(objects: Store, parts: Iterable[Part], *, check: bool = False) -> Iterator[bytes]:
+    """Yield the tar's bytes. Without `check`, the caller must verify them or compare their digest."""
     for part in parts:
-        with objects.open_unchecked(part.digest) as file:
+        with objects.open(part.digest) if check else objects.open_unchecked(part.digest) as file:
             yield from read_range(file.fileno(), part.offset, part.size)

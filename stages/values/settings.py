@@ -26,7 +26,7 @@ class Choices(Row):
     withheld_elsewhere: tuple[Digest, ...] = ()
     """The files that are withheld because of another run of the study. It is no choice of the operator's."""
     shared: bool = False
-    """They are made for many runs, so a glob need not match in this one."""
+    """True if these choices apply to many runs, so a glob need not match in this one."""
 
 
 class Surveying(Row):
@@ -53,7 +53,7 @@ class Encoding(Row):
 
 
 SAW = "saw"
-"""A note of what the world gave a stage. Two runs need give the same outputs only if this is the same."""
+"""The note that identifies what the world gave a stage. `--recheck` compares outputs only if it is unchanged."""
 
 
 class World:

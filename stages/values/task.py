@@ -41,11 +41,12 @@ class RowsPort(Port, Generic[Kind]):
 
 @cache
 def _decoder(port: ValuePort[Any] | RowsPort[Any]) -> msgspec.json.Decoder[Any]:
-    """Making one costs more than decoding a small run's rows."""
+    """Cached, since making a decoder costs more than decoding a small run's rows."""
     return msgspec.json.Decoder(port.kind)
 
 
 def as_lines(rows: Iterable[object]) -> Iterator[bytes]:
+    """Encode rows as JSON Lines, many lines at a time."""
     source, encoder = iter(rows), msgspec.json.Encoder()
     while batch := list(islice(source, 1024)):
         yield encoder.encode_lines(batch)
@@ -60,6 +61,8 @@ class DigestsByKey(Protocol):
 
 @dataclass(frozen=True)
 class Task:
+    """One run of a stage: its inputs and settings, the store, and the outputs that it has given so far."""
+
     objects: Store
     inputs: Mapping[str, Digest]
     """By `<node>/<port>`."""
@@ -87,6 +90,7 @@ class Task:
             self.partial_results[key] = digest
 
     def settings(self, kind: type[Kind]) -> Kind:
+        """Return the node's settings as a `kind`."""
         return msgspec.convert(self.parameters, kind)
 
     def digests(self, port: Port) -> list[Digest]:
@@ -94,20 +98,21 @@ class Task:
         return [digest for name, digest in sorted(self.inputs.items()) if name.rpartition("/")[2] == port.name]
 
     def has(self, port: Port) -> bool:
+        """True if some node gave the port."""
         return bool(self.digests(port))
 
     def digest(self, port: Port) -> Digest:
+        """Return the digest of a port that exactly one node gave."""
         (digest,) = self.digests(port)
         return digest
 
     def read(self, port: Port) -> bytes:
+        """Return the bytes of a port that exactly one node gave."""
         return self.objects.read(self.digest(port))
 
-    def values(self, port: ValuePort[Kind]) -> list[Kind]:
-        return [_decoder(port).decode(self.objects.read(digest)) for digest in self.digests(port)]
-
     def value(self, port: ValuePort[Kind]) -> Kind:
-        (value,) = self.values(port)
+        """Decode the value that one node gave for the port."""
+        value: Kind = _decoder(port).decode(self.read(port))
         return value
 
     def blocks(self, port: Port) -> Iterator[bytes]:
@@ -118,7 +123,7 @@ class Task:
                     yield block
 
     def rows(self, port: RowsPort[Kind], containing: bytes = b"") -> Iterator[Kind]:
-        """Lines without the bytes `containing` are passed over, which is far cheaper than decoding them."""
+        """Yield every node's rows for the port. Lines without the bytes `containing` are skipped, undecoded."""
         decoder = _decoder(port)
         for block in self.blocks(port):
             if not containing:
@@ -127,10 +132,13 @@ class Task:
                 yield from (decoder.decode(line) for line in block.split(b"\n") if containing in line)
 
     def give(self, port: Port, digest: Digest) -> None:
+        """Make a stored object this stage's output for the port."""
         self.outputs[port.name] = digest
 
     def put(self, port: ValuePort[Kind], value: Kind) -> None:
+        """Store a value as this stage's output for the port."""
         self.give(port, self.objects.put(msgspec.json.encode(value)))
 
     def put_rows(self, port: RowsPort[Kind], rows: Iterable[Kind]) -> None:
+        """Store rows as this stage's output for the port."""
         self.give(port, self.objects.add(as_lines(rows)).digest)

@@ -114,14 +114,14 @@ def test_reading_ahead_keeps_order_passes_errors_on_and_stops_when_abandoned():
         yield from range(50)
         raise KeyError
 
-    seen, threads = [], threading.active_count()
+    seen, threads = [], set(threading.enumerate())
     with pytest.raises(KeyError):
         seen.extend(ahead(items()))
     assert seen == list(range(50))
     endless = ahead(iter(int, 1))
     assert [next(endless) for _ in range(20)] == [0] * 20
     endless.close()
-    assert threading.active_count() == threads
+    assert set(threading.enumerate()) <= threads  # An earlier test's thread may have ended meanwhile.
 
 
 def test_every_command_writes_into_a_linked_folder_but_not_through_one_into_the_run(run, cli):

@@ -7,7 +7,7 @@ import pytest
 from evibag.cas.base.errors import CasCode
 from evibag.cas.store import open_store
 from evibag.pipeline.executor import Executor
-from evibag.pipeline.graph import Graph, Node
+from evibag.pipeline.graph import Node
 from evibag.pipeline.plan import plan_graph
 from tests.bundles import refused
 from tests.toy.stage import TEXT, Weather, Word
@@ -97,4 +97,4 @@ def test_a_plan_runs_nothing_and_agrees_with_the_run(store):
 
 def test_two_nodes_cannot_share_a_name():
     with pytest.raises(ValueError, match="top"):
-        Graph(node("end", node("top"), node("top")))
+        list(node("end", node("top"), node("top")).graph)

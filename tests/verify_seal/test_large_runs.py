@@ -6,9 +6,11 @@ from pathlib import Path
 import pytest
 
 from evibag.cas.base import json_parts, parallel
+from evibag.cas.results import all_results
+from evibag.cas.store import open_store
 from evibag.sources import snapshot
 from evibag.stages.inventory import lines
-from evibag.stages.values import task
+from evibag.stages.values import ports, task
 from evibag.stages.verify_seal.closure import intake
 from tests.bundles import counts, export, refused, stored_bytes
 from tools.run_builder import compact
@@ -90,4 +92,14 @@ def test_another_projection_copies_the_lines_of_sealed_files(varied, monkeypatch
     cold = export(varied, "cold.tar", withheld="omit", projections="jsonl", store="other")
     export(varied, "plain.tar", withheld="omit")
     monkeypatch.setattr(lines, "_of_block", None)
+    assert export(varied, withheld="omit", projections="jsonl").digest == cold.digest
+
+
+def test_remembered_lines_whose_inventory_is_gone_are_made_again(varied, monkeypatch):
+    monkeypatch.setattr(lines, "_REMEMBERED_FROM", 1)
+    cold = export(varied, "cold.tar", withheld="omit", projections="jsonl", store="other")
+    export(varied, "plain.tar", withheld="omit")
+    with open_store(Path("store")) as store:
+        (inventory,) = [each for each in all_results(store) if each.parts.name == "inventory"]
+        store.drop(inventory.outputs[ports.INVENTORY.name])
     assert export(varied, withheld="omit", projections="jsonl").digest == cold.digest
