@@ -13,12 +13,12 @@ from evibag.bundle import paths
 from evibag.bundle.codes import Code
 from evibag.bundle.evidence.documents import RunStatus
 from evibag.bundle.metadata.rows import RunRow
-from evibag.bundle.reader.bag import Bag, read_tar_head
 from evibag.bundle.reader.contents import Contents, Document
 from evibag.bundle.reader.names import Names, content_of, find, identity_of
-from evibag.bundle.reader.storage import Slice
+from evibag.bundle.reader.storage import Slice, Storage
 from evibag.bundle.report.words import why_not_included
 from evibag.bundle.trust.rules import Trust
+from evibag.bundle.verifier.head import Head
 from evibag.bundle.verifier.one_pass import Verified
 from evibag.cas.base.errors import CasCode, EvibagError, Exit, attempting, first_few, requiring, shown
 
@@ -36,10 +36,10 @@ class Bundle(Contents):
     read is checked against the root. A method that meets changed bytes raises `EvibagError` (`bundle.damaged`).
     """
 
-    def __init__(self, bag: Bag, verified: Verified | None, compressed: bool, held: ExitStack) -> None:
-        super().__init__(bag, verified)
-        self.attestation = bag.head.attestation
-        """The bytes of the bundle's DSSE attestation, or None if it is unsigned."""
+    def __init__(
+        self, head: Head, storage: Storage, held: ExitStack, verified: Verified | None = None, compressed: bool = False
+    ) -> None:
+        super().__init__(head, storage, verified)
         self.compressed = compressed
         self.lazy = verified is None
         """True if only the root and the files that are read have been checked."""
@@ -54,7 +54,7 @@ class Bundle(Contents):
     def close(self) -> None:
         """Close the bundle's file and delete its temporary file, if any. Runs opened by `run` stay open."""
         self._held.close()
-        self.bag.storage = Slice(-1, 0)
+        self._storage = Slice(-1, 0)
         # These refer back to the bundle, and a study's thousands of runs must not wait for the cycle collector.
         for name in ("by_checksum", "names"):
             vars(self).pop(name, None)
@@ -81,14 +81,7 @@ class Bundle(Contents):
         record's ID gives its content. Raises `EvibagError` if nothing has that name or the file was left out
         (`bundle.no-such-member`), or if several files have it (`usage`).
         """
-        return self.stream(name) if self.bag.get(name) else find(self.names, name).stream(self)
-
-    def archive(self, attestation: bytes | None) -> Iterator[bytes]:
-        """Yield the bundle as an uncompressed tar, with `attestation` (or none) in place of its own.
-
-        Unlike other reads, these bytes are not all checked: verify the tar before relying on it.
-        """
-        return self.bag.archive(attestation)
+        return self.stream(name) if self._find(name) else find(self.names, name).stream(self)
 
     @cached_property
     def _by_label(self) -> dict[str, RunRow]:
@@ -105,18 +98,23 @@ class Bundle(Contents):
         if row is None or row.root is None:
             cause = f"is {row.state}, and has no bundle: {why_not_included(row)}" if row else "is not in the study"
             raise Code.NOT_IN_BUNDLE(f"The run {shown(label)} {cause}.", "`evibag ls` lists a study's runs.")
-        extent = self.bag.extent(paths.inner_path(row.root))
+        placed = self._require(paths.inner_path(row.root))
         with ExitStack() as held, attempting("read the study"):
-            tar = self.bag.storage.inner(extent.path, extent.offset, extent.size)
+            tar = self._storage.inner(placed.file.path, placed.offset, placed.file.size)
             held.callback(os.close, tar.descriptor)
             try:
-                bag = Bag(read_tar_head(tar, extent.size, Trust.pinned(row.root)), tar)
+                run = Bundle(tar.head(placed.file.size, Trust.pinned(row.root)), tar, held)
             except EvibagError as error:
                 if error.exit_code == Exit.ENVIRONMENT:
                     raise
                 # The study's root vouches for this one, so no key or pin of the caller's is at fault.
                 raise Code.BUNDLE_DAMAGED(f"The run {shown(label)} was changed. {error.message}") from None
-            return Bundle(bag, None if self.lazy else _verified_run(bag, row), False, held)
+        if not self.lazy:
+            # Verifying the study checked the run's bundle against its row.
+            status = RunStatus(row.status, row.outcome) if row.status and row.outcome else None
+            run._verified = Verified(run.root, run.envelope, run._tag_files, 0, (), True, (), status, row.run_id)
+            run.lazy = False
+        return run
 
     def has_content(self, record: Document) -> bool:
         """Return whether `content(record)` can be read: False if the content is missing or was left out."""
@@ -159,16 +157,16 @@ class Bundle(Contents):
 
         Raises `EvibagError` if the bundle has no such table (`bundle.no-such-member`), or pyarrow is not installed.
         """
-        placed = self.bag.inventory.get(paths.table_path(name))
+        placed = self.inventory.get(paths.table_path(name))
         if placed is None:
             raise self._no_table(name)
         with requiring("pyarrow", "Reading a table"):
             import pyarrow.parquet
         # Arrow's threads may let go of their input after Python has begun to exit, and abort the process if that takes
         # the GIL (apache/arrow 33975, 50482). So the bytes go, a chunk at a time, into memory that Arrow owns.
-        buffer = pyarrow.allocate_buffer(placed.member.size)
+        buffer = pyarrow.allocate_buffer(placed.file.size)
         with pyarrow.FixedSizeBufferWriter(buffer) as writer:
-            for chunk in self.stream(placed.member.path):
+            for chunk in self.stream(placed.file.path):
                 writer.write(chunk)
         return pyarrow.parquet.ParquetFile(pyarrow.BufferReader(buffer)).read()
 
@@ -183,9 +181,3 @@ class Bundle(Contents):
         elif not any(mapping.startswith("parquet@") for mapping in self.envelope.projections):
             hint += f" `{command} TRUST -p parquet -o NEW` makes a copy that has the tables of its documents."
         return Code.NOT_IN_BUNDLE(f"The bundle has no Parquet table {shown(name)}.", hint)
-
-
-def _verified_run(bag: Bag, row: RunRow) -> Verified:
-    """The `Verified` of a run in a verified study. Verifying the study checked the run's bundle against `row`."""
-    status = RunStatus(row.status, row.outcome) if row.status and row.outcome else None
-    return Verified(bag.head.root, bag.head.envelope, bag.tag_files, 0, (), True, (), status, row.run_id)

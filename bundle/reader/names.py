@@ -90,11 +90,9 @@ class Names:
     @cached_property
     def marker(self) -> Marker | None:
         """The run's parsed marker, or None if it has none."""
-        return parse_marker(self._seal(paths.MARKER)) if self.bundle.envelope.account.marker else None
-
-    def _seal(self, path: str) -> bytes:
-        limits.require(self.bundle.member(path).size, limits.SEAL_BYTES, f"The size of {path}")
-        return self.bundle.read(path)
+        if not self.bundle.envelope.account.marker:
+            return None
+        return parse_marker(self.bundle.read_bounded(self.bundle.member(paths.MARKER), limits.SEAL_BYTES))
 
     @cached_property
     def listed(self) -> dict[str, list[str]]:
@@ -107,8 +105,8 @@ class Names:
                 for listing in marker.inventory:
                     listed[listing.checksum or ""].append(listing.path)
             elif member.path == paths.RUN_ATTESTATION:
-                subjects = dsse.parse_attestation(self._seal(member.path)).subjects(dsse.RUN_PREDICATE)
-                for name, digest in subjects.items():
+                attestation = dsse.parse_attestation(self.bundle.read_bounded(member, limits.SEAL_BYTES))
+                for name, digest in attestation.subjects(dsse.RUN_PREDICATE).items():
                     listed[digest].append(name)
             else:
                 listed[member.digest].append(labels.get(member.path) or member.path.rpartition("/")[2])
@@ -121,8 +119,8 @@ class Names:
             for _, contract, document in documents.raes_documents(self.value(digest)):
                 nested = () if contract == paths.RECORD else documents.records_in(contract, document)
                 identities += filter(None, map(identity_of, (document, *nested)))
-                for checksum, uri, _ in map(documents.pointer_in, documents.holders_in(document)):
-                    pointed[checksum or ""] += paths_of(uri)
+                for checksum, path in _pointers(document):
+                    pointed[checksum].append(path)
             self._declared[digest] = _Declared(tuple(identities), dict(pointed))
         return self._declared[digest]
 
@@ -208,18 +206,11 @@ def content_of(bundle: Contents, record: Json, holder: Member) -> Found:
 
 def _by_digest(bundle: Contents, name: str, prefix: str) -> Iterator[Found]:
     """The members and omitted files whose digest starts with `prefix`."""
-    rows = (member for member, _ in bundle.bag.inventory.scan(f'"digest":"{prefix}'))
+    rows = (member for member, _ in bundle.inventory.scan(f'"digest":"{prefix}'))
     files: list[Member | LimitationRow] = [member for member in rows if member.digest.startswith(prefix)]
     if not (files and len(prefix) == len("sha256:") + 64):
         files += (row for row in bundle.omitted() if (row.digest or "").startswith(prefix))
     return (Found(f"The file {shown(name)}", file) for file in files)
-
-
-def _listed(names: Names, path: str) -> Iterator[Found]:
-    """The files that the seal lists under `path`."""
-    for checksum, listed in names.listed.items():
-        if path in listed and (file := names.file(checksum)):
-            yield Found(f"The file {shown(path)}", file)
 
 
 def _in_documents(bundle: Contents, name: str, path: str) -> Iterator[Found]:
@@ -233,16 +224,19 @@ def _in_documents(bundle: Contents, name: str, path: str) -> Iterator[Found]:
         for record in documents.records_in(contract, value):
             if record.get("evidence_record_id") == name:
                 yield content_of(bundle, record, member)
-            elif path in _content_paths(record) and (found := content_of(bundle, record, member)).inline is not None:
-                yield found
-        for checksum, uri, _ in map(documents.pointer_in, documents.holders_in(value)):
-            if path in paths_of(uri):
-                yield Found(f"The file {shown(path)}", bundle.by_checksum.get(checksum or ""), None, member)
+            elif any(pointed == path for _, pointed in _pointers(record.get("raw_content"))):
+                found = content_of(bundle, record, member)
+                if found.inline is not None:
+                    yield found
+        for checksum, pointed in _pointers(value):
+            if pointed == path:
+                yield Found(f"The file {shown(path)}", bundle.by_checksum.get(checksum), None, member)
 
 
-def _content_paths(record: Json) -> Iterator[str]:
-    for holder in documents.holders_in(record.get("raw_content")):
-        yield from paths_of(documents.pointer_in(holder).uri)
+def _pointers(value: Json) -> Iterator[tuple[str, str]]:
+    """Yield (checksum, path in the run) for each file that a JSON value points to. The checksum may be empty."""
+    for checksum, uri, _ in map(documents.pointer_in, documents.holders_in(value)):
+        yield from ((checksum or "", path) for path in paths_of(uri))
 
 
 def _only_match(names: Names, name: str, candidates: Iterable[Found]) -> Found | None:
@@ -284,7 +278,9 @@ def find(names: Names, name: str) -> Found:
     if fitting and digest and (digest[1] or len(digest[2]) >= _LONG_PREFIX):
         candidates = fitting
     else:
-        candidates = list(_listed(names, path)) or [*_in_documents(bundle, name, path), *fitting]
+        sealed = (names.file(checksum) for checksum, listed in names.listed.items() if path in listed)
+        candidates = [Found(f"The file {shown(path)}", file) for file in sealed if file]
+        candidates = candidates or [*_in_documents(bundle, name, path), *fitting]
     if found := _only_match(names, name, candidates):
         return found
     if bundle.envelope.runs:

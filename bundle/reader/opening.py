@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -19,24 +18,11 @@ from evibag.bundle.codes import Code
 from evibag.bundle.evidence.schema_check import compile_schema
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.profiles import limits
-from evibag.bundle.reader.bag import Bag, read_tar_head
 from evibag.bundle.reader.bundle import Bundle
-from evibag.bundle.reader.storage import (
-    STDIN,
-    Slice,
-    Storage,
-    StreamedTar,
-    Unpacked,
-    check_deposit,
-    is_unpacked,
-    open_tar,
-    spool,
-    tar_chunks,
-)
-from evibag.bundle.trust.keys import PublicKey
+from evibag.bundle.reader.storage import STDIN, Slice, StreamedTar, Unpacked, is_unpacked, open_tar, verify_stored
 from evibag.bundle.trust.rules import Trust, load_public_keys
 from evibag.bundle.verifier.head import Head, read_head
-from evibag.bundle.verifier.one_pass import Verified, verify_container
+from evibag.bundle.verifier.one_pass import Verified
 from evibag.cas.base import strict_json
 from evibag.cas.base.arguments import StrPath
 from evibag.cas.base.errors import CasCode, attempting, shown
@@ -68,44 +54,25 @@ def open_bundle(
     if lazy and source_keys:
         raise CasCode.USAGE("Checking a run's own attestation takes the whole bundle.", "Leave out lazy=True.")
     with ExitStack() as held, attempting(f"read {shown(path)}"):
-        if not is_unpacked(path):
-            return _open_lazily(path, trust, held) if lazy else _open_verified(path, trust, source_keys, progress, held)
-        folder = Folder(held.enter_context(Tree(path, links=True)), path)
         if lazy:
-            return Bundle(Bag(read_head(folder, trust), Unpacked(folder)), None, False, held)
-        return _from_verified(verify_container(folder, trust, source_keys), Unpacked(folder), False, held)
-
-
-def _from_verified(verified: Verified, storage: Storage, compressed: bool, held: ExitStack) -> Bundle:
-    tags = verified.tag_files
-    head = Head(
-        tags.attestation, tags.envelope, verified.root, verified.envelope, verified.signatures, verified.signers
-    )
-    return Bundle(Bag(head, storage), verified, compressed, held)
-
-
-def _open_verified(
-    path: Path, trust: Trust, source_keys: tuple[PublicKey, ...], progress: Progress, held: ExitStack
-) -> Bundle:
-    """Verify a tar in one pass. A compressed or piped one is copied to a temporary file during that pass."""
-    with tar_chunks(path, progress) as (chunks, file, extent, compressed):
-        if extent:
-            descriptor = held.enter_context(open(os.dup(file.fileno()), "rb")).fileno()  # noqa: SIM115
-        else:
-            descriptor = held.enter_context(tempfile.TemporaryFile()).fileno()  # noqa: SIM115
-            chunks = passing_to(chunks, partial(spool, descriptor))
-        verified = check_deposit(path, verify_container(Archive(chunks, extent, progress), trust, source_keys))
-        return _from_verified(verified, Slice(descriptor, 0), compressed, held)
+            return _open_lazily(path, trust, held)
+        found, storage, compressed = verify_stored(path, trust, source_keys, progress, held, tempfile.TemporaryFile)
+        tags = found.tag_files
+        head = Head(tags.attestation, tags.envelope, found.root, found.envelope, found.signatures, found.signers)
+        return Bundle(head, storage, held, found, compressed)
 
 
 def _open_lazily(path: Path, trust: Trust, held: ExitStack) -> Bundle:
-    """Check only a tar's root against `trust`. A compressed or piped one is expanded as it is read."""
+    """Check only a bundle's root against `trust`. A compressed or piped one is expanded as it is read."""
+    if is_unpacked(path):
+        folder = Folder(held.enter_context(Tree(path, links=True)), path)
+        return Bundle(read_head(folder, trust), Unpacked(folder), held)
     file = held.enter_context(open_tar(path))
     descriptor, piped = file.fileno(), path == STDIN or not file.seekable()
     size = os.fstat(descriptor).st_size
     if not piped and not zstd.is_compressed(os.pread(descriptor, len(zstd.MAGIC), 0)):
         tar = Slice(descriptor, 0)
-        return Bundle(Bag(read_tar_head(tar, size, trust), tar), None, False, held)
+        return Bundle(tar.head(size, trust), tar, held)
 
     def again() -> Iterator[bytes]:
         return zstd.decompress(read_range(descriptor, 0, size))
@@ -120,7 +87,7 @@ def _open_lazily(path: Path, trust: Trust, held: ExitStack) -> Bundle:
 
     head = read_head(Archive(passing_to(chunks, remember)), trust)
     kept = held.enter_context(tempfile.TemporaryFile()).fileno()  # noqa: SIM115
-    return Bundle(Bag(head, StreamedTar(chain(first, chunks), None if piped else again, kept)), None, compressed, held)
+    return Bundle(head, StreamedTar(chain(first, chunks), None if piped else again, kept), held, None, compressed)
 
 
 def verify_deeply(
@@ -141,9 +108,7 @@ def _compiled_schemas(bundle: Bundle) -> dict[str, list[Callable[[Json], bool]]]
     schemas = defaultdict(list)
     try:
         for entry in bundle.dictionary()["contracts"]:
-            member = bundle.member(entry["schema"])
-            limits.require(member.size, limits.DOCUMENT_BYTES, f"The size of {member.path}")
-            schemas[entry["contract"]].append(compile_schema(bundle.read(member.path)))
+            schemas[entry["contract"]].append(compile_schema(bundle.read_bounded(bundle.member(entry["schema"]))))
     except (strict_json.JsonError, ValueError):
         raise Code.BUNDLE_MALFORMED(f"A schema that {paths.DICTIONARY} names cannot be used offline.") from None
     return schemas

@@ -1,28 +1,37 @@
-"""Access to a bundle's bytes in a tar file, a compressed file, a pipe or a folder. The callers check the bytes."""
+"""Access to a bundle's bytes in a tar file, a compressed file, a pipe or a folder.
+
+`verify_stored` checks them all in one pass. A `Storage` gives random access, and leaves the checking to its caller.
+"""
 
 from __future__ import annotations
 
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, nullcontext
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol
 
 from evibag.bundle import paths
-from evibag.bundle.archive.containers import Folder, uncompressed
+from evibag.bundle.archive.containers import Archive, Folder, uncompressed
+from evibag.bundle.trust.keys import PublicKey
+from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verifier.deposit_check import check_copies, is_deposit
-from evibag.bundle.verifier.one_pass import Verified
+from evibag.bundle.verifier.head import Head, read_head
+from evibag.bundle.verifier.one_pass import Verified, verify_container
 from evibag.cas.base.arguments import open_named
 from evibag.cas.base.digest import Chunk
-from evibag.cas.base.errors import attempting, shown
+from evibag.cas.base.errors import attempting
 from evibag.cas.base.files import write_all
 from evibag.cas.base.parallel import may_fork
-from evibag.cas.base.streams import CHUNK, Cursor, Progress, ahead, read_chunks, read_range, reporting
+from evibag.cas.base.streams import CHUNK, Cursor, Progress, ahead, passing_to, read_chunks, read_range, reporting
 from evibag.cas.base.tree import Tree
 
 STDIN = Path("-")
 _SKIPPED_BYTES = 64 << 20
+_HEAD_STEP = 4096
 
 
 def is_unpacked(path: Path) -> bool:
@@ -35,31 +44,6 @@ def open_tar(path: Path) -> BinaryIO:
     if path == STDIN:
         return open(0, "rb", closefd=False)
     return open_named(path / paths.DEPOSITED if is_deposit(path) else path)
-
-
-@contextmanager
-def tar_chunks(
-    path: Path, progress: Progress
-) -> Iterator[tuple[Iterator[bytes], BinaryIO, tuple[int, int, int] | None, bool]]:
-    """Open a bundle's file for one pass, and provide (chunks, file, extent, compressed).
-
-    `chunks` is the uncompressed tar. `extent` is (descriptor, offset, size) if the tar allows random access, else None.
-    """
-    with open_tar(path) as file, attempting(f"read {shown(path)}"):
-        size = os.fstat(file.fileno()).st_size
-        chunks, compressed = uncompressed(reporting(read_chunks(file.fileno()), progress, "Verifying", size or None))
-        in_order = compressed or path == STDIN or not size or not file.seekable()  # A device gives its size as 0.
-        # A thread that reads ahead would keep workers from being forked.
-        with closing(ahead(chunks)) if in_order or not may_fork() else nullcontext(chunks) as read:
-            yield read, file, None if in_order else (file.fileno(), 0, size), compressed
-
-
-def check_deposit(path: Path, verified: Verified) -> Verified:
-    """If `path` is a deposit folder, check its loose copies of the study's files. Return `verified`."""
-    if is_deposit(path):
-        with Tree(path, links=True) as tree, attempting(f"read {shown(path)}"):
-            check_copies(tree, verified.deposited)
-    return verified
 
 
 class Storage(Protocol):
@@ -84,6 +68,11 @@ class Slice(NamedTuple):
     def inner(self, path: str, offset: int, size: int) -> Slice:
         return Slice(os.dup(self.descriptor), self.start + offset)
 
+    def head(self, size: int, trust: Trust) -> Head:
+        """Read the first three files of this tar of `size` bytes, and check its root against `trust`."""
+        steps = (self.read("", at, min(_HEAD_STEP, size - at)) for at in range(0, size, _HEAD_STEP))
+        return read_head(Archive(chain.from_iterable(steps), (*self, size)), trust)
+
 
 class Unpacked(NamedTuple):
     """Storage for an unpacked bundle."""
@@ -97,7 +86,7 @@ class Unpacked(NamedTuple):
         return Slice(self.folder.open(path), 0)
 
 
-def spool(descriptor: int, chunk: Chunk) -> None:
+def _spool(descriptor: int, chunk: Chunk) -> None:
     """Write a chunk to a temporary file, with an error that names TMPDIR if that fails."""
     with attempting("write a temporary file (TMPDIR chooses where)"):
         write_all(descriptor, chunk)
@@ -125,7 +114,7 @@ class StreamedTar:
                 self._kept_from = cursor.position + sum(map(len, cursor.pieces(offset - cursor.position)))
             os.lseek(self._descriptor, cursor.position, os.SEEK_SET)
             for piece in cursor.pieces(max(end - cursor.position, 0)):
-                spool(self._descriptor, piece)
+                _spool(self._descriptor, piece)
 
     def read(self, path: str, offset: int, size: int) -> Iterator[bytes]:
         for start in range(offset, offset + size, CHUNK):
@@ -138,3 +127,35 @@ class StreamedTar:
     def inner(self, path: str, offset: int, size: int) -> Slice:
         self._keep(offset, offset + size)
         return Slice(os.dup(self._descriptor), offset)
+
+
+def verify_stored(
+    path: Path,
+    trust: Trust,
+    source_keys: tuple[PublicKey, ...],
+    progress: Progress,
+    held: ExitStack,
+    temporary: Callable[[], BinaryIO] | None = None,
+) -> tuple[Verified, Storage, bool]:
+    """Verify the bundle at `path`. Return (result, storage, compressed). The storage lasts as long as `held`.
+
+    The storage of a compressed or piped tar is usable only if `temporary` is given, to make a file to expand it into.
+    """
+    if is_unpacked(path):
+        folder = Folder(held.enter_context(Tree(path, links=True)), path)
+        return verify_container(folder, trust, source_keys), Unpacked(folder), False
+    file = held.enter_context(open_tar(path))
+    descriptor, size = file.fileno(), os.fstat(file.fileno()).st_size
+    chunks, compressed = uncompressed(reporting(read_chunks(descriptor), progress, "Verifying", size or None))
+    in_order = compressed or path == STDIN or not size or not file.seekable()  # A device gives its size as 0.
+    extent = None if in_order else (descriptor, 0, size)
+    # A thread that reads ahead would keep workers from being forked.
+    with closing(ahead(chunks)) if in_order or not may_fork() else nullcontext(chunks) as chunks:
+        if in_order and temporary:
+            descriptor = held.enter_context(temporary()).fileno()
+            chunks = passing_to(chunks, partial(_spool, descriptor))
+        verified = verify_container(Archive(chunks, extent, progress), trust, source_keys)
+    if is_deposit(path):
+        with Tree(path, links=True) as tree:
+            check_copies(tree, verified.deposited)
+    return verified, Slice(descriptor, 0), compressed

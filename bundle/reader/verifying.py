@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 
-from evibag.bundle.archive.containers import Archive, Folder
-from evibag.bundle.reader.storage import check_deposit, is_unpacked, tar_chunks
+from evibag.bundle.reader.storage import verify_stored
 from evibag.bundle.trust.rules import Trust, load_public_keys
-from evibag.bundle.verifier.one_pass import Verified, verify_container
+from evibag.bundle.verifier.one_pass import Verified
 from evibag.cas.base.arguments import StrPath
 from evibag.cas.base.errors import attempting, shown
 from evibag.cas.base.streams import Progress, silent
-from evibag.cas.base.tree import Tree
 
 
 def verify(
@@ -39,8 +38,6 @@ def verify(
 
         return verify_deeply(bundle, trust, trust_source, progress)
     path, source_keys = Path(bundle), load_public_keys(trust_source)
-    if is_unpacked(path):
-        with Tree(path, links=True) as tree, attempting(f"read {shown(path)}"):
-            return verify_container(Folder(tree, path), trust, source_keys)
-    with tar_chunks(path, progress) as (chunks, _, extent, _):
-        return check_deposit(path, verify_container(Archive(chunks, extent, progress), trust, source_keys))
+    with ExitStack() as held, attempting(f"read {shown(path)}"):
+        verified, _, _ = verify_stored(path, trust, source_keys, progress, held)
+    return verified

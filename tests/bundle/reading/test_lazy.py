@@ -13,7 +13,7 @@ import pytest
 import evibag
 from evibag.bundle import paths
 from evibag.bundle.archive import zstd
-from evibag.bundle.reader import bag, storage
+from evibag.bundle.reader import contents, inventory, storage
 from tests.bundles import ANYONE, Contents, export, refused, sha256
 from tests.conftest import REPO
 from tools.run_builder import RunBuilder
@@ -71,7 +71,7 @@ FORMS = pytest.mark.parametrize("form", ["tar", "folder", "zstd"])
 
 @FORMS
 def test_every_file_is_what_tar_gives_in_any_order(trust, form, monkeypatch):
-    monkeypatch.setattr(bag, "_BLOCK_BYTES", 700)
+    monkeypatch.setattr(inventory, "_BLOCK_BYTES", 700)
     monkeypatch.setattr(storage, "_SKIPPED_BYTES", 1000)
     files = Contents().files
     with evibag.open(in_form(form), trust, lazy=True) as lazy:
@@ -99,7 +99,7 @@ def test_a_changed_byte_is_refused_where_it_is_read_and_only_there(trust, form, 
 
 
 def test_a_large_file_that_was_changed_never_ends(trust, monkeypatch):
-    monkeypatch.setattr(bag, "HELD_BYTES", 1 << 20)
+    monkeypatch.setattr(contents, "HELD_BYTES", 1 << 20)
     flip("out.tar", LARGE_PATH)
     chunks = []
     with refused("bundle.damaged"):
@@ -193,9 +193,9 @@ def test_finding_one_file_parses_few_rows(builder, monkeypatch):
     for number in range(60):
         builder.record(b"%d" % number)
     export(builder.seal())
-    parsed, parse = [], bag.parse_members
-    monkeypatch.setattr(bag, "_BLOCK_BYTES", 1000)
-    monkeypatch.setattr(bag, "parse_members", lambda *given: (parsed.append(1) or row for row in parse(*given)))
+    parsed, parse = [], inventory.parse_members
+    monkeypatch.setattr(inventory, "_BLOCK_BYTES", 1000)
+    monkeypatch.setattr(inventory, "parse_members", lambda *given: (parsed.append(1) or row for row in parse(*given)))
     for lazy in (True, False):
         with evibag.open("out.tar", ANYONE, lazy=lazy) as opened:
             assert b"".join(opened.cat(sha256(b"41"))) == b"41"
