@@ -16,16 +16,12 @@ def check_classes(names: Collection[str]) -> None:
         raise CasCode.USAGE(f"{shown(min(unknown))} is not a class.", f"Choose from: {', '.join(CLASSES)}.")
 
 
-def unnamed_classes(envelope: Envelope, publish: Collection[str]) -> list[str]:
-    """The non-public classes that ship and are not in `publish`. Format 1 has no classes, so it may ship any."""
-    check_classes(publish)
-    shipped = [total.name for total in envelope.classes if total.files] if envelope.profile.classes else CLASSES
-    return [name for name in shipped if name != PUBLIC and name not in publish]
-
-
 def require_publishable(envelope: Envelope, publish: Collection[str], what: str) -> None:
     """Raise `publish.undecided` unless `publish` names every class. `what` is the action, for the message."""
-    unnamed = unnamed_classes(envelope, publish)
+    check_classes(publish)
+    # Format 1 has no classes, so it may ship any.
+    shipped = [total.name for total in envelope.classes if total.files] if envelope.profile.classes else CLASSES
+    unnamed = [name for name in shipped if name != PUBLIC and name not in publish]
     if unnamed and not envelope.profile.classes:
         raise Code.PUBLISH_UNDECIDED(
             f"{what} would make public a bundle of format 1, which does not say who may see its files.",

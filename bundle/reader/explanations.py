@@ -14,7 +14,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from evibag.bundle.evidence import documents
-from evibag.bundle.evidence.references import text_at
+from evibag.bundle.evidence.references import Reference, outline_of, reference_in, text_at
 from evibag.bundle.metadata.limitations import BY_CODE, OMISSIONS, PASSED_OVER_WORDS, Limitation
 from evibag.bundle.metadata.rows import LIMITATION_OF_STATE, LimitationRow, RunRow
 from evibag.bundle.reader.bundle import Bundle
@@ -27,8 +27,6 @@ from evibag.cas.base.strict_json import Json
 
 _FATES = {limitation.code: limitation.fate for limitation in Limitation if limitation.fate}
 _STATES = {limitation.code: state for state, limitation in LIMITATION_OF_STATE.items()}
-_Target = tuple[str, str, str | None, str | None]
-"""A reference's kind, ID, version and digest."""
 
 
 @dataclass(frozen=True)
@@ -56,23 +54,6 @@ class _Place(NamedTuple):
     """None if the place is a field that is missing."""
     steps: list[str]
     """The keys and indexes from the document to the value."""
-
-
-def _target(value: Json) -> _Target | None:
-    """Read a JSON value as a reference. None if it is not one."""
-    kind, name = text_at(value, "ref_kind"), text_at(value, "ref_id")
-    if kind is None or name is None:
-        return None
-    return kind, name, text_at(value, "ref_version"), text_at(value, "ref_digest")
-
-
-def _targets(value: Json) -> Iterator[_Target]:
-    """Yield every reference in a document."""
-    pending = [value]
-    for part in pending:
-        if target := _target(part):
-            yield target
-        pending += (child for child in (part.values() if type(part) is dict else part) if type(child) in (dict, list))
 
 
 def _quoted_limitation(value: Json) -> str:
@@ -141,7 +122,7 @@ class Explainer:
     def _explain_in_file(self, row: LimitationRow, source: Digest) -> Explanation:
         """Explain a row about a location in the file `source`."""
         place, title, referrers = self._locate(source, row.at or ""), self._names.title(source), row.referrers
-        if row.code in _FATES and (target := _target(place.value)):
+        if row.code in _FATES and (target := reference_in(place.value)):
             detail, referrers = self._reference(row, source, target)
         else:
             detail = self._detail(row, place) + (f" ({row.places:,} places in all)" if row.places > 1 else "")
@@ -173,17 +154,17 @@ class Explainer:
         names_the_field = len(place.steps) == 1 and place.steps[0] in reason.split()
         return reason if names_the_field or not place.steps else f"{reason}, at {shown('/'.join(place.steps))}"
 
-    def _reference(self, row: LimitationRow, source: Digest, target: _Target) -> tuple[str, Sequence[Digest]]:
+    def _reference(self, row: LimitationRow, source: Digest, target: Reference) -> tuple[str, Sequence[Digest]]:
         """A clause about a reference that does not resolve, and the files that make that reference."""
-        kind, name = target[:2]
-        referrers, versions = row.referrers or (source,), [target[2]]
+        kind, name, target = target.kind, target.id, target._replace(path=None)
+        referrers, versions = row.referrers or (source,), [target.version]
         if not self._bundle.envelope.profile.names_every_referrer and row.places > 1:
             # Format 1 names only the first referrer, and has one row for all the versions of an ID.
             named = self._references.get((kind, name), {target: [source]})
             if row.code == Limitation.REFERENCE_MISMATCH.code:
                 named = {target: named.get(target, [source])}
             referrers = tuple(sorted({digest for files in named.values() for digest in files}))
-            versions = [each[2] for each in named]
+            versions = [each.version for each in named]
         distinct = sorted(set(filter(None, versions)))
         noun = (row.reason or "").replace("-", " ") if row.reason not in (None, "other") else shown(kind)
         if kind == "other":
@@ -198,12 +179,12 @@ class Explainer:
         return detail, referrers
 
     @cached_property
-    def _references(self) -> dict[tuple[str, str], dict[_Target, list[Digest]]]:
-        """The files that make each reference, grouped by kind and ID. Only format 1 needs this search."""
-        found: dict[tuple[str, str], dict[_Target, list[Digest]]] = defaultdict(lambda: defaultdict(list))
+    def _references(self) -> dict[tuple[str, str], dict[Reference, list[Digest]]]:
+        """The files that make each reference, whatever its path, by kind and ID. Only format 1 needs this search."""
+        found: dict[tuple[str, str], dict[Reference, list[Digest]]] = defaultdict(lambda: defaultdict(list))
         for document in self._bundle.documents():
-            for target in _targets(document.value):
-                found[target[:2]][target].append(document.member.digest)
+            for _, target in outline_of(document.contract, document.value, flawed=False).references:
+                found[target.kind, target.id][target._replace(path=None)].append(document.member.digest)
         return found
 
     def _locate(self, source: Digest, at: str) -> _Place:

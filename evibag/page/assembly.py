@@ -16,10 +16,10 @@ from string import Template
 from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.inspection import Inspection
 from evibag.cas.base.errors import printable
-from evibag.page.files import Inventory, Records
+from evibag.page.files import Inventory, Records, Section
 from evibag.page.limitations import limitations_of, validation_of
 from evibag.page.picture import Picture
-from evibag.page.study import study_of, study_title
+from evibag.page.study import study_of
 from evibag.page.summary import describe_run, run_title, summary_of
 
 _SCRIPTS = (
@@ -43,10 +43,10 @@ def _policy(script: str, style: str) -> str:
     )
 
 
-def _run_data(bundle: Bundle) -> tuple[str, dict[str, object]]:
+def _run_data(bundle: Bundle) -> tuple[str, Section]:
     """The title and the data of a run's page. Each document is parsed once."""
-    inventory, picture = Inventory(bundle), Picture(bundle)
-    records = Records(inventory.numbers)
+    inventory = Inventory(bundle)
+    records, picture = Records(inventory.numbers), Picture(bundle, inventory)
     for document in bundle.documents():
         inventory.add(document)
         records.add(document)
@@ -57,15 +57,15 @@ def _run_data(bundle: Bundle) -> tuple[str, dict[str, object]]:
         "inventory": files,
         "limitations": limitations,
         "records": records.table(),
-        "picture": picture.nodes(files, limitations),
+        "picture": picture.nodes(limitations),
     }
 
 
-def _study_data(bundle: Bundle) -> tuple[str, dict[str, object]]:
+def _study_data(bundle: Bundle) -> tuple[str, Section]:
     """The title and the data of a study's page."""
-    study, inventory = study_of(bundle), Inventory(bundle)
+    (title, study), inventory = study_of(bundle), Inventory(bundle)
     limitations = limitations_of(bundle, inventory)
-    return study_title(study), {"study": study, "inventory": inventory.table(), "limitations": limitations}
+    return title, {"study": study, "inventory": inventory.table(), "limitations": limitations}
 
 
 def render(bundle: Bundle, found: Inspection, label: str | None) -> bytes:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from evibag.bundle.evidence import documents
+from evibag.bundle.evidence.references import text_at
 from evibag.bundle.metadata.classes import GROUND_WORDS
 from evibag.bundle.metadata.rows import LimitationRow, Member
 from evibag.bundle.reader.bundle import Bundle
@@ -16,12 +16,24 @@ from evibag.bundle.reader.names import identity_of
 from evibag.cas.base.digest import hex_of
 from evibag.cas.base.errors import printable
 from evibag.cas.base.strict_json import Json
-from evibag.page.summary import name_at, prose_at
+
+Section = dict[str, object]
+"""A part of the page's data that only its script reads, as a JSON object."""
 
 OMITTED = "omitted"
 """The role that the page gives a file that was left out."""
 # A placeholder for the file's hex digest, which most paths repeat. Printable text never contains it.
 _DIGITS = "\n"
+
+
+def name_at(value: Json, *steps: str) -> str:
+    """The string at a path of keys, shortened and with control characters escaped. Empty if there is none."""
+    return printable(text_at(value, *steps) or "")
+
+
+def prose_at(value: Json, *steps: str) -> str:
+    """Like `name_at`, with all white space reduced to single spaces."""
+    return printable(" ".join((text_at(value, *steps) or "").split()))
 
 
 class Traits(NamedTuple):
@@ -52,14 +64,6 @@ class Row(NamedTuple):
     checksums: Sequence[str]
 
 
-@dataclass(frozen=True)
-class Table:
-    """The table of files, as the page's script reads it."""
-
-    traits: list[Traits]
-    rows: list[Row]
-
-
 def _traits(file: Member | LimitationRow) -> Traits:
     shared = file.file_class, GROUND_WORDS.get(file.ground or "", file.ground), tuple(file.bound_by)
     if isinstance(file, LimitationRow):
@@ -88,10 +92,10 @@ class Inventory:
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
         self._ids: dict[str, list[str]] = defaultdict(list)
-        self._files: list[Member | LimitationRow] = [*bundle.members(), *bundle.omitted()]
+        self.files: list[Member | LimitationRow] = [*bundle.members(), *bundle.omitted()]
         self.numbers: dict[str, int] = {}
         """Each checksum's row number. A sealed file wins over a generated file with the same bytes."""
-        for number, file in enumerate(self._files):
+        for number, file in enumerate(self.files):
             for checksum in filter(None, (file.digest, *file.checksums)):
                 if checksum not in self.numbers or isinstance(file, LimitationRow) or file.canonical:
                     self.numbers[checksum] = number
@@ -105,25 +109,17 @@ class Inventory:
         """The row numbers of those digests that have a row."""
         return [self.numbers[digest] for digest in digests if digest in self.numbers]
 
-    def table(self) -> Table:
+    def table(self) -> Section:
         """The finished table. Call it after the last `add`."""
         shared, rows = dict[Traits, int](), []
-        for file in self._files:
+        for file in self.files:
             digest = file.digest or ""
             digits = hex_of(digest)
-            names = self._bundle.names.of(file, pointed=False)
-            rows.append(
-                Row(
-                    digits,
-                    file.size or 0,
-                    shared.setdefault(_traits(file), len(shared)),
-                    self._ids.get(digest, ()),
-                    [printable(name).replace(digits, _DIGITS) for name in names],
-                    self.numbers_of(file.referrers),
-                    file.checksums,
-                )
-            )
-        return Table(list(shared), rows)
+            traits = shared.setdefault(_traits(file), len(shared))
+            names = [printable(name).replace(digits, _DIGITS) for name in self._bundle.names.of(file, pointed=False)]
+            ids, referrers = self._ids.get(digest, ()), self.numbers_of(file.referrers)
+            rows.append(Row(digits, file.size or 0, traits, ids, names, referrers, file.checksums))
+        return {"traits": list(shared), "rows": rows}
 
 
 class RecordTraits(NamedTuple):
@@ -151,14 +147,6 @@ class RecordRow(NamedTuple):
     traits: int
     contents: list[int | Inline | str]
     """For each pointer: a row of the inventory, content that the record holds, or the checksum of what is missing."""
-
-
-@dataclass(frozen=True)
-class RecordTable:
-    """The table of evidence records, as the page's script reads it."""
-
-    traits: list[RecordTraits] = field(default_factory=list)
-    rows: list[RecordRow] = field(default_factory=list)
 
 
 def traits_of(record: Json) -> RecordTraits:
@@ -193,16 +181,13 @@ class Records:
         """Add a row for each evidence record in the document."""
         for record in documents.records_in(document.contract, document.value):
             checksums = dict.fromkeys(documents.content_checksums(record))
-            self._rows.append(
-                RecordRow(
-                    name_at(record, "evidence_record_id"),
-                    self._numbers[document.member.digest],
-                    self._shared.setdefault(traits_of(record), len(self._shared)),
-                    [self._content(document, record, checksum) for checksum in checksums],
-                )
-            )
+            contents = [self._content(document, record, checksum) for checksum in checksums]
+            name, file = name_at(record, "evidence_record_id"), self._numbers[document.member.digest]
+            traits = self._shared.setdefault(traits_of(record), len(self._shared))
+            self._rows.append(RecordRow(name, file, traits, contents))
 
-    def table(self) -> RecordTable:
+    def table(self) -> Section:
         """The finished table, sorted by ID, with the records that disclose a loss first."""
         traits = list(self._shared)
-        return RecordTable(traits, sorted(self._rows, key=lambda row: (traits[row.traits].state == "whole", row.id)))
+        rows = sorted(self._rows, key=lambda row: (traits[row.traits].state == "whole", row.id))
+        return {"traits": traits, "rows": rows}

@@ -8,18 +8,18 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from evibag.bundle import paths
 from evibag.bundle.evidence.references import Outline, id_of, outline_of
 from evibag.bundle.evidence.targets import Closure, Entry, Targets, pointer_to
 from evibag.bundle.metadata.limitations import Limitation
+from evibag.bundle.metadata.rows import Member
 from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.contents import Document
 from evibag.cas.base import strict_json
 from evibag.cas.base.digest import Digest
-from evibag.page.files import OMITTED, Table
+from evibag.page.files import OMITTED, Inventory, Section
 from evibag.page.limitations import Limitations, Place
 
 _TITLES = {
@@ -46,28 +46,9 @@ _ORDER = (*_TITLES, *sorted(paths.SOURCE_ROLES - set(_TITLES)))
 _MARKED = sorted((each for each in Limitation if each.mark), key=lambda each: each.unit != "pointer")
 
 
-@dataclass(frozen=True)
-class Gap:
-    """A limitation, marked on a node."""
-
-    code: str
-    mark: str
-    count: int
-    """How many of the limitation's rows concern this role. It is 0 if the role itself is what is missing."""
-
-
-@dataclass
-class Node:
-    """One role of file, with its totals."""
-
-    role: str
-    title: str
-    files: int = 0
-    size: int = 0
-    documents: int = 0
-    arrows: list[tuple[str, int]] = field(default_factory=list)
-    """Each role that it refers or points to, and how many times."""
-    gaps: list[Gap] = field(default_factory=list)
+def _gap(limitation: Limitation, mark: str, count: int) -> Section:
+    """A limitation's mark on a node. `count` is its rows that concern the role, or 0 if the role itself is missing."""
+    return {"code": limitation.code, "mark": mark, "count": count}
 
 
 def _by_role(places: Iterable[Place], roles: Sequence[str]) -> Counter[str]:
@@ -92,8 +73,8 @@ class _File(NamedTuple):
 class Picture:
     """Builds the diagram of one run."""
 
-    def __init__(self, bundle: Bundle) -> None:
-        self._bundle = bundle
+    def __init__(self, bundle: Bundle, inventory: Inventory) -> None:
+        self._bundle, self._listed = bundle, inventory.files
         self._roles = {member.digest: member.role for member in bundle.members() if member.role in paths.SOURCE_ROLES}
         self._flawed = {
             (row.source, row.at or "") for row in bundle.limitations() if row.check == "json" and row.reason
@@ -121,7 +102,7 @@ class Picture:
                 self._arrows[self._roles[referrer]][role] += 1
 
     def _follow(self) -> None:
-        """Count the arrows for every resolved reference, and every pointer to a file."""
+        """Count the arrows for every reference that resolves to another file."""
 
         def load(digest: Digest) -> strict_json.Json:
             return strict_json.parse_lenient(self._bundle.read(self._files[digest].path))
@@ -133,32 +114,31 @@ class Picture:
                 _, target = targets.resolve(reference, (digest, position))
                 if target and target.digest != digest:
                     self._point([digest], self._roles[target.digest])
-        for member in self._bundle.members():
-            if member.role in paths.SOURCE_ROLES:
-                self._point(member.referrers, member.role)
-        for row in self._bundle.omitted():
-            self._point(row.referrers, OMITTED)
 
-    def _node(self, role: str) -> Node:
-        node = Node(role, _TITLES.get(role) or role.rpartition("/")[2].replace("-", " ").capitalize())
-        node.documents = self._documents[role]
-        node.arrows = [(target, self._arrows[role][target]) for target in _ORDER if self._arrows[role][target]]
-        return node
-
-    def nodes(self, files: Table, limitations: Limitations) -> list[Node]:
+    def nodes(self, limitations: Limitations) -> list[Section]:
         """The nodes that have a file or a gap. Call it once, after the last `add`."""
         self._follow()
-        nodes = {role: self._node(role) for role in _ORDER}
-        roles = [files.traits[row.traits].role for row in files.rows]
-        for role, row in zip(roles, files.rows, strict=True):
-            if role in nodes:
-                nodes[role].files += 1
-                nodes[role].size += row.size
+        roles = [file.role if isinstance(file, Member) else OMITTED for file in self._listed]
+        files, sizes, gaps = Counter(roles), Counter[str](), defaultdict[str, list[Section]](list)
+        for role, file in zip(roles, self._listed, strict=True):
+            sizes[role] += file.size or 0
+            self._point(file.referrers, role)
         for limitation in _MARKED:
             for role, count in _by_role(limitations.places.get(limitation.code, ()), roles).items():
-                if role in nodes:
-                    nodes[role].gaps.append(Gap(limitation.code, limitation.mark, count))
+                gaps[role].append(_gap(limitation, limitation.mark, count))
         for limitation in Limitation:
             if limitation.missing_role and limitation.code in limitations.places:
-                nodes[limitation.missing_role].gaps.append(Gap(limitation.code, "missing", 0))
-        return [node for node in nodes.values() if node.files or node.gaps]
+                gaps[limitation.missing_role].append(_gap(limitation, "missing", 0))
+        return [
+            {
+                "role": role,
+                "title": _TITLES.get(role) or role.rpartition("/")[2].replace("-", " ").capitalize(),
+                "files": files[role],
+                "size": sizes[role],
+                "documents": self._documents[role],
+                "arrows": [(target, self._arrows[role][target]) for target in _ORDER if self._arrows[role][target]],
+                "gaps": gaps[role],
+            }
+            for role in _ORDER
+            if files[role] or gaps[role]
+        ]

@@ -17,9 +17,9 @@ from evibag.bundle.reader.explanations import Explainer
 from evibag.bundle.report.words import why_not_included
 from evibag.cas.base.errors import printable
 from evibag.cas.base.strict_json import Json
-from evibag.page.files import traits_of
-from evibag.page.limitations import Kind, kinds_of
-from evibag.page.summary import RunDescription, describe_run, name_at, prose_at
+from evibag.page.files import Section, name_at, prose_at, traits_of
+from evibag.page.limitations import kinds_of
+from evibag.page.summary import describe_run
 
 _CRATE = paths.projection_path("catalogue", "ro-crate-metadata.json")
 _LISTED_CODES = (*OMISSIONS, Limitation.SEAL_LIMITATION.code)
@@ -39,7 +39,7 @@ class Heading:
 class RunDetails(NamedTuple):
     """What a study's page shows of an included run, read from that run's own bundle."""
 
-    words: RunDescription
+    words: Section
     states: dict[str, int]
     """How many of its records are withheld, redacted, lossy and whole."""
     seal: list[str]
@@ -58,16 +58,6 @@ class Run(NamedTuple):
     root: str | None
     why_not: str = ""
     within: RunDetails | None = None
-
-
-@dataclass(frozen=True)
-class Study:
-    """A study's heading and runs."""
-
-    heading: Heading
-    runs: list[Run]
-    kinds: list[Kind]
-    """The texts for the limitation codes that its runs have."""
 
 
 def _citation_heading(bundle: Bundle) -> Heading | None:
@@ -94,7 +84,7 @@ def _study_record_heading(bundle: Bundle) -> Heading:
 
 
 def _details_of(run: Bundle) -> RunDetails:
-    counts = {each.code: each.count for each in run.verified.envelope.limitations}
+    counts = {each.code: each.count for each in run.envelope.limitations}
     rows = [row for row in run.limitations() if row.code in _LISTED_CODES] if counts.keys() & _LISTED_CODES else []
     explainer = Explainer(run)
     records = (record for document in run.documents() for record in records_in(document.contract, document.value))
@@ -111,24 +101,16 @@ def _run(bundle: Bundle, row: RunRow) -> Run:
     label, run_id, condition, role = (
         printable(text or "") for text in (row.label, row.run_id, row.condition, row.role)
     )
-    listed = Run(label, row.state, run_id, condition, role, row.root)
     if not row.root:
-        return listed._replace(why_not=why_not_included(row))
+        return Run(label, row.state, run_id, condition, role, None, why_not_included(row))
     with bundle.run(row.label) as run:
-        return listed._replace(within=_details_of(run))
+        return Run(label, row.state, run_id, condition, role, row.root, within=_details_of(run))
 
 
-def study_of(bundle: Bundle) -> Study:
-    """Describe a verified study, opening one run at a time."""
-    counts = {each.code: each for limitations in bundle.verified.run_limitations.values() for each in limitations}
-    return Study(
-        _citation_heading(bundle) or _study_record_heading(bundle),
-        [_run(bundle, row) for row in bundle.runs()],
-        kinds_of(counts),
-    )
-
-
-def study_title(study: Study) -> str:
-    """The title of a study's page."""
-    included = sum(bool(run.root) for run in study.runs)
-    return f"{study.heading.title}: a study, with {included:,} of {len(study.runs):,} runs"
+def study_of(bundle: Bundle) -> tuple[str, Section]:
+    """The page's title, and the heading, runs and limitation texts of a verified study. Opens one run at a time."""
+    heading = _citation_heading(bundle) or _study_record_heading(bundle)
+    runs = [_run(bundle, row) for row in bundle.runs()]
+    kinds = kinds_of(each for limitations in bundle.verified.run_limitations.values() for each in limitations)
+    title = f"{heading.title}: a study, with {sum(bool(run.root) for run in runs):,} of {len(runs):,} runs"
+    return title, {"heading": heading, "runs": runs, "kinds": kinds}

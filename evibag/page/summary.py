@@ -6,49 +6,20 @@ The page authenticates nothing, so each key in it is only a claim. No result of 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 
 from evibag.bundle import paths
 from evibag.bundle.evidence.documents import raes_documents
-from evibag.bundle.evidence.references import parts_at, text_at
-from evibag.bundle.metadata.classes import ClassTotal
+from evibag.bundle.evidence.references import parts_at
 from evibag.bundle.metadata.envelope import Account
 from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.report import words
 from evibag.bundle.trust import dsse
 from evibag.cas.base.errors import printable
 from evibag.cas.base.strict_json import Json
+from evibag.page.files import Section, name_at, prose_at
 
 
-def name_at(value: Json, *steps: str) -> str:
-    """The string at a path of keys, shortened and with control characters escaped. Empty if there is none."""
-    return printable(text_at(value, *steps) or "")
-
-
-def prose_at(value: Json, *steps: str) -> str:
-    """Like `name_at`, with all white space reduced to single spaces."""
-    return printable(" ".join((text_at(value, *steps) or "").split()))
-
-
-@dataclass(frozen=True)
-class RunDescription:
-    """A run's task, times and ending, from its run record. A field that the record lacks is empty."""
-
-    run_id: str
-    task: str
-    date: str
-    """The day on which it started, in the time zone that it gives."""
-    started: str
-    ended: str
-    status: str
-    outcome: str
-    tone: str
-    reason: str
-    superseded_by: str
-    deviations: tuple[str, ...]
-
-
-def tone_of(status: str | None, outcome: str | None) -> str:
+def _tone(status: str | None, outcome: str | None) -> str:
     """The colour for a run's status and outcome. Success gets none, since the page passes no judgement."""
     if status in ("failed", "aborted", "invalidated", "superseded") or outcome == "failed":
         return "bad"
@@ -57,53 +28,38 @@ def tone_of(status: str | None, outcome: str | None) -> str:
 
 def _run_document(bundle: Bundle) -> Json:
     """The run's own run record, or None if there is no single one."""
-    value = bundle.names.value(bundle.verified.envelope.run)
+    value = bundle.names.value(bundle.envelope.run)
     runs = [run for _, _, run in raes_documents(value, (paths.RUN,))]
     named = (run for run in runs if run.get("run_id") == bundle.verified.run_id)
     return runs[0] if len(runs) == 1 else next(named, None)
 
 
-def describe_run(bundle: Bundle) -> RunDescription:
-    """Read the description of a run from its run record, which may be nonconforming."""
+def describe_run(bundle: Bundle) -> Section:
+    """A run's task, times and ending, from its run record. A field that the record lacks is empty."""
     run = _run_document(bundle)
     status, outcome = bundle.verified.status or ("", "")
     started = name_at(run, "started_at")
-    day = re.match("[0-9]{4}-[0-9]{2}-[0-9]{2}", started)
-    return RunDescription(
-        run_id=printable(bundle.verified.run_id or ""),
-        task=name_at(run, "task_ref", "ref_id"),
-        date=day[0] if day else "",
-        started=started,
-        ended=name_at(run, "ended_at"),
-        status=status,
-        outcome=outcome,
-        tone=tone_of(status, outcome),
-        reason=prose_at(run, "invalidation", "reason"),
-        superseded_by=name_at(run, "invalidation", "superseded_by", "ref_id"),
-        deviations=tuple(filter(None, (prose_at(each) for _, each in parts_at(run, "deviations")))),
-    )
+    day = re.match("[0-9]{4}-[0-9]{2}-[0-9]{2}", started)  # In the time zone that the record gives.
+    return {
+        "run_id": printable(bundle.verified.run_id or ""),
+        "task": name_at(run, "task_ref", "ref_id"),
+        "date": day[0] if day else "",
+        "started": started,
+        "ended": name_at(run, "ended_at"),
+        "status": status,
+        "outcome": outcome,
+        "tone": _tone(status, outcome),
+        "reason": prose_at(run, "invalidation", "reason"),
+        "superseded_by": name_at(run, "invalidation", "superseded_by", "ref_id"),
+        "deviations": tuple(filter(None, (prose_at(each) for _, each in parts_at(run, "deviations")))),
+    }
 
 
-def run_title(words: RunDescription) -> str:
-    """The title of a run's page."""
-    ending = f"{words.status}, outcome {words.outcome}" if words.status else "no status"
-    name = f"Run {words.run_id}" if words.run_id else "A run without an ID"
-    return " · ".join(filter(None, (f"{name}: {ending}", words.task, words.date)))
-
-
-@dataclass(frozen=True)
-class Summary:
-    """The root, signatures, classes and other facts that the page of any bundle shows."""
-
-    root: str
-    keys: list[str]
-    """The key that each signature names, which is empty if it names none."""
-    classes: tuple[ClassTotal, ...] | None
-    """None in format 1."""
-    withheld: str
-    label: str | None
-    """For a run that was opened inside its study."""
-    facts: words.Facts
+def run_title(run: Section) -> str:
+    """The title of a run's page, given what `describe_run` returned."""
+    ending = f"{run['status']}, outcome {run['outcome']}" if run["status"] else "no status"
+    name = f"Run {run['run_id']}" if run["run_id"] else "A run without an ID"
+    return " · ".join(str(part) for part in (f"{name}: {ending}", run["task"], run["date"]) if part)
 
 
 def _source(account: Account) -> str:
@@ -119,7 +75,7 @@ def _source(account: Account) -> str:
 
 
 def _facts(bundle: Bundle) -> words.Facts:
-    envelope = bundle.verified.envelope
+    envelope = bundle.envelope
     facts = [] if bundle.verified.is_study else [("Source", _source(envelope.account))]
     if envelope.sealed_after_run:
         late = words.counted(envelope.sealed_after_run, "file")
@@ -131,15 +87,15 @@ def _facts(bundle: Bundle) -> words.Facts:
     ]
 
 
-def summary_of(bundle: Bundle, label: str | None) -> Summary:
-    """Summarize a verified bundle. `label` is the run's label if it was opened inside a study."""
-    envelope = bundle.verified.envelope
+def summary_of(bundle: Bundle, label: str | None) -> Section:
+    """The root, signatures and classes of a verified bundle. `label` is set for a run opened inside a study."""
+    envelope = bundle.envelope
     signatures = dsse.parse_attestation(bundle.attestation).signatures if bundle.attestation else ()
-    return Summary(
-        root=bundle.root,
-        keys=[printable(key) for key, _ in signatures],
-        classes=envelope.classes if envelope.profile.classes else None,
-        withheld=envelope.withheld,
-        facts=_facts(bundle),
-        label=label and printable(label),
-    )
+    return {
+        "root": bundle.root,
+        "keys": [printable(key) for key, _ in signatures],
+        "classes": envelope.classes if envelope.profile.classes else None,
+        "withheld": envelope.withheld,
+        "label": label and printable(label),
+        "facts": _facts(bundle),
+    }
