@@ -103,8 +103,8 @@ class Contents:
 
     def files(self) -> Iterator[tuple[str, int]]:
         """Yield the (path, size) of every file in the bag, tag files included, in the archive's order."""
-        members = (order.Entry(member.path, member.digest, member.size) for member in self.members())
-        return ((entry.path, entry.size) for entry in self._tag_files.around(members))
+        for files in (self._tag_files.head(), self.members(), self._tag_files.tail()):
+            yield from ((file.path, file.size) for file in files)
 
     def members(self, *roles: str) -> Iterator[Member]:
         """Yield the inventory's rows in path order: all, or only those with one of `roles`, such as "raes/run"."""
