@@ -21,6 +21,7 @@ from evibag.cas.base.arguments import StrPath, names_folder
 from evibag.cas.base.create_once import is_within
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import CasCode, EvibagError, attempting, shown
+from evibag.cas.base.parallel import caught
 from evibag.cas.base.streams import Progress, silent
 from evibag.cas.results import Result
 from evibag.cas.settings import capped_store, store_path
@@ -55,6 +56,10 @@ class Job:
     def destination(self, root: Digest) -> Path:
         """The path at which a bundle with this root is published."""
         return Output(self.output, self.into_folder).path_for(root, self.options.compress == "zstd")
+
+    def check_output(self) -> None:
+        """Refuse an output whose name would mislead, or that is inside the source or the store."""
+        Output(self.output, self.into_folder).check([self.source], self.options.compress == "zstd", self.options.store)
 
     def portable(self) -> Job:
         """The same job with absolute paths, for a worker that has another working folder."""
@@ -119,10 +124,6 @@ def _prepared(job: Job, progress: Progress) -> Iterator[tuple[Executor, Rooted]]
             yield executor, export_graph.rooted(origin, options)
 
 
-def _check_output(job: Job) -> None:
-    Output(job.output, job.into_folder).check([job.source], job.options.compress == "zstd", job.options.store)
-
-
 def publish(executor: Executor, last: Node, path_for: Callable[[Digest], Path], read: Callable[[Task], Value]) -> Value:
     """Run a graph that ends in `publish`, and return what `read` makes of its ports.
 
@@ -157,7 +158,7 @@ def key_ids_of(made: Task, sealers: Iterable[str]) -> tuple[str, ...]:
 
 def root_of(job: Job) -> Digest:
     """Export as far as the root, and return it. This lets a worker do a signed export without holding the key."""
-    _check_output(job)
+    job.check_output()
     with _prepared(job, silent) as (executor, graph):
         return executor.run(graph.inventory).digest(ports.ENVELOPE)
 
@@ -174,7 +175,7 @@ def run_job(job: Job, signer: Signer | None, progress: Progress = silent) -> Exp
             job.source, path, root, *blob, bool(signer), envelope, status, stages, summary.written_with, key_ids
         )
 
-    _check_output(job)
+    job.check_output()
     with _prepared(job, progress) as (executor, graph):
         destination = Destination(job.destination, progress, job.tidy)
         last = export_graph.published(graph, signer, job.options.compress, destination)
@@ -207,28 +208,6 @@ def _never_signs(root: Digest) -> bytes:
     raise AssertionError("A plan runs no stage.")
 
 
-def _output_refusal(job: Job) -> EvibagError | None:
-    try:
-        _check_output(job)
-    except EvibagError as error:
-        return error
-    return None
-
-
-def _plan(job: Job, signed: bool, writes: bool, progress: Progress, by_origin: dict[Digest, list[Result]]) -> Plan:
-    """Plan one export. `by_origin` caches the store's records by source; the first call fills it."""
-    with _prepared(job, progress) as (executor, graph):
-        if not by_origin:
-            for result in results.latest_first(executor.store):
-                for digest in result.origin:
-                    by_origin.setdefault(digest, []).append(result)
-        destination = Destination(job.destination if writes else None, progress, tidy=False)
-        last = export_graph.published(graph, _never_signs if signed else None, job.options.compress, destination)
-        earlier = [result for digest in executor.origin for result in by_origin.get(digest, ())]
-        stages, refusal = plan_graph(executor, last, earlier)
-    return Plan(job.source, stages, (_output_refusal(job) if writes else None) or refusal)
-
-
 def plan_many(
     sources: Sequence[Path], output: StrPath | None, trust: Trust, options: Options, signed: bool, progress: Progress
 ) -> list[Plan]:
@@ -238,11 +217,24 @@ def plan_many(
     """
     by_origin: dict[Digest, list[Result]] = {}
     into_folder = output is None or len(sources) > 1 or names_folder(output)
+
+    def plan(source: Path) -> Plan:
+        job = Job(source, Path(output or ""), into_folder, trust, options)
+        with _prepared(job, progress) as (executor, graph):
+            if not by_origin:
+                for result in results.latest_first(executor.store):
+                    for digest in result.origin:
+                        by_origin.setdefault(digest, []).append(result)
+            destination = Destination(None if output is None else job.destination, progress, tidy=False)
+            last = export_graph.published(graph, _never_signs if signed else None, options.compress, destination)
+            earlier = [result for digest in executor.origin for result in by_origin.get(digest, ())]
+            stages, refusal = plan_graph(executor, last, earlier)
+        return Plan(source, stages, (None if output is None else caught(job.check_output)) or refusal)
+
     plans = []
     for source in sources:
-        job = Job(source, Path(output or ""), into_folder, trust, options)
         try:
-            plans.append(_plan(job, signed, output is not None, progress, by_origin))
+            plans.append(plan(source))
         except EvibagError as error:
             plans.append(Plan(source, (), error))
     return plans

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -20,7 +20,7 @@ from evibag.bundle import paths
 from evibag.bundle.codes import Code
 from evibag.bundle.comparing import compare_members
 from evibag.bundle.metadata.classes import Ground
-from evibag.bundle.metadata.envelope import CATALOGUE, Envelope, parse_envelope
+from evibag.bundle.metadata.envelope import CATALOGUE, parse_envelope
 from evibag.bundle.metadata.limitations import OMISSIONS, Limitation
 from evibag.bundle.metadata.rows import Member, parse_members
 from evibag.bundle.profiles.registry import RULES
@@ -33,10 +33,9 @@ from evibag.cas.base.digest import Digest, digest_of_chunks
 from evibag.cas.base.errors import CasCode, EvibagError, Exit, first_few, shown, unforeseen
 from evibag.cas.base.files import scratch, sweep
 from evibag.cas.base.streams import Progress, ahead, reporting, silent
-from evibag.cas.store import Store, open_store
+from evibag.cas.store import open_store
 from evibag.pipeline import export_graph
 from evibag.pipeline.executor import Executor, StageRun, reading
-from evibag.pipeline.export_graph import Rooted
 from evibag.pipeline.options import Options
 from evibag.pipeline.origins import bundle_origin
 from evibag.pipeline.studies.collecting import Collector
@@ -76,12 +75,6 @@ class Rebuilt(NamedTuple):
     stages: tuple[StageRun, ...]
 
 
-class _Recipe(NamedTuple):
-    graph: Callable[[Store], Rooted]
-    """Defines the graph. For a study, it first exports the runs into the store."""
-    unseen: int
-
-
 @contextmanager
 def private_folder() -> Iterator[Path]:
     """Yield a new owner-only folder in the system's temporary folder, and remove it afterwards."""
@@ -97,14 +90,25 @@ def rebuild_and_compare(
     attestation, written = original.attestation, None
     # The verifier has shown that this attestation's subject is the root, which the rebuilt one must equal first.
     signer = (lambda root: attestation) if attestation else None
-    with (
-        (_study_recipe if original.verified.is_study else _run_recipe)(original, source, progress) as recipe,
-        private_folder() as folder,
-        open_store(folder) as store,
-        Executor(store, original.envelope.account.origin, progress=progress) as executor,
-    ):
+    # What the bundle omits is given by digest, run by run.
+    asked = Options.of(projections=set(original.envelope.projections) - {CATALOGUE}, withheld="include")
+    options, expected = replace(asked, replayed=original.envelope), None
+    with ExitStack() as held:
+        if original.verified.is_study:
+            expected, unseen = _expected_runs(original, source, held, progress)
+        else:
+            origin = held.enter_context(_origin(original, source, source or Path(), progress))
+            omitted = origin.choices.omit_digests
+            rows = map(origin.files.by_checksum.get, omitted) if isinstance(origin.files, Bundle) else ()
+            unseen = sum(not isinstance(row, Member) for row in rows)
+        store = held.enter_context(open_store(held.enter_context(private_folder())))
+        executor = held.enter_context(Executor(store, original.envelope.account.origin, progress=progress))
         with _refusal_as_mismatch(source):
-            graph = recipe.graph(store)
+            if expected:
+                collection = Collector(store, options, Workers(), None, {}, progress).collect(expected)
+                graph = collection.graph(about_files(original), options, incomplete=False)
+            else:
+                graph = export_graph.rooted(origin, options)
             root = executor.run(graph.inventory).digest(ports.ENVELOPE)
         if root != original.root:
             raise MismatchError(_differences(original, executor))
@@ -117,7 +121,7 @@ def rebuild_and_compare(
         if output:
             last = export_graph.published(graph, signer, compress, Destination(lambda _: output, progress))
             written = executor.run(last).value(ports.PUBLISHED).digest
-        return Rebuilt(digest, size, recipe.unseen, written, executor.runs(last))
+        return Rebuilt(digest, size, unseen, written, executor.runs(last))
 
 
 @contextmanager
@@ -162,12 +166,6 @@ def _omitted(bundle: Bundle) -> tuple[Digest, ...]:
     """The files that this edition chose to omit. Private keys are omitted unasked, so a rebuild finds those."""
     chosen = set(OMISSIONS) - {Limitation.SECRET_OMITTED.code}
     return tuple(sorted({row.digest for row in bundle.limitations() if row.code in chosen and row.digest}))
-
-
-def _by_other_runs(bundle: Bundle) -> tuple[Digest, ...]:
-    """The files withheld because of another run. That run may have been refused, so this is taken as stated."""
-    rows = bundle.by_checksum.values()
-    return tuple(sorted({row.digest for row in rows if row.digest and row.ground == Ground.ANOTHER_RUN}))
 
 
 def _not_its_source(source: Path, cause: str) -> EvibagError:
@@ -216,16 +214,12 @@ def _source_files(original: Bundle, origin: Origin, source: Path, progress: Prog
         yield run
 
 
-def _options(envelope: Envelope) -> Options:
-    """The options that make this bundle again. What it omits is given by digest, run by run."""
-    projections = set(envelope.projections) - {CATALOGUE}
-    return replace(Options.of(projections=projections, withheld="include"), replayed=envelope)
-
-
 @contextmanager
 def _origin(original: Bundle, source: Path | Bundle | None, name: Path, progress: Progress) -> Iterator[Origin]:
     """Yield the original's seal and choices, with the files of `source` or its own. Messages call the source `name`."""
-    choices = Choices(withheld="include", omit_digests=_omitted(original), withheld_elsewhere=_by_other_runs(original))
+    # What is withheld because of another run is taken as stated, since that run may have been refused.
+    elsewhere = {row.digest for row in original.by_checksum.values() if row.digest and row.ground == Ground.ANOTHER_RUN}
+    choices = Choices(withheld="include", omit_digests=_omitted(original), withheld_elsewhere=tuple(sorted(elsewhere)))
     origin = replace(bundle_origin(original, Choices(), progress), choices=choices, proving=True)
     if isinstance(source, Path):
         with _source_files(original, origin, source, progress) as files:
@@ -251,36 +245,21 @@ def _left_out(study: Bundle) -> int:
     return sum(total.omitted for total in study.verified.envelope.classes)
 
 
-@contextmanager
-def _run_recipe(original: Bundle, source: Path | None, progress: Progress) -> Iterator[_Recipe]:
-    with _origin(original, source, source or Path(), progress) as origin:
-        unseen = 0
-        if isinstance(files := origin.files, Bundle):
-            unseen = sum(not isinstance(files.by_checksum.get(each), Member) for each in origin.choices.omit_digests)
-        yield _Recipe(lambda store: export_graph.rooted(origin, _options(original.envelope)), unseen)
+def _expected_runs(study: Bundle, source: Path | None, held: ExitStack, progress: Progress) -> tuple[Expected, int]:
+    """List a study's runs for a rebuild, and count the omitted files that `source` does not have either.
 
-
-@contextmanager
-def _study_recipe(study: Bundle, source: Path | None, progress: Progress) -> Iterator[_Recipe]:
-    """Each run is rebuilt from its own bundle, or from the run with its label in a larger edition or a folder."""
-    options, labels = _options(study.envelope), [row.label for row in study.runs() if row.root]
-    with ExitStack() as held:
-        sources: Mapping[str, Path | Bundle | None] = dict.fromkeys(labels)
-        unseen = _left_out(study)
-        if source and (head := peek(source / paths.DEPOSITED if is_deposit(source) else source)) and head.envelope.runs:
-            large = held.enter_context(open_bundle(source, INTEGRITY_ONLY, progress=progress))
-            sources, unseen = {row.label: large for row in large.runs() if row.root}, min(unseen, _left_out(large))
-        elif source:
-            sources, unseen = {normalize("NFC", found.label): found.path for found in discover([source]).found}, 0
-        if source and (absent := [label for label in labels if label not in sources]):
-            raise _not_its_source(source, f"has no run with the label {shown(absent[0])}")
-        runs = [Run(label, partial(_member_origin, study, label, sources[label], source or Path())) for label in labels]
-        # In an edition a class may have risen for want of an omitted document, and that does not reach other runs.
-        classed_together = bool(unseen) and study.envelope.rules == RULES
-        expected = Expected(runs, *lacking_from(study), classed_together)
-
-        def graph(store: Store) -> Rooted:
-            collection = Collector(store, options, Workers(), None, {}, progress).collect(expected)
-            return collection.graph(about_files(study), options, incomplete=False)
-
-        yield _Recipe(graph, unseen)
+    Each run is rebuilt from its own bundle, or from the run with its label in a larger edition or a folder.
+    """
+    labels, unseen = [row.label for row in study.runs() if row.root], _left_out(study)
+    sources: Mapping[str, Path | Bundle | None] = dict.fromkeys(labels)
+    if source and (head := peek(source / paths.DEPOSITED if is_deposit(source) else source)) and head.envelope.runs:
+        large = held.enter_context(open_bundle(source, INTEGRITY_ONLY, progress=progress))
+        sources, unseen = {row.label: large for row in large.runs() if row.root}, min(unseen, _left_out(large))
+    elif source:
+        sources, unseen = {normalize("NFC", found.label): found.path for found in discover([source]).found}, 0
+    if source and (absent := [label for label in labels if label not in sources]):
+        raise _not_its_source(source, f"has no run with the label {shown(absent[0])}")
+    runs = [Run(label, partial(_member_origin, study, label, sources[label], source or Path())) for label in labels]
+    # In an edition a class may have risen for want of an omitted document, and that does not reach other runs.
+    classed_together = bool(unseen) and study.envelope.rules == RULES
+    return Expected(runs, *lacking_from(study), classed_together), unseen
