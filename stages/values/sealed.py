@@ -16,7 +16,7 @@ from typing import NamedTuple, Self
 import msgspec
 
 from evibag.cas.base.json_parts import flaw_in, parts_of
-from evibag.cas.base.streams import file_chunks, read_range
+from evibag.cas.base.streams import CHUNK, file_chunks, read_range
 from evibag.cas.base.strict_json import Json, parse_lenient
 from evibag.cas.store import Store
 from evibag.stages.values import ports
@@ -161,6 +161,14 @@ def _items(file: SealedFile, data: bytes, contract: str | None) -> Iterator[Seal
 
 def archive_chunks(objects: Store, parts: Iterable[Part], *, check: bool = False) -> Iterator[bytes]:
     """Yield the tar's bytes. Without `check`, the caller must verify them or compare their digest."""
+    # Short parts are joined, since a study has ten for each small run, and handing a chunk to a thread is slow.
+    short, size = list[bytes](), 0
     for part in parts:
         with objects.open(part.digest) if check else objects.open_unchecked(part.digest) as file:
-            yield from read_range(file.fileno(), part.offset, part.size)
+            for chunk in read_range(file.fileno(), part.offset, part.size):
+                short.append(chunk)
+                if (size := size + len(chunk)) >= CHUNK:
+                    yield b"".join(short)
+                    short, size = [], 0
+    if short:
+        yield b"".join(short)
