@@ -17,6 +17,7 @@ from evibag.stages.attest.stage import Signer, Signing
 from evibag.stages.publish.destination import Destination
 from evibag.stages.values import ports
 from evibag.stages.values.settings import Encoding
+from evibag.stages.values.task import Task
 from evibag.stages.verify_seal.origin import Origin
 
 VALIDATORS = ("raes", "pydantic", "jsonschema", "jsonschema-rs", "rfc8785")
@@ -48,13 +49,12 @@ def rooted(origin: Origin, options: Options) -> Rooted:
 
 def inventory_of(nodes: Sequence[Node], options: Options) -> Node:
     """Define the stage that lists the members and limitations of `nodes`. `--strict` is applied to its output."""
-    return Node(
-        "inventory",
-        "evibag.stages.inventory.stage",
-        tuple(nodes),
-        settings=options.recorded(),
-        check=lambda made: options.require_allowed(parse_envelope(made.read(ports.ENVELOPE)).limitations),
-    )
+
+    def check(made: Task) -> None:
+        if options.allowed is not None:
+            options.require_allowed(parse_envelope(made.read(ports.ENVELOPE)).limitations)
+
+    return Node("inventory", "evibag.stages.inventory.stage", tuple(nodes), settings=options.recorded(), check=check)
 
 
 def encoded(graph: Rooted, signer: Signer | None) -> Node:

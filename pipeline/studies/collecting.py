@@ -12,6 +12,7 @@ from collections.abc import Container, Generator, Iterable, Iterator, Mapping, S
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -30,7 +31,8 @@ from evibag.pipeline.executor import reading
 from evibag.pipeline.export_graph import Rooted
 from evibag.pipeline.options import Options
 from evibag.pipeline.studies.expected import Expected, Lacking, Run, refused
-from evibag.pipeline.studies.members import ExportedRun, Handover, Outcome, Work, Worker, is_about_the_run, work_through
+from evibag.pipeline.studies.members import Handover, Outcome, Work, Worker, is_about_the_run, work_through
+from evibag.pipeline.studies.summaries import ExportedRun
 from evibag.pipeline.workers import Workers
 from evibag.stages.collect.about import Added
 from evibag.stages.collect.runs import Runs
@@ -148,10 +150,8 @@ class Collector:
         unshipped = set(choices.omit) if choices.withheld == "include" else {*choices.omit, WITHHELD}
         decided, to_forget = {}, set[Digest]()
         for label, survey in zip(stored, surveys(), strict=True):
-            withheld, omitted = (
-                {} if expected.classed_together else classes.to_withhold(survey),
-                classes.to_omit(survey),
-            )
+            withheld = {} if expected.classed_together else classes.to_withhold(survey)
+            omitted = classes.to_omit(survey)
             to_forget.update(digest for digest, name in withheld.items() if name in unshipped)
             decided[label] = Choices(omit_digests=tuple(omitted), withheld_elsewhere=tuple(withheld))
             if withheld or omitted:
@@ -202,7 +202,12 @@ class Collector:
         # A run that is open in this process can be shared only with a forked worker.
         here = _blocks([index for index, run in enumerate(runs) if not run.path])
         yield from zip(here, in_parallel(lambda block: caught(call(block, store)), here), strict=True)
-        if away := _blocks([index for index, run in enumerate(runs) if run.path]):
+        paths = {index: run.path for index, run in enumerate(runs) if run.path}
+        order = list(paths)
+        if self.workers.are_needed_for(len(order)):
+            # The newest runs are the least likely to be cached. Started first, they overlap the look-ups of the rest.
+            order.sort(key=lambda index: -_last_change(paths[index]))
+        if away := _blocks(order):
             for number, outcomes in self.workers.results([call(block, self.handover or store) for block in away]):
                 yield away[number], outcomes
 
@@ -210,6 +215,12 @@ class Collector:
 def _blocks(indexes: list[int]) -> list[list[int]]:
     size = max(1, min(_MOST_RUNS_IN_A_BLOCK, len(indexes) // _FEWEST_BLOCKS))
     return [indexes[start : start + size] for start in range(0, len(indexes), size)]
+
+
+def _last_change(path: Path) -> float:
+    with suppress(OSError):
+        return path.stat().st_ctime
+    return 0.0
 
 
 def _forget_content(store: Store, digests: Container[Digest]) -> bool:
@@ -223,4 +234,5 @@ def _forget_content(store: Store, digests: Container[Digest]) -> bool:
             found.update(result.origin)
     if found:
         gc.forget(store, found)
+        store.distrust()
     return bool(found)

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,9 +18,6 @@ from msgspec import structs
 
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.classes import UNDECLARED, WITHHELD, is_stricter
-from evibag.bundle.metadata.envelope import parse_envelope
-from evibag.bundle.metadata.limitations import Limitation
-from evibag.bundle.metadata.rows import INCLUDED, RunRow
 from evibag.bundle.reader.opening import open_bundle
 from evibag.bundle.trust.rules import INTEGRITY_ONLY
 from evibag.cas.base.digest import Digest, hex_of
@@ -36,30 +33,15 @@ from evibag.pipeline.graph import Node
 from evibag.pipeline.options import Options
 from evibag.pipeline.origins import bundle_origin
 from evibag.pipeline.studies.expected import Run
+from evibag.pipeline.studies.summaries import ExportedRun, Summaries, Summary, exported_run
 from evibag.sources.run_files import is_bundle, open_run
-from evibag.stages.values import ports, study
+from evibag.stages.values import ports
 from evibag.stages.values.rows import encode
 from evibag.stages.values.settings import Choices, Surveying
-from evibag.stages.values.study import Collected
 from evibag.stages.values.task import Task
 from evibag.stages.verify_seal.classes.across_runs import SURVEY, Survey
 from evibag.stages.verify_seal.origin import Origin
 from evibag.stages.verify_seal.survey import survey_unchecked
-
-
-class ExportedRun(NamedTuple):
-    """One run that has been through its graph."""
-
-    collected: Collected
-    seals: list[Digest]
-    """The digests of its marker and its attestation."""
-    files: Digest
-    """Equal for two runs exactly if they have the same sealed files."""
-    unmatched_globs: tuple[str, ...]
-    nonconforming_release: str | None
-    """The RAES release that wrote it, if it has documents that do not conform."""
-    cached: bool
-    """True if no stage ran."""
 
 
 class Outcome(NamedTuple):
@@ -108,6 +90,10 @@ class Worker:
     options: Options
     added: Mapping[Digest, str]
     """The names of the files that are added to the study, by digest."""
+
+    @cached_property
+    def _summaries(self) -> Summaries:
+        return Summaries(self.store)
 
     def survey(self, run: Run, asked: Surveying) -> Outcome:
         """Survey a run, and export it too where that is safe. A run that is refused is read as far as it can be."""
@@ -168,30 +154,30 @@ class Worker:
         return executor.run_then(study_graph.surveyed(origin, asked), outcome)
 
     def _run_member(self, label: str, last: Node, executor: Executor) -> Outcome:
-        def outcome(made: Task) -> Outcome:
-            summary, envelope = made.value(ports.SUMMARY), parse_envelope(made.read(ports.ENVELOPE))
-            if self.added and any(total.omitted for total in envelope.classes):
-                self._refuse_to_add_what_is_withheld(made)
-            status, result = summary.status or (None, None)
-            row = RunRow(label, INCLUDED, summary.run_id, status, result, summary.source, made.digest(ports.ENVELOPE))
-            limitations = {each.code: each.count for each in envelope.limitations}
-            exported = ExportedRun(
-                Collected(
-                    row, dict(made.inputs), made.value(study.TAR), envelope.classes, limitations, summary.key_ids
-                ),
-                executor.origin,
-                summary.files,
-                summary.idle_globs,
-                summary.written_with if Limitation.NONCONFORMING.code in limitations else None,
-                all(stage.cached for stage in executor.runs(last)),
-            )
-            records = executor.results.values()
-            survey = next((Digest(each.notes[SURVEY.name]) for each in records if SURVEY.name in each.notes), None)
-            if survey:
-                self.store.read(survey)  # Reading checks it, here where a damaged one is made again.
-            return Outcome(survey, exported, self._hand_over(digest for each in records for digest in each.objects))
+        """Export a run. Once `verify-seal` has looked at the source, one summary may stand for all the later stages."""
+        seal, *later = last.graph
 
-        return executor.run_then(last, outcome)
+        def outcome(exported: ExportedRun, objects: list[Digest]) -> Outcome:
+            sealed = executor.results[seal.name]
+            if self.added and any(total.omitted for total in exported.collected.classes):
+                self._refuse_to_add_what_is_withheld(Task(self.store, exported.collected.ports))
+            if survey := Digest(sealed.notes.get(SURVEY.name, "")):
+                self.store.read(survey)  # Reading checks it, here where a damaged one is made again.
+            return Outcome(survey or None, exported, self._hand_over([*sealed.objects, *objects]))
+
+        def recalled(_: Task) -> Outcome | None:
+            if self.options.recheck or not (found := self._summaries.get(label, executor.results[seal.name], later)):
+                return None
+            return outcome(found.exported._replace(cached=executor.runs(seal)[0].cached), found.objects)
+
+        def summarised(made: Task) -> Outcome:
+            cached = all(stage.cached for stage in executor.runs(last))
+            objects = sorted({digest for node in later for digest in executor.results[node.name].objects})
+            summary = Summary(exported_run(label, made, executor.origin, cached), objects)
+            self._summaries.put(label, executor.results[seal.name], later, summary)
+            return outcome(*summary)
+
+        return executor.run_then(seal, recalled) or executor.run_then(last, summarised)
 
     def _hand_over(self, objects: Iterable[Digest]) -> tuple[Digest, ...]:
         if not self.handover:
@@ -220,12 +206,13 @@ def work_through(
 
     def attempt(work: Work) -> Outcome:
         with attempting("export"):
-            return work(Worker(store, handover, options, added))
+            return work(worker)
 
     with (
         attempting("export"),
         nullcontext(place) if isinstance(place, Store) else capped_store(store_path(options.store)) as store,
     ):
+        worker = Worker(store, handover, options, added)
         return [caught(partial(attempt, work)) for work in block]
 
 

@@ -66,3 +66,24 @@ def test_a_refused_run_does_not_take_the_rest_of_its_block_with_it(pins, monkeyp
     monkeypatch.setattr(collecting, "_FEWEST_BLOCKS", 1)
     together = evibag.study("runs", "block.tar", pins, store="other", **options)
     assert (together.digest, list(together.why_lacking)) == (one_by_one.digest, ["plain"])
+
+
+def test_a_cached_run_is_one_look_up_after_its_seal_and_is_still_authenticated(pins, monkeypatch):
+    first = evibag.study("runs", "first.tar", pins, withheld="include", jobs=1)
+    looked_up = calls_of(monkeypatch, executor, "key_parts")
+    again = evibag.study("runs", "again.tar", pins, withheld="include", jobs=1)
+    names = {node.name for node, _ in looked_up}
+    assert (again.digest, len(again.cached)) == (first.digest, 3)
+    assert "verify-seal" in names
+    assert not names & {"validate", "measure"}
+    Path("runs/plain/manifest.json").write_text("{}")
+    with refused("study.incomplete"):
+        evibag.study("runs", "changed.tar", pins, withheld="include", jobs=1)
+
+
+def test_a_summary_does_not_stand_for_other_projections_or_a_recheck(pins):
+    options = {"withheld": "include", "jobs": 1}
+    evibag.study("runs", "first.tar", pins, **options)
+    assert not evibag.study("runs", "checked.tar", pins, recheck=True, **options).cached
+    warm = evibag.study("runs", "warm.tar", pins, projections="jsonl", **options)
+    assert warm.digest == evibag.study("runs", "cold.tar", pins, projections="jsonl", store="cold", **options).digest
