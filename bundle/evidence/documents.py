@@ -22,6 +22,7 @@ from evibag.cas.base.strict_json import Json
 RAES_CONTRACTS = WRITTEN.contracts
 _MEDIA_TYPES = {name: name for name in WRITTEN.media_types}
 _CONTAINERS = frozenset({dict, list})
+_CONTENT_KEYS = ("content_checksum", "content_uri")
 
 Steps = tuple[str | int, ...]
 """A place in a JSON value: the keys and array indexes that lead to it."""
@@ -95,7 +96,8 @@ def holders_in(value: Json) -> list[Json]:
     pending = [value] if type(value) in _CONTAINERS else []
     for part in pending:
         if type(part) is dict:
-            if ("uri" in part and "checksum" in part) or part.get("content_checksum") or part.get("content_uri"):
+            has_content = "content_checksum" in part or "content_uri" in part  # Rare, and cheaper to ask than `get`.
+            if ("uri" in part and "checksum" in part) or (has_content and any(map(part.get, _CONTENT_KEYS))):
                 found.append(part)
             part = part.values()
         for child in part:

@@ -15,7 +15,7 @@ from collections.abc import Mapping
 
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
-from evibag.bundle.verifier.ledger import Claim, Entries
+from evibag.bundle.verifier.ledger import Claim, Entries, SealEntry
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import EvibagError
 
@@ -40,7 +40,7 @@ def claims_by_digest(entries: Entries) -> Claims:
 
 def check_bindings(entries: Entries, claims: Claims) -> None:
     """Require that `bound_by`, `referrers` and `sealed_after_run` are what the seal and the documents make them."""
-    attested, marked = _listed_by("attestation", entries, claims), _listed_by("marker", entries, claims)
+    attested, marked = _listed_by("attestation", entries.attested, claims), _listed_by("marker", entries.marked, claims)
     pointed_to: set[tuple[str, Digest]] = set()
     sealed_with_run = set(marked)
     for reference in entries.references:
@@ -70,20 +70,14 @@ def check_bindings(entries: Entries, claims: Claims) -> None:
             raise unbound(claim, "was not sealed when its row says")
 
 
-def _listed_by(authority: str, entries: Entries, claims: Claims) -> set[str]:
+def _listed_by(authority: str, listed: list[SealEntry], claims: Claims) -> set[str]:
     """The digests that the marker, or the attestation, lists. Each must match some evidence, in size too."""
-    listed = set()
-    for entry in entries.seal_entries:
-        if entry.authority == authority:
-            claim = claims.get(entry.checksum)
-            if claim is None:
-                raise Code.BUNDLE_UNBOUND(
-                    f"The run's {authority} lists {entry.checksum}, which is neither here nor disclosed."
-                )
-            if entry.size is not None and entry.size != claim.size:
-                raise unbound(claim, f"does not have the size that the run's {authority} gives it")
-            listed.add(entry.checksum)
-    return listed
+    for checksum, size, _ in listed:
+        if (claim := claims.get(checksum)) is None:
+            raise Code.BUNDLE_UNBOUND(f"The run's {authority} lists {checksum}, which is neither here nor disclosed.")
+        if size is not None and size != claim.size:
+            raise unbound(claim, f"does not have the size that the run's {authority} gives it")
+    return {entry.checksum for entry in listed}
 
 
 def dangling_pointers(entries: Entries, claims: Claims) -> Counter[Digest | None]:

@@ -142,7 +142,7 @@ def _facts_by_digest(entries: Entries, run: RunFacts) -> Mapping[str, Facts]:
             facts.add_record(reference, run.hidden_requirements)
             if not pointed_paths:
                 facts.is_content_at_any_path = True
-    for checksum, path in {(entry.checksum, entry.path) for entry in entries.seal_entries}:
+    for checksum, path in {(checksum, path) for checksum, _, path in entries.marked + entries.attested}:
         facts = facts_of[checksum]
         in_blobs = facts.add_path(path)
         if not in_blobs and (checksum, path) not in content_paths:

@@ -11,12 +11,13 @@ import pickle
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.spool import Spool
 
-FILES_PER_BUCKET = 1024
+FILES_PER_BUCKET = 400
+"""Few enough that most of a bucket's objects are freed before the garbage collector has looked at them twice."""
 _MOST_BUCKETS = 64
 _NUMBER_OF_ENDING = {"": 0} | {f"{number:02x}": number for number in range(256)}
 
@@ -62,8 +63,6 @@ class SealEntry(NamedTuple):
     checksum: str
     size: int | None
     path: str
-    authority: str
-    """`marker` or `attestation`."""
 
 
 class Entries(NamedTuple):
@@ -71,7 +70,9 @@ class Entries(NamedTuple):
 
     claims: list[Claim]
     references: list[Reference]
-    seal_entries: list[SealEntry]
+    marked: list[SealEntry]
+    """The files that the run's marker lists."""
+    attested: list[SealEntry]
 
 
 Entry = TypeVar("Entry", Reference, SealEntry)
@@ -79,7 +80,7 @@ Entry = TypeVar("Entry", Reference, SealEntry)
 
 def bucket_count(members: int) -> int:
     """The number of buckets for a bundle of this many members."""
-    return min(members // FILES_PER_BUCKET + 1, _MOST_BUCKETS)
+    return min(members // FILES_PER_BUCKET, _MOST_BUCKETS) or 1
 
 
 def encode_buckets(entries: Entries, buckets: int, *, resolved: bool = False) -> list[bytes]:
@@ -87,8 +88,8 @@ def encode_buckets(entries: Entries, buckets: int, *, resolved: bool = False) ->
 
     One more share comes last: the entries whose checksum is not a SHA-256, which wait for `Ledger.resolve`.
     """
-    shares: list[list[list[tuple[object, ...]]]] = [[[], [], []] for _ in range(buckets + 1)]
-    kinds: Iterable[Sequence[Claim | Reference | SealEntry]] = entries.claims, entries.references, entries.seal_entries
+    shares: list[list[list[tuple[object, ...]]]] = [[[], [], [], []] for _ in range(buckets + 1)]
+    kinds = cast("Iterable[Sequence[Claim | Reference | SealEntry]]", entries)
     for kind, of_kind in enumerate(kinds):
         for entry in of_kind:
             is_known = resolved or entry.checksum.startswith("sha256:")
@@ -113,17 +114,21 @@ class Ledger:
 
     def bucket(self, bucket: int, batches: Sequence[Sequence[int]] = ()) -> Entries:
         """Load one bucket's entries from these batches, or from all."""
-        entries = Entries([], [], [])
+        entries = Entries([], [], [], [])
         for offsets in batches or self._batches:
             if size := offsets[bucket + 1] - offsets[bucket]:
-                claims, references, seal_entries = pickle.loads(self._spool.read(offsets[bucket], size))
+                claims, references, marked, attested = pickle.loads(self._spool.read(offsets[bucket], size))
                 entries.claims.extend(map(Claim._make, claims))
                 entries.references.extend(map(Reference._make, references))
-                entries.seal_entries.extend(map(SealEntry._make, seal_entries))
+                entries.marked.extend(map(SealEntry._make, marked))
+                entries.attested.extend(map(SealEntry._make, attested))
         return entries
 
     def resolve(self, digests: Mapping[str, Digest]) -> None:
-        """Put the waiting entries into buckets. `digests` gives the SHA-256 of each file, by its other checksums."""
+        """Put the waiting entries into buckets. `digests` gives the SHA-256 of each file, by its other checksums.
+
+        Claims and attested files never wait, because they are always named by their SHA-256.
+        """
 
         def by_digest(entries: list[Entry]) -> list[Entry]:
             return [
@@ -134,5 +139,5 @@ class Ledger:
         for offsets in list(self._batches):
             waiting = self.bucket(self.buckets, [offsets])
             if any(waiting):
-                renamed = Entries([], by_digest(waiting.references), by_digest(waiting.seal_entries))
+                renamed = Entries([], by_digest(waiting.references), by_digest(waiting.marked), [])
                 self.add(encode_buckets(renamed, self.buckets, resolved=True))

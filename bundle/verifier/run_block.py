@@ -88,7 +88,7 @@ class RunBlock:
         self._contracts = envelope.profile.contracts
         self._source_keys = source_keys
         self._found = RunFindings()
-        self._entries = Entries([], [], [])
+        self._entries = Entries([], [], [], [])
 
     def check(self, items: Iterable[Member | LimitationRow]) -> RunFindings:
         """Check the block's members and limitation rows, and return what they say."""
@@ -102,7 +102,7 @@ class RunBlock:
 
     def _flush_entries(self) -> None:
         self._found.ledger_batches.append(encode_buckets(self._entries, bucket_count(self._envelope.members)))
-        self._entries = Entries([], [], [])
+        self._entries = Entries([], [], [], [])
 
     def check_member(self, member: Member) -> None:
         """Read and check the next member, and record what it says."""
@@ -261,9 +261,10 @@ class RunBlock:
 
     def _read_marker(self, member: Member) -> None:
         marker = parse_marker(checked_bytes(self._container, member, limits.SEAL_BYTES))
-        self._add_seal_entries(
-            SealEntry(file.checksum or "", file.size, file.path, "marker") for file in marker.inventory
-        )
+        for file in marker.inventory:
+            self._entries.marked.append(SealEntry(file.checksum or "", file.size, file.path))
+            if len(self._entries.marked) >= _ENTRIES_IN_MEMORY:
+                self._flush_entries()
         self._found.marker_run_record, self._found.marker_run_id = marker.run_record, marker.run_id
 
     def _read_attestation(self, member: Member) -> None:
@@ -279,10 +280,7 @@ class RunBlock:
             del subjects[name]
         elif NAMES[0] in subjects:
             raise Code.BUNDLE_UNBOUND("The run's attestation names a marker, which is not here.")
-        self._add_seal_entries(SealEntry(digest, None, path, "attestation") for path, digest in subjects.items())
-
-    def _add_seal_entries(self, seal_entries: Iterable[SealEntry]) -> None:
-        for entry in seal_entries:
-            self._entries.seal_entries.append(entry)
-            if len(self._entries.seal_entries) >= _ENTRIES_IN_MEMORY:
+        for path, digest in subjects.items():
+            self._entries.attested.append(SealEntry(digest, None, path))
+            if len(self._entries.attested) >= _ENTRIES_IN_MEMORY:
                 self._flush_entries()

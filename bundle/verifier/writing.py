@@ -19,16 +19,14 @@ from evibag.cas.base.streams import ahead, passing_to
 def write_bundle(chunks: Iterable[bytes], path: Path, trust: Trust) -> tuple[Blob, Verified]:
     """Publish a bundle at `path` if it verifies against `trust`. `chunks` are the file's bytes, compressed or not."""
     with candidate_for(path) as candidate:
-        blob, verified = write_and_hash(
-            chunks, candidate, lambda written: verify_container(Archive(uncompressed(written)[0]), trust)
-        )
+        blob, verified = write_and_hash(chunks, candidate, lambda archive: verify_container(archive, trust))
         candidate.publish(blob.digest)
     assert verified
     return blob, verified
 
 
 def write_and_hash(
-    chunks: Iterable[bytes], candidate: Candidate, verify: Callable[[Iterable[bytes]], Verified] | None = None
+    chunks: Iterable[bytes], candidate: Candidate, verify: Callable[[Archive], Verified] | None = None
 ) -> tuple[Blob, Verified | None]:
     """Write the chunks to `candidate`, and return their digest and size, and what `verify` returns for them.
 
@@ -39,6 +37,6 @@ def write_and_hash(
         closing(ahead(passing_to(chunks, candidate.write))) as written,
         closing(ahead(passing_to(written, hasher.update))) as hashed,
     ):
-        verified = verify(hashed) if verify else None
+        verified = verify(Archive(uncompressed(hashed)[0])) if verify else None
         deque(hashed, 0)
     return Blob(finish(hasher), candidate.size), verified

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from evibag.bundle.archive import zstd
-from evibag.bundle.archive.containers import Archive, uncompressed
+from evibag.bundle.archive.containers import Archive
 from evibag.bundle.metadata.envelope import parse_envelope
 from evibag.bundle.verifier.writing import write_and_hash
 from evibag.cas.base.create_once import candidate_for
@@ -34,9 +34,7 @@ def run(task: Task, destination: Destination) -> None:
             if blob != task.earlier.value(ports.PUBLISHED):
                 raise not_as_verified()
         elif compressed or size > _LARGE_MEMBER * parse_envelope(task.read(ports.ENVELOPE)).members:
-            blob, _ = write_and_hash(
-                chunks, candidate, lambda written: verify_reusing(Archive(uncompressed(written)[0]), root, task)
-            )
+            blob, _ = write_and_hash(chunks, candidate, lambda archive: verify_reusing(archive, root, task))
         else:
             # Reading the file back costs a copy, and lets every core verify a part of it.
             blob, _ = write_and_hash(chunks, candidate)
