@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bench.measure import Figure
@@ -48,9 +49,12 @@ class Against:
 
 
 class Row:
-    def __init__(self, work: str, ours: Figure, *against: Against, megabytes: int | None = None) -> None:
+    def __init__(
+        self, work: str, ours: Figure, *against: Against, megabytes: int | None = None, others: Mapping[str, bool] = {}
+    ) -> None:
+        """`others` gives any targets that are neither time nor memory, and whether each is met."""
         self.work, self.ours, self.against = work, ours, against
-        self.targets = {target: met for each in against for target, met in each.targets(ours).items()}
+        self.targets = {target: met for each in against for target, met in each.targets(ours).items()} | dict(others)
         if megabytes:
             self.targets[f"{megabytes} MB"] = ours.megabytes is not None and ours.megabytes <= megabytes
 

@@ -7,13 +7,15 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
 from bench.measure import Figure, Line, Trial, clear, execute, in_turn, remove, warm
 from bench.ours import OURS, Evibag
 from bench.peer import FLOOR, Aptl, Bagit, Restic, floor, last_release
 from bench.rows import Against, Row
-from bench.workloads import Workloads
+from bench.workloads import GIB, MIB, Workloads
+from tools.file_server import serving
 from tools.run_builder import Run
 
 BOTH = ("-p", "jsonl", "-p", "parquet")
@@ -53,6 +55,9 @@ class Targets:
 
     def prepare(self, group: str) -> None:
         """Install the group's peers and make its workloads."""
+        if group == "url":
+            self._workloads.study(1_000, "published")
+            return
         if group.startswith("study"):
             self._workloads.study(1_000)
             self._workloads.study(10_000 if group == "study-10000" else 1_000)
@@ -222,6 +227,32 @@ class Targets:
         yield Row(f"A study of {self._workloads.scaled(10_000):,} `small` runs, cold", cold, smaller, megabytes=600)
         yield Row("The same, after adding one run", adding, Against("cold", cold))
 
+    def url(self) -> Iterator[Row]:
+        """Read one record of each of ten runs from a server on loopback that redirects, and count the most costly."""
+        study, packed = self._workloads.study(1_000, "published"), self._work / "study.tar.zst"
+        flags = ("--store", self._store, "--key", self._key, "--compress", "zstd", "--pin-file", study.pins)
+        execute(OURS.command("study", study.runs, "-o", packed, *flags))
+
+        def cat(source: object, run: Path) -> Line:
+            record = min((run / "evidence/records").iterdir()).relative_to(run)
+            return OURS.command("cat", source, record, "--run", run.name, "--trust", f"{self._key}.pub")
+
+        runs, requests, sent = sorted(study.runs.iterdir())[:: max(study.count // 10, 1)], 0, 0
+        with packed.open("rb") as file, serving({"/file": mmap(file.fileno(), 0, access=ACCESS_READ)}) as server:
+            server.answer = lambda request: (
+                request.send_file() if request.path == "/file" else request.reply(302, headers={"Location": "/file"})
+            )
+            for run in runs:
+                server.requests, server.sent = [], 0
+                execute(cat(server.url, run))
+                requests, sent = max(requests, len(server.requests)), max(sent, server.sent)
+            by_url, on_disk = self._time(Trial(cat(server.url, runs[-1]), memory=True), Trial(cat(packed, runs[-1])))
+        work = f"One small file from a {packed.stat().st_size / GIB:.2f} GiB deposit of {study.count:,} runs, by URL"
+        targets = {"12 requests": requests <= 12, "32 MiB": sent <= 32 * MIB}
+        yield Row(
+            f"{work}: {requests} requests, {sent / MIB:.1f} MiB", by_url, Against("on disk", on_disk), others=targets
+        )
+
 
 GROUPS: dict[str, Callable[[Targets], Iterator[Row]]] = {
     "small": Targets.small,
@@ -232,4 +263,5 @@ GROUPS: dict[str, Callable[[Targets], Iterator[Row]]] = {
     "most": Targets.most,
     "study": Targets.study,
     "study-10000": Targets.large_study,
+    "url": Targets.url,
 }

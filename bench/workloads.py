@@ -38,6 +38,11 @@ def _heavy(builder: RunBuilder, choose: random.Random, total: int) -> None:
     _records(builder, choose, 16, size=total // 16)
 
 
+def _published(builder: RunBuilder, choose: random.Random, size: int) -> None:
+    _records(builder, choose, 20, size=KIB)
+    _records(builder, choose, 1, size=size)
+
+
 def _sharing(builder: RunBuilder, choose: random.Random, count: int) -> None:
     blobs = [builder.blob(_content(choose, 4 * KIB)) for _ in range(10)]
     for _ in range(count):
@@ -103,6 +108,7 @@ SHAPES = {
     "small": Shape("{:,} records of 1 KiB", 20, partial(_records, size=KIB)),
     "medium": Shape("{:,} records of 2 KiB", 3_000, partial(_records, size=2 * KIB)),
     "heavy": Shape("16 records with {:,} bytes in all", 2 * GIB, _heavy),
+    "published": Shape("20 records of 1 KiB and one of {:,} bytes", MIB + 16 * KIB, _published),
     "tenth": Shape("{:,} records of 512 bytes", 10_000, partial(_records, size=512)),
     "many": Shape("{:,} records of 512 bytes", 100_000, partial(_records, size=512)),
     "most": Shape("{:,} records of 512 bytes", 500_000, partial(_records, size=512)),
@@ -146,8 +152,8 @@ class Workloads:
         return max(1, round(amount * self.scale))
 
     def _amount(self, shape: str) -> int:
-        """`small` is the unit of a study, and has one size."""
-        return SHAPES[shape].amount if shape == "small" else self.scaled(SHAPES[shape].amount)
+        """`small` and `published` are the units of a study, and have one size."""
+        return SHAPES[shape].amount if shape in ("small", "published") else self.scaled(SHAPES[shape].amount)
 
     def describe(self, shape: str) -> str:
         return SHAPES[shape].what.format(self._amount(shape))
@@ -156,11 +162,12 @@ class Workloads:
         # aptl looks for a run in PROJECT/runs.
         return build(self.folder / "runs" / f"{shape}-{self.seed}", shape, self._amount(shape))
 
-    def small_run(self, folder: Path, number: int) -> Run:
-        return build(folder / f"small-{self.seed}-{number}", "small", self._amount("small"))
+    def small_run(self, folder: Path, number: int, shape: str = "small") -> Run:
+        return build(folder / f"{shape}-{self.seed}-{number}", shape, self._amount(shape))
 
-    def study(self, size: int) -> Study:
-        runs, count = self.folder / f"study-{size}-{self.seed}", self.scaled(size)
+    def study(self, size: int, shape: str = "small") -> Study:
+        name = "study" if shape == "small" else shape
+        runs, count = self.folder / f"{name}-{size}-{self.seed}", self.scaled(size)
         if not (pins := runs.with_suffix(".pins")).exists():
-            pins.write_text("".join(f"{self.small_run(runs, number).pin}\n" for number in range(count)))
+            pins.write_text("".join(f"{self.small_run(runs, number, shape).pin}\n" for number in range(count)))
         return Study(runs, pins, count)

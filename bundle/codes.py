@@ -82,6 +82,21 @@ class Code(Codes):
     BUNDLE_NONCONFORMING = "bundle.nonconforming", Exit.REFUSED, _AGAIN
     NOT_IN_BUNDLE = "bundle.no-such-member", Exit.USAGE, "`evibag inspect` shows what the bundle holds."
 
+    URL_INVALID = "url.invalid", Exit.USAGE, "Copy the whole address of the file, and put it in quotes."
+    URL_NOT_FOUND = (
+        "url.not-found",
+        Exit.USAGE,
+        "Check the address. A private file may look absent: download it with the host's own tool.",
+    )
+    URL_DENIED = (
+        "url.denied",
+        Exit.ENVIRONMENT,
+        "If the link has expired, get a new one. If the file takes a sign-in, download it with the host's own tool.",
+    )
+    URL_UNREACHABLE = "url.unreachable", Exit.ENVIRONMENT, "Check the address, the network and any proxy; try again."
+    URL_FAILED = "url.failed", Exit.ENVIRONMENT, "Run the same command later, or download the file."
+    URL_CHANGED = "url.changed", Exit.ENVIRONMENT, "Run the same command again, or use the address of a fixed version."
+
     NOT_REPRODUCED = (
         "reproduce.mismatch",
         Exit.REFUSED,

@@ -12,13 +12,16 @@ from pathlib import Path
 from evibag.bundle.reader.verifying import verify
 from evibag.bundle.report.words import counted, verified_json, verified_line, verified_lines
 from evibag.bundle.trust.rules import Trust
-from evibag.cas.base.arguments import screen, unplaced
+from evibag.cas.base.arguments import StrPath, path_or_url, screen, unplaced
 from evibag.cas.base.errors import CasCode, EvibagError, error_lines, exit_code_of, reader_left, shown, unforeseen
 from evibag.cas.base.streams import Progress, silent
 
+_SWITCHES = ("--unauthenticated", "--deep", "--json", "--strict", "--")
+"""The flags that take no value, so that a bundle may follow them."""
+
 
 def verify_each(
-    bundles: Sequence[Path],
+    bundles: Sequence[StrPath],
     trust: Trust,
     trust_source: Sequence[Path],
     *,
@@ -56,7 +59,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Exit codes: 0 verified; 1 failed; 2 usage; 3 trust not established; 4 the environment failed.",
     )
     add = parser.add_argument
-    add("bundles", nargs="+", type=Path, metavar="BUNDLE", help="a tar, a compressed tar, an unpacked folder, or -")
+    add("bundles", nargs="+", type=path_or_url, metavar="BUNDLE", help="a tar, a compressed tar, a folder, a URL, or -")
     add("--trust", action="append", default=[], metavar="KEY.pub", help="rely on this key (needs cryptography)")
     add("--pin", action="append", default=[], metavar="sha256:...", help="rely on this root")
     add("--pin-file", metavar="FILE", help="rely on any root in this file")
@@ -78,7 +81,7 @@ def main() -> None:
     """Run the standalone verifier on `sys.argv`, and exit."""
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        screen(sys.argv[1:])
+        screen(sys.argv[1:], lambda word: not word.startswith("-") or word in _SWITCHES)
         given, extra = _parser().parse_known_args()
         if extra:
             raise CasCode.USAGE(unplaced(extra))

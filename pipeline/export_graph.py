@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from evibag.bundle.archive import zstd
 from evibag.bundle.metadata.envelope import parse_envelope
 from evibag.pipeline.graph import Node
 from evibag.pipeline.options import Options
@@ -69,7 +70,7 @@ def published(graph: Rooted, signer: Signer | None, compress: str, destination: 
         "publish",
         "evibag.stages.publish.stage",
         (graph.inventory, encoded(graph, signer)),
-        ("zstandard",) if compress == "zstd" else (),
-        Encoding(compress),
+        (),
+        Encoding(compress, zstd.release() if compress == "zstd" else None),
         destination,
     )

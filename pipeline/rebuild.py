@@ -7,7 +7,6 @@ revision that the bundle records are replayed, so any others that give the same 
 from __future__ import annotations
 
 import re
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
@@ -31,7 +30,7 @@ from evibag.bundle.trust.rules import INTEGRITY_ONLY
 from evibag.bundle.verifier.deposit_check import is_deposit
 from evibag.cas.base.digest import Digest, digest_of_chunks
 from evibag.cas.base.errors import CasCode, EvibagError, Exit, first_few, shown, unforeseen
-from evibag.cas.base.files import scratch, sweep
+from evibag.cas.base.files import private_folder
 from evibag.cas.base.streams import Progress, ahead, reporting, silent
 from evibag.cas.store import open_store
 from evibag.pipeline import export_graph
@@ -73,14 +72,6 @@ class Rebuilt(NamedTuple):
     written: Digest | None
     """The SHA-256 of the file that was written, if one was."""
     stages: tuple[StageRun, ...]
-
-
-@contextmanager
-def private_folder() -> Iterator[Path]:
-    """Yield a new owner-only folder in the system's temporary folder, and remove it afterwards."""
-    sweep(temporary := Path(tempfile.gettempdir()))
-    with scratch(temporary, folder=True) as (folder, _):
-        yield folder
 
 
 def rebuild_and_compare(

@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import sys
 import tarfile
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -117,3 +119,7 @@ def snapshot(folder):
 
 def stored_bytes(store="store"):
     return b"".join(path.read_bytes() for path in Path(store).rglob("*") if path.is_file())
+
+
+def zstd_library():
+    return import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")

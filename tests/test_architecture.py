@@ -136,6 +136,7 @@ def test_starting_loads_nothing_heavy(code):
         "boto3",
         "cryptography",
         "distributed",
+        "httpx2",
         "huggingface_hub",
         "jsonschema",
         "networkx",

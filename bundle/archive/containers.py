@@ -32,8 +32,6 @@ Value = TypeVar("Value")
 
 _TAIL = 1 << 16
 """The tag manifest lies within this many bytes of the end."""
-_SKIMMED = 4 << 30
-"""How far a stream is read in search of the tag manifest, once the head has failed."""
 _PADDING = 64 << 20
 """How far past the end of a bundle, or into another kind of file, a stream is read to explain the error."""
 
@@ -96,6 +94,9 @@ def uncompressed(chunks: Iterable[bytes]) -> tuple[Iterator[bytes], bool]:
 
 class Archive(Container):
     """An uncompressed tar, read from a stream of chunks."""
+
+    skimmed_bytes = 4 << 30
+    """How far a stream is read in search of the tag manifest, once the head has failed."""
 
     def __init__(
         self, tar: Iterable[bytes], extent: tuple[int, int, int] | None = None, progress: Progress = silent
@@ -164,7 +165,7 @@ class Archive(Container):
             descriptor, offset, size = self._extent
             return b"".join(read_range(descriptor, offset + max(size - _TAIL, 0), min(size, _TAIL)))
         tail = b""
-        for piece in self._cursor.pieces(_SKIMMED):
+        for piece in self._cursor.pieces(self.skimmed_bytes):
             tail = (tail + piece[-_TAIL:])[-_TAIL:]
         return b"" if self._cursor.take(1) else tail
 

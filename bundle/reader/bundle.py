@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -15,7 +14,7 @@ from evibag.bundle.evidence.documents import RunStatus
 from evibag.bundle.metadata.rows import RunRow
 from evibag.bundle.reader.contents import Contents, Document
 from evibag.bundle.reader.names import Names, content_of, find, identity_of
-from evibag.bundle.reader.storage import Slice, Storage
+from evibag.bundle.reader.storage import CLOSED, Storage
 from evibag.bundle.report.words import why_not_included
 from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verifier.head import Head
@@ -54,7 +53,7 @@ class Bundle(Contents):
     def close(self) -> None:
         """Close the bundle's file and delete its temporary file, if any. Runs opened by `run` stay open."""
         self._held.close()
-        self._storage = Slice(-1, 0)
+        self._storage = CLOSED
         # These refer back to the bundle, and a study's thousands of runs must not wait for the cycle collector.
         for name in ("by_checksum", "names"):
             vars(self).pop(name, None)
@@ -100,8 +99,7 @@ class Bundle(Contents):
             raise Code.NOT_IN_BUNDLE(f"The run {shown(label)} {cause}.", "`evibag ls` lists a study's runs.")
         placed = self._require(paths.inner_path(row.root))
         with ExitStack() as held, attempting("read the study"):
-            tar = self._storage.inner(placed.file.path, placed.offset, placed.file.size)
-            held.callback(os.close, tar.descriptor)
+            tar = self._storage.inner(placed.file.path, placed.offset, held)
             try:
                 run = Bundle(tar.head(placed.file.size, Trust.pinned(row.root)), tar, held)
             except EvibagError as error:

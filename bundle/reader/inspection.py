@@ -97,10 +97,11 @@ class ListedFile:
 
 def files_of(bundle: Bundle) -> Iterator[ListedFile]:
     """Yield every member in path order, and then every file that was left out. No content is read."""
-    names = bundle.names
-    for member in bundle.members():
+    names, members = bundle.names, list(bundle.members())
+    # The documents are read first, in the archive's order, so that each frame of a compressed bundle is expanded once.
+    identities = [names.ids(member.digest) if member.contracts else () for member in members]
+    for member, ids in zip(members, identities, strict=True):
         own = names.of(member) if member.canonical else []
-        ids = names.ids(member.digest) if member.contracts else ()
         yield ListedFile(member.path, own, member.file_class, member.digest, member.size, ids)
     for row in bundle.omitted():
         withheld = WITHHELD if row.code == Limitation.WITHHELD_OMITTED.code else None

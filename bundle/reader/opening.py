@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
@@ -17,16 +16,26 @@ from evibag.bundle.archive.containers import Archive, Folder, uncompressed
 from evibag.bundle.codes import Code
 from evibag.bundle.evidence.schema_check import compile_schema
 from evibag.bundle.metadata.limitations import Limitation
-from evibag.bundle.profiles import limits
 from evibag.bundle.reader.bundle import Bundle
-from evibag.bundle.reader.storage import STDIN, Slice, StreamedTar, Unpacked, is_unpacked, open_tar, verify_stored
+from evibag.bundle.reader.ranges import FileRanges, Ranges, SeekableTar, StreamedTar, buffered
+from evibag.bundle.reader.storage import (
+    HEAD_BYTES,
+    STDIN,
+    Download,
+    Slice,
+    Unpacked,
+    is_unpacked,
+    open_tar,
+    open_url,
+    verify_stored,
+)
 from evibag.bundle.trust.rules import Trust, load_public_keys
 from evibag.bundle.verifier.head import Head, read_head
 from evibag.bundle.verifier.one_pass import Verified
 from evibag.cas.base import strict_json
-from evibag.cas.base.arguments import StrPath
+from evibag.cas.base.arguments import StrPath, Url, path_or_url
 from evibag.cas.base.errors import CasCode, attempting, shown
-from evibag.cas.base.streams import Progress, passing_to, read_chunks, read_range, silent
+from evibag.cas.base.streams import Progress, passing_to, read_chunks, silent
 from evibag.cas.base.strict_json import Json
 from evibag.cas.base.tree import Tree
 
@@ -45,49 +54,78 @@ def open_bundle(
             records = bundle.table("evidence_records")
 
     `bundle`, `trust`, `trust_source` and `progress` are as for `evibag.verify`. With `lazy`, only the root, the
-    inventory and the files that you then read are checked, and `trust_source` cannot be used. A compressed or piped
-    bundle is expanded into a private temporary file: if `lazy`, only as far as it is read.
+    inventory and the files that you then read are checked, and `trust_source` cannot be used; from a URL, only those
+    are fetched. Otherwise a bundle that is compressed, piped or at a URL is copied to a private temporary file.
 
     Raises `EvibagError` if the bundle cannot be read, fails verification, or does not satisfy `trust`.
     """
-    path, source_keys = Path(bundle), load_public_keys(trust_source)
+    path, source_keys = path_or_url(bundle), load_public_keys(trust_source)
     if lazy and source_keys:
         raise CasCode.USAGE("Checking a run's own attestation takes the whole bundle.", "Leave out lazy=True.")
     with ExitStack() as held, attempting(f"read {shown(path)}"):
         if lazy:
-            return _open_lazily(path, trust, held)
-        found, storage, compressed = verify_stored(path, trust, source_keys, progress, held, tempfile.TemporaryFile)
+            return _open_lazily(path, trust, progress, held)
+        found, storage, compressed = verify_stored(path, trust, source_keys, progress, held, keep=True)
         tags = found.tag_files
         head = Head(tags.attestation, tags.envelope, found.root, found.envelope, found.signatures, found.signers)
         return Bundle(head, storage, held, found, compressed)
 
 
-def _open_lazily(path: Path, trust: Trust, held: ExitStack) -> Bundle:
-    """Check only a bundle's root against `trust`. A compressed or piped one is expanded as it is read."""
+def _open_lazily(path: Path | Url, trust: Trust, progress: Progress, held: ExitStack) -> Bundle:
+    """Check only a bundle's root against `trust`. Its files are fetched and expanded as they are read."""
+    if isinstance(path, Url):
+        remote = held.enter_context(open_url(path, progress, whole=False))
+        if remote.seekable and remote.size:
+            return _open_ranges(remote, remote.size, trust, held, is_remote=True)
+        return _open_stream(remote.read(0), trust, held, is_remote=True)
     if is_unpacked(path):
         folder = Folder(held.enter_context(Tree(path, links=True)), path)
         return Bundle(read_head(folder, trust), Unpacked(folder), held)
     file = held.enter_context(open_tar(path))
-    descriptor, piped = file.fileno(), path == STDIN or not file.seekable()
-    size = os.fstat(descriptor).st_size
-    if not piped and not zstd.is_compressed(os.pread(descriptor, len(zstd.MAGIC), 0)):
-        tar = Slice(descriptor, 0)
+    if path == STDIN or not file.seekable():
+        return _open_stream(read_chunks(file.fileno()), trust, held)
+    return _open_ranges(FileRanges(file.fileno()), os.fstat(file.fileno()).st_size, trust, held, is_remote=False)
+
+
+def _open_ranges(file: Ranges, size: int, trust: Trust, held: ExitStack, *, is_remote: bool) -> Bundle:
+    """Lazily open a file of `size` bytes that allows random access."""
+    if not zstd.is_compressed(b"".join(file.read(0, len(zstd.MAGIC)))):
+        tar = Slice.of(buffered(file, size, held) if is_remote else file, held)
         return Bundle(tar.head(size, trust), tar, held)
 
-    def again() -> Iterator[bytes]:
-        return zstd.decompress(read_range(descriptor, 0, size))
+    def expanded() -> Iterator[bytes]:
+        return zstd.decompress(file.read(0, size))
 
-    chunks, compressed = uncompressed(read_chunks(descriptor)) if piped else (again(), True)
+    # Expanding a local file twice is cheaper than copying it, but a second download is not.
+    again = None if is_remote else expanded
+    if (table := zstd.read_seek_table(file.read, size)) is None:
+        return _open_stream(file.read(0, size), trust, held, is_remote=is_remote, again=again)
+    tar = Slice.of(SeekableTar(file, table, StreamedTar(expanded(), again, held), held), held)
+    return Bundle(tar.head(table.tar_bytes, trust), tar, held, None, True)
+
+
+def _open_stream(
+    file: Iterator[bytes],
+    trust: Trust,
+    held: ExitStack,
+    *,
+    is_remote: bool = False,
+    again: Callable[[], Iterator[bytes]] | None = None,
+) -> Bundle:
+    """Lazily open a file that can only be read in order. `again` restarts its tar."""
+    chunks, compressed = uncompressed(file)
     first: list[bytes] = []
+    size = 0
 
     def remember(chunk: bytes) -> None:
         # Keep what `read_head` consumes, to replay it. Only the diagnosis of a failure reads past this bound.
-        if sum(map(len, first)) < 4 * limits.ENVELOPE_BYTES:
+        nonlocal size
+        if size < HEAD_BYTES:
             first.append(chunk)
+            size += len(chunk)
 
-    head = read_head(Archive(passing_to(chunks, remember)), trust)
-    kept = held.enter_context(tempfile.TemporaryFile()).fileno()  # noqa: SIM115
-    return Bundle(head, StreamedTar(chain(first, chunks), None if piped else again, kept), held, None, compressed)
+    head = read_head((Download if is_remote else Archive)(passing_to(chunks, remember)), trust)
+    return Bundle(head, Slice.of(StreamedTar(chain(first, chunks), again, held), held), held, None, compressed)
 
 
 def verify_deeply(

@@ -1,4 +1,4 @@
-"""Access to a bundle's bytes in a tar file, a compressed file, a pipe or a folder.
+"""Access to a bundle's bytes in a tar file, a compressed file, a pipe, a folder or at a URL.
 
 `verify_stored` checks them all in one pass. A `Storage` gives random access, and leaves the checking to its caller.
 """
@@ -7,31 +7,36 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, nullcontext
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Protocol
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Protocol
 
 from evibag.bundle import paths
 from evibag.bundle.archive.containers import Archive, Folder, uncompressed
+from evibag.bundle.profiles import limits
+from evibag.bundle.reader.ranges import FileRanges, Ranges, Temporary
 from evibag.bundle.trust.keys import PublicKey
 from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verifier.deposit_check import check_copies, is_deposit
 from evibag.bundle.verifier.head import Head, read_head
 from evibag.bundle.verifier.one_pass import Verified, verify_container
-from evibag.cas.base.arguments import open_named
+from evibag.cas.base.arguments import Url, open_named
 from evibag.cas.base.digest import Chunk
-from evibag.cas.base.errors import attempting
-from evibag.cas.base.files import write_all
 from evibag.cas.base.parallel import may_fork
-from evibag.cas.base.streams import CHUNK, Cursor, Progress, ahead, passing_to, read_chunks, read_range, reporting
+from evibag.cas.base.streams import Progress, ahead, passing_to, read_chunks, reporting
 from evibag.cas.base.tree import Tree
 
+if TYPE_CHECKING:
+    from evibag.bundle.reader.http import HttpFile
+
 STDIN = Path("-")
-_SKIPPED_BYTES = 64 << 20
-_HEAD_STEP = 4096
+HEAD_BYTES = 4 * limits.ENVELOPE_BYTES
+"""A tar's first three files lie within this many bytes of its start."""
+_STEP = 4096
+_TAIL_BYTES = 64 << 10
 
 
 def is_unpacked(path: Path) -> bool:
@@ -46,32 +51,87 @@ def open_tar(path: Path) -> BinaryIO:
     return open_named(path / paths.DEPOSITED if is_deposit(path) else path)
 
 
+def open_url(url: Url, progress: Progress, *, whole: bool) -> closing[HttpFile]:
+    """Make the first request for the file at `url`: for all of it, or else to read it in ranges."""
+    from evibag.bundle.reader.http import HttpFile  # Only a URL pays for loading this, with `ssl` and `email`.
+
+    return closing(HttpFile(url, progress, whole=whole))
+
+
 class Storage(Protocol):
     """Random access to the files of a bag. A folder uses their paths, and a tar their offsets."""
 
     def read(self, path: str, offset: int, size: int) -> Iterator[Chunk]:
         """Yield a file's bytes. Yields fewer than `size` if the tar ends first."""
 
-    def inner(self, path: str, offset: int, size: int) -> Slice:
-        """Open a member that is itself a tar. The caller closes the slice's descriptor."""
+    def inner(self, path: str, offset: int, held: ExitStack) -> Slice:
+        """Open a member that is itself a tar. It lasts as long as `held`, even if this storage is closed first."""
+
+
+class _Shared:
+    """Open files and connections, which are closed when their last holder is: a study, or one of its runs."""
+
+    def __init__(self, resources: ExitStack) -> None:
+        self._resources, self._holders, self._lock = resources, 0, threading.Lock()
+
+    def hold(self, held: ExitStack) -> None:
+        with self._lock:
+            self._holders += 1
+        held.callback(self._release)
+
+    def _release(self) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._resources.close()
 
 
 class Slice(NamedTuple):
-    """Storage for an uncompressed tar that begins at `start` in an open file."""
+    """Storage for an uncompressed tar that begins at `start` in `ranges`."""
 
-    descriptor: int
+    ranges: Ranges
     start: int
+    shared: _Shared
+
+    @classmethod
+    def of(cls, ranges: Ranges, resources: ExitStack) -> Slice:
+        """Return storage for all of `ranges`. What `resources` holds now stays open while an inner tar needs it."""
+        shared = _Shared(resources.pop_all())
+        shared.hold(resources)
+        return cls(ranges, 0, shared)
 
     def read(self, path: str, offset: int, size: int) -> Iterator[bytes]:
-        return read_range(self.descriptor, self.start + offset, size)
+        return self.ranges.read(self.start + offset, size)
 
-    def inner(self, path: str, offset: int, size: int) -> Slice:
-        return Slice(os.dup(self.descriptor), self.start + offset)
+    def inner(self, path: str, offset: int, held: ExitStack) -> Slice:
+        self.shared.hold(held)
+        return self._replace(start=self.start + offset)
 
     def head(self, size: int, trust: Trust) -> Head:
         """Read the first three files of this tar of `size` bytes, and check its root against `trust`."""
-        steps = (self.read("", at, min(_HEAD_STEP, size - at)) for at in range(0, size, _HEAD_STEP))
-        return read_head(Archive(chain.from_iterable(steps), (*self, size)), trust)
+        return read_head(_SliceStart(self, size), trust)
+
+
+class _SliceStart(Archive):
+    """The start of a tar that allows random access, so that explaining a failure does not read all of it."""
+
+    def __init__(self, tar: Slice, size: int) -> None:
+        self._tar, self._size = tar, size
+        steps = (tar.read("", at, min(_STEP, size - at)) for at in range(0, min(size, HEAD_BYTES), _STEP))
+        super().__init__(chain.from_iterable(steps))
+
+    def last_bytes(self) -> bytes:
+        return b"".join(self._tar.read("", max(self._size - _TAIL_BYTES, 0), min(self._size, _TAIL_BYTES)))
+
+
+class Download(Archive):
+    """A tar that is arriving from a URL. A wrong key or pin must not cost the rest of a large download."""
+
+    skimmed_bytes = 64 << 20
+
+
+CLOSED = Slice(FileRanges(-1), 0, _Shared(ExitStack()))
+"""The storage of a closed bundle, on which every read fails."""
 
 
 class Unpacked(NamedTuple):
@@ -82,65 +142,34 @@ class Unpacked(NamedTuple):
     def read(self, path: str, offset: int, size: int) -> Iterator[Chunk]:
         return self.folder.stream(path, size)
 
-    def inner(self, path: str, offset: int, size: int) -> Slice:
-        return Slice(self.folder.open(path), 0)
-
-
-def _spool(descriptor: int, chunk: Chunk) -> None:
-    """Write a chunk to a temporary file, with an error that names TMPDIR if that fails."""
-    with attempting("write a temporary file (TMPDIR chooses where)"):
-        write_all(descriptor, chunk)
-
-
-class StreamedTar:
-    """Storage for a compressed or piped tar. It is copied to a temporary file, only as far as it is read.
-
-    If the stream can be restarted with `again`, a long range that is skipped is not copied. Reading that range later
-    restarts the stream and copies everything, so no order of reads costs more than two passes.
-    """
-
-    def __init__(self, chunks: Iterator[bytes], again: Callable[[], Iterator[bytes]] | None, descriptor: int) -> None:
-        self._cursor, self._again, self._descriptor = Cursor(chunks), again, descriptor
-        self._kept_from = 0
-        self._lock = threading.Lock()
-
-    def _keep(self, offset: int, end: int) -> None:
-        """Make sure that the temporary file holds the bytes from `offset` to `end`."""
-        with self._lock:
-            if self._again and offset < self._kept_from:
-                self._cursor, self._again, self._kept_from = Cursor(self._again()), None, 0
-            cursor = self._cursor
-            if self._again and offset - cursor.position > _SKIPPED_BYTES:
-                self._kept_from = cursor.position + sum(map(len, cursor.pieces(offset - cursor.position)))
-            os.lseek(self._descriptor, cursor.position, os.SEEK_SET)
-            for piece in cursor.pieces(max(end - cursor.position, 0)):
-                _spool(self._descriptor, piece)
-
-    def read(self, path: str, offset: int, size: int) -> Iterator[bytes]:
-        for start in range(offset, offset + size, CHUNK):
-            end = min(start + CHUNK, offset + size)
-            self._keep(start, end)
-            yield from read_range(self._descriptor, start, end - start)
-            if self._cursor.position < end:
-                return
-
-    def inner(self, path: str, offset: int, size: int) -> Slice:
-        self._keep(offset, offset + size)
-        return Slice(os.dup(self._descriptor), offset)
+    def inner(self, path: str, offset: int, held: ExitStack) -> Slice:
+        held.callback(os.close, descriptor := self.folder.open(path))
+        return Slice.of(FileRanges(descriptor), held)
 
 
 def verify_stored(
-    path: Path,
+    path: Path | Url,
     trust: Trust,
     source_keys: tuple[PublicKey, ...],
     progress: Progress,
     held: ExitStack,
-    temporary: Callable[[], BinaryIO] | None = None,
+    *,
+    keep: bool = False,
 ) -> tuple[Verified, Storage, bool]:
     """Verify the bundle at `path`. Return (result, storage, compressed). The storage lasts as long as `held`.
 
-    The storage of a compressed or piped tar is usable only if `temporary` is given, to make a file to expand it into.
+    With `keep`, a tar that is compressed, piped or at a URL is copied to a temporary file. Its storage needs that.
     """
+    copy = Temporary(held)
+
+    def verified_stream(tar: Iterator[bytes]) -> Verified:
+        kept = passing_to(tar, partial(copy.write, None)) if keep else tar
+        return verify_container(Download(kept) if isinstance(path, Url) else Archive(kept), trust, source_keys)
+
+    if isinstance(path, Url):
+        with open_url(path, progress, whole=True) as remote:
+            chunks, compressed = uncompressed(reporting(remote.read(0), progress, "Verifying", remote.size))
+            return verified_stream(chunks), Slice.of(copy, held), compressed
     if is_unpacked(path):
         folder = Folder(held.enter_context(Tree(path, links=True)), path)
         return verify_container(folder, trust, source_keys), Unpacked(folder), False
@@ -148,14 +177,13 @@ def verify_stored(
     descriptor, size = file.fileno(), os.fstat(file.fileno()).st_size
     chunks, compressed = uncompressed(reporting(read_chunks(descriptor), progress, "Verifying", size or None))
     in_order = compressed or path == STDIN or not size or not file.seekable()  # A device gives its size as 0.
-    extent = None if in_order else (descriptor, 0, size)
     # A thread that reads ahead would keep workers from being forked.
     with closing(ahead(chunks)) if in_order or not may_fork() else nullcontext(chunks) as chunks:
-        if in_order and temporary:
-            descriptor = held.enter_context(temporary()).fileno()
-            chunks = passing_to(chunks, partial(_spool, descriptor))
-        verified = verify_container(Archive(chunks, extent, progress), trust, source_keys)
+        if in_order:
+            verified = verified_stream(chunks)
+        else:
+            verified = verify_container(Archive(chunks, (descriptor, 0, size), progress), trust, source_keys)
     if is_deposit(path):
         with Tree(path, links=True) as tree:
             check_copies(tree, verified.deposited)
-    return verified, Slice(descriptor, 0), compressed
+    return verified, Slice.of(copy if in_order else FileRanges(descriptor), held), compressed

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from contextlib import ExitStack
-from pathlib import Path
 
 from evibag.bundle.reader.storage import verify_stored
 from evibag.bundle.trust.rules import Trust, load_public_keys
 from evibag.bundle.verifier.one_pass import Verified
-from evibag.cas.base.arguments import StrPath
+from evibag.cas.base.arguments import StrPath, path_or_url
 from evibag.cas.base.errors import attempting, shown
 from evibag.cas.base.streams import Progress, silent
 
@@ -26,9 +25,10 @@ def verify(
 
         root = evibag.verify("run.tar", Trust.of(keys="lab.pub")).root
 
-    `bundle` is a tar, a compressed tar, an unpacked folder, a deposit folder, or "-" for standard input. `trust` gives
-    the keys or roots to rely on. `trust_source` names public key files with which to check the run's own attestation
-    too. `deep` also checks each document against the schemas in the bundle. `progress` is called as bytes are read.
+    `bundle` is a tar, a compressed tar, an unpacked folder, a deposit folder, the http(s) URL of a file, or "-" for
+    standard input. `trust` gives the keys or roots to rely on. `trust_source` names public key files with which to
+    check the run's own attestation too. `deep` also checks each document against the schemas in the bundle.
+    `progress` is called as bytes are read.
 
     Raises `EvibagError` if the bundle cannot be read, is damaged or malformed, or does not satisfy `trust`.
     """
@@ -37,7 +37,7 @@ def verify(
         from evibag.bundle.reader.opening import verify_deeply
 
         return verify_deeply(bundle, trust, trust_source, progress)
-    path, source_keys = Path(bundle), load_public_keys(trust_source)
+    path, source_keys = path_or_url(bundle), load_public_keys(trust_source)
     with ExitStack() as held, attempting(f"read {shown(path)}"):
         verified, _, _ = verify_stored(path, trust, source_keys, progress, held)
     return verified

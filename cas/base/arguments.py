@@ -8,7 +8,8 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,6 +18,7 @@ from evibag.cas.base.secret_text import Secret, secret_in
 
 StrPath = str | os.PathLike[str]
 
+_HTTP = re.compile(r"\s*(https?://)(?:[^/?#]*@)?([^?#]*)", re.IGNORECASE)
 _FLAG = re.compile(r"--[a-z][a-z-]{0,30}|-[a-z]")
 _BARE_KEY = re.compile(r"(?:0x)?[0-9a-fA-F]{32,}|[A-Za-z0-9+/]{42,}=+")
 _FROM_A_VARIABLE = 'Give the path of a file. For text in a variable, write <(printf %s "$NAME") in its place.'
@@ -44,6 +46,31 @@ def refuse_secret(given: str | os.PathLike[str], what: str = "What was given as 
             raise _refusal(what, secret)
 
 
+@dataclass(frozen=True)
+class Url:
+    """An http(s) URL. As text, and in place of a path, it has no credentials, query or fragment."""
+
+    public: str
+    address: str = field(repr=False)
+    """The whole URL, which is only for the request."""
+
+    def __str__(self) -> str:
+        return self.public
+
+    def __fspath__(self) -> str:
+        return self.public
+
+
+def path_or_url(given: StrPath) -> Path | Url:
+    """Interpret the name of a bundle. Raises a usage error for a URL whose secret cannot be told from its path."""
+    if isinstance(given, Url):
+        return given
+    if not (isinstance(given, str) and (found := _HTTP.match(given))):
+        return Path(given)
+    refuse_secret(public := found[1] + found[2].rstrip(), "The URL")
+    return Url(public, given.strip())
+
+
 def refuse_key_text(given: str | os.PathLike[str], what: str = "What was given as a key's path") -> None:
     """Like `refuse_secret`, for the path of a key. There bare hex or base64 is taken for a key, not a digest."""
     refuse_secret(given, what)
@@ -63,8 +90,11 @@ def _require_passphrase_file(text: str) -> None:
     )
 
 
-def screen(arguments: Sequence[str]) -> None:
-    """Refuse a command line that holds a secret. This comes before parsing, since a parser's errors quote words."""
+def screen(arguments: Sequence[str], takes_url: Callable[[str], bool]) -> None:
+    """Refuse a command line that holds a secret. This comes before parsing, since a parser's errors quote words.
+
+    A bundle's URL may have a query or credentials. `takes_url(word)` says whether one may follow that word or flag.
+    """
     previous = ""
     for number, argument in enumerate(arguments, 1):
         flag, equals, value = argument.partition("=")
@@ -73,7 +103,8 @@ def screen(arguments: Sequence[str]) -> None:
         what = f"Argument {number}, given to {flag}," if _FLAG.fullmatch(flag) else f"Argument {number}"
         if flag == "--key":
             refuse_key_text(value, what)
-        refuse_secret(value, what)
+        if not (_HTTP.match(value) and takes_url(flag)):
+            refuse_secret(value, what)
         if re.match("-[a-z].", argument):
             refuse_secret(argument[2:], what)
         if flag == "--passphrase-file":
@@ -141,6 +172,14 @@ def one_or_many(given: StrPath | Iterable[StrPath]) -> list[StrPath]:
     for path in paths:
         refuse_secret(path)
     return paths
+
+
+def paths_or_urls(given: StrPath | Iterable[StrPath]) -> list[Path | Url]:
+    """Like `one_or_many`, for the names of bundles, which may be URLs."""
+    found = [path_or_url(each) for each in ([given] if isinstance(given, str | os.PathLike) else given)]
+    for each in found:
+        refuse_secret(each)
+    return found
 
 
 def names_folder(output: StrPath) -> bool:

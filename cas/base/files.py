@@ -134,3 +134,13 @@ def sweep(parent: Path) -> list[Path]:
             except BlockingIOError:
                 live.append(path)
     return live
+
+
+@contextmanager
+def private_folder() -> Iterator[Path]:
+    """Yield a new owner-only folder in the system's temporary folder, and remove it afterwards."""
+    import tempfile  # Slow to import, and most commands never need it.
+
+    sweep(temporary := Path(tempfile.gettempdir()))
+    with scratch(temporary, folder=True) as (folder, _):
+        yield folder

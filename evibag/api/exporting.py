@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
+from evibag.api.downloads import local_sources
 from evibag.bundle.trust.keys import Passphrase
 from evibag.bundle.trust.rules import Trust
-from evibag.cas.base.arguments import StrPath, names_folder, one_or_many
+from evibag.cas.base.arguments import StrPath, names_folder
 from evibag.cas.base.streams import Progress, silent
 from evibag.pipeline.export import Exported, Job, Plan, plan_many, run_job, signer_for
 from evibag.pipeline.options import Keywords, Options
@@ -32,16 +34,18 @@ def export(
         done = evibag.export("runs/trial-7", "trial-7.tar", Trust.of(keys="lab.pub"), projections=["parquet"], key="me")
         print(done.root)
 
-    `source` is a run's folder or archive, or a bundle, and `trust` must vouch for it. `output` is a new file, or a
-    folder in which the bundle is named by its root. `key` is a private key file that signs the bundle, and
+    `source` is a run's folder or archive, or a bundle's path or URL, and `trust` must vouch for it. `output` is a new
+    file, or a folder in which the bundle is named by its root. `key` is a private key file that signs the bundle, and
     `passphrase` unlocks it. `progress` is called with a description, a count and a total. The other keywords are the
     flags of `evibag export`: `projections`, `withheld`, `omit`, `omit_path`, `compress`, `strict`, `allow`, `recheck`,
     `attestation` and `store`.
 
     Returns an `Exported`. Raises `EvibagError`, having published nothing.
     """
-    job = Job(Path(source), Path(output), names_folder(output), trust, Options.of(**options))
-    return run_job(job, signer_for(key, passphrase), progress)
+    asked, signer = Options.of(**options), signer_for(key, passphrase)
+    with local_sources(source, progress) as local:
+        job = Job(local.paths[0], Path(output), names_folder(output), trust, asked)
+        return local.renamed(run_job(job, signer, progress))
 
 
 def export_many(
@@ -75,8 +79,9 @@ def export_many(
     from evibag.sources.discovery import discover
 
     asked, signer, workers = Options.of(**options), signer_for(key, passphrase), Workers(jobs, scheduler)
-    discovered = discover([Path(source) for source in one_or_many(sources)], [Path(folder)])
-    return run_batch(discovered, folder, trust, asked, signer, workers, progress)
+    with local_sources(sources, progress) as local:
+        batch = run_batch(discover(local.paths, [Path(folder)]), folder, trust, asked, signer, workers, progress)
+    return replace(batch, results=list(map(local.renamed, batch.results)))
 
 
 def plan(
@@ -97,7 +102,8 @@ def plan(
 
     Returns a `Plan`. Raises `EvibagError` if the source cannot be opened or authenticated.
     """
-    (planned,) = plan_many([Path(source)], output, trust, Options.of(**options), signed, progress)
-    if planned.refusal and not planned.stages:
-        raise planned.refusal
-    return planned
+    with local_sources(source, progress) as local:
+        (planned,) = plan_many(local.paths, output, trust, Options.of(**options), signed, progress)
+        if planned.refusal and not planned.stages:
+            raise planned.refusal
+    return local.renamed(planned)

@@ -14,7 +14,7 @@ from evibag.bundle.reader.inspection import Inspection, ListedFile, files_of, ro
 from evibag.bundle.reader.opening import open_bundle
 from evibag.bundle.trust.rules import INTEGRITY_ONLY, Trust
 from evibag.bundle.verifier.one_pass import Verified
-from evibag.cas.base.arguments import StrPath, one_or_many
+from evibag.cas.base.arguments import StrPath, Url, path_or_url, paths_or_urls
 from evibag.cas.base.create_once import check_destination, is_within, publish_bytes, publish_folder, require_free
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import CasCode, EvibagError, attempting, shown
@@ -49,41 +49,46 @@ def _open_selected(
                 yield inner
 
 
-def _runs_in(bundle: StrPath, trust: Trust) -> list[RunRow]:
+def _runs_in(bundle: StrPath, trust: Trust, progress: Progress) -> list[RunRow]:
     """Return a row for each run in a bundle or a study, labelled with the bundle's path."""
-    with open_bundle(bundle, trust, lazy=True) as opened:
+    with open_bundle(bundle, trust, lazy=True, progress=progress) as opened:
         if opened.envelope.runs:
             return [replace(row, label=f"{os.fspath(bundle)}:{row.label}") for row in opened.runs()]
         return [row_of(opened, os.fspath(bundle))]
 
 
-def ls(bundles: StrPath | Iterable[StrPath], trust: Trust, *, run: str | None = None) -> Listing:
+def ls(
+    bundles: StrPath | Iterable[StrPath], trust: Trust, *, run: str | None = None, progress: Progress = silent
+) -> Listing:
     """List the files of one run, or the runs of a study or of several bundles.
 
         for file in evibag.ls("study.tar", evibag.Trust.of(keys="lab.pub"), run="high-tide/1").files:
             print(file.names, file.size)
 
     `run` is the label of one run of a study. Only what is read is checked against `trust`; `verify` checks the rest.
+    From a URL only that is fetched, and `progress` is called as it arrives.
 
     Returns a `Listing`. Raises `EvibagError` if a single bundle is damaged or not trusted. Among several, such a
     bundle goes into `Listing.failed`, and each run is labelled with its bundle's path.
     """
-    given = one_or_many(bundles)
+    given = paths_or_urls(bundles)
     if len(given) == 1:
-        with _open_selected(given[0], trust, run) as opened:
+        with _open_selected(given[0], trust, run, progress=progress) as opened:
             return Listing(runs=opened.runs()) if opened.envelope.runs else Listing(files=list(files_of(opened)))
     if run is not None:
         raise CasCode.USAGE("--run goes with one study.")
     runs, failed = [], {}
     for bundle in given:
         try:
-            runs += _runs_in(bundle, trust)
+            runs += _runs_in(bundle, trust, progress)
         except EvibagError as error:
             failed[os.fspath(bundle)] = error
     return Listing(runs=runs, failed=failed)
 
 
-def cat(bundle: StrPath, name: str, trust: Trust, *, run: str | None = None) -> Iterator[bytes]:
+def cat(
+    bundle: StrPath, name: str, trust: Trust, *, run: str | None = None, progress: Progress = silent
+) -> Iterator[bytes]:
     """Stream one file of a bundle, checked against `trust`.
 
         log = b"".join(evibag.cat("run.tar", "mcp-side/ocsf.jsonl", evibag.Trust.of(keys="lab.pub")))
@@ -94,7 +99,7 @@ def cat(bundle: StrPath, name: str, trust: Trust, *, run: str | None = None) -> 
     Returns an iterator of chunks, and reads nothing before the first is asked for. Iterating raises `EvibagError` if
     the bundle is not trusted, or the file is absent or damaged.
     """
-    with _open_selected(bundle, trust, run) as opened:
+    with _open_selected(bundle, trust, run, progress=progress) as opened:
         yield from opened.cat(name)
 
 
@@ -159,7 +164,7 @@ def unpack(bundle: StrPath, destination: StrPath, trust: Trust, *, progress: Pro
     `destination` is taken.
     """
     path = Path(destination)
-    if os.path.lexists(bundle) or bundle in ("-", Path("-")):
+    if os.path.lexists(bundle) or bundle in ("-", Path("-")) or isinstance(path_or_url(bundle), Url):
         require_free(path)
     check_destination(path, [Path(bundle)])
     with open_bundle(bundle, trust, progress=progress) as opened:

@@ -13,19 +13,21 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from evibag.api.downloads import local_sources
 from evibag.bundle.codes import Code
 from evibag.bundle.profiles.registry import BUNDLE_V1, RULES
 from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.opening import open_bundle
 from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verifier.one_pass import Verified
-from evibag.cas.base.arguments import StrPath, as_argument, pasteable
+from evibag.cas.base.arguments import StrPath, Url, as_argument, pasteable, path_or_url
 from evibag.cas.base.digest import Digest, digest_of_chunks
 from evibag.cas.base.errors import EvibagError, Exit, attempting
+from evibag.cas.base.files import private_folder
 from evibag.cas.base.streams import Progress, ahead, read_chunks, silent
 from evibag.pipeline.executor import StageRun
 from evibag.pipeline.output_paths import Output
-from evibag.pipeline.rebuild import MismatchError, private_folder, rebuild_and_compare
+from evibag.pipeline.rebuild import MismatchError, rebuild_and_compare
 from evibag.pipeline.stage_keys import release_of
 from evibag.releases import Releases, call_under, is_plain, not_installed, unsupported
 
@@ -82,9 +84,9 @@ class Reproduced:
 class Request:
     """The arguments of `reproduce`, as a value that can be sent to another process."""
 
-    bundle: Path
+    bundle: Path | Url
     trust: Trust
-    source: Path | None = None
+    source: Path | Url | None = None
     output: Output | None = None
     fetch_releases: bool = False
 
@@ -101,8 +103,8 @@ class _Judge:
     """Words the errors for a bundle that is not reproduced. `name` and `source` are as the user typed them."""
 
     verified: Verified
-    name: Path
-    source: Path | None
+    name: Path | Url
+    source: Path | Url | None
 
     def _command(self, program: str, *flags: str) -> str:
         """The command that reproduces this bundle with `program`."""
@@ -160,10 +162,10 @@ class _Judge:
         return Code.OTHER_RELEASES(message, self._remedy(other))
 
 
-def _written(path: Path, digest: Digest, original: Path) -> Written:
-    if not original.is_file():
+def _written(path: Path, digest: Digest, original: Path | Url) -> Written:
+    if not os.path.isfile(original):
         return Written(path, digest, None)
-    with original.open("rb") as file:
+    with open(original, "rb") as file:
         return Written(path, digest, digest_of_chunks(ahead(read_chunks(file.fileno()))) == digest)
 
 
@@ -172,14 +174,16 @@ def _rebuild(original: Bundle, request: Request, compressed: bool, progress: Pro
     verified, recorded = original.verified, original.envelope.libraries
     path = request.output.path_for(original.root, compressed) if request.output else None
     try:
-        rebuilt = rebuild_and_compare(original, request.source, path, "zstd" if compressed else "none", progress)
+        with local_sources(request.source or (), progress) as local:
+            source = next(iter(local.paths), None)
+            rebuilt = rebuild_and_compare(original, source, path, "zstd" if compressed else "none", progress)
     except MismatchError as mismatch:
         verdict = _Judge(verified, request.bundle, request.source).verdict(str(mismatch))
         # A fault in evibag is no ground against a bundle.
         if mismatch.crash and (verdict.exit_code != Exit.ENVIRONMENT or os.environ.get("EVIBAG_DEBUG")):
             raise mismatch.crash from None
         raise verdict from None
-    whole = not compressed and request.bundle.is_file() and request.bundle.stat().st_size == rebuilt.size
+    whole = not compressed and os.path.isfile(request.bundle) and os.path.getsize(request.bundle) == rebuilt.size
     return Reproduced(
         root=original.root,
         digest=rebuilt.digest,
@@ -205,7 +209,7 @@ def _rebuild_under(other: Releases, original: Bundle, request: Request, progress
     """Fetch the `other` releases, and rebuild in a process that has them. A piped bundle is copied to a file first."""
     with private_folder() as folder:
         path = request.bundle
-        if path == Path("-") or not (path.is_file() or path.is_dir()):
+        if isinstance(path, Url) or path == Path("-") or not (path.is_file() or path.is_dir()):
             path = folder / "piped.tar"
             with path.open("wb") as copy:
                 copy.writelines(original.archive(original.attestation))
@@ -224,7 +228,7 @@ def rebuild(request: Request, progress: Progress) -> Reproduced:
         raise
     with original, attempting("reproduce the bundle"):
         if request.output:
-            request.output.check(filter(None, (request.bundle, request.source)), original.compressed)
+            request.output.check(map(Path, filter(None, (request.bundle, request.source))), original.compressed)
         _Judge(original.verified, request.bundle, request.source).require_a_writer()
         if request.fetch_releases and (other := not_installed(original.verified.envelope.libraries)):
             return _rebuild_under(other, original, request, progress)
@@ -252,5 +256,5 @@ def reproduce(
     Raises `EvibagError`: `reproduce.mismatch` if the bundle does not follow from its evidence, and
     `reproduce.other-releases` if that cannot be told with the installed releases.
     """
-    source, destination = None if run is None else Path(run), None if output is None else Output.of(output)
-    return rebuild(Request(Path(bundle), trust, source, destination, fetch_releases), progress)
+    source, destination = None if run is None else path_or_url(run), None if output is None else Output.of(output)
+    return rebuild(Request(path_or_url(bundle), trust, source, destination, fetch_releases), progress)

@@ -33,10 +33,10 @@ class Signed:
     """How many signatures it carries in all."""
 
 
-def countersign(bundle: Path, output: Output, trust: Trust, key: SigningKey, progress: Progress) -> Signed:
+def countersign(bundle: StrPath, output: Output, trust: Trust, key: SigningKey, progress: Progress) -> Signed:
     """Do the work of `sign`, with a key that is already loaded."""
     with open_bundle(bundle, trust, progress=progress) as opened:
-        output.check([bundle], opened.compressed)
+        output.check([Path(bundle)], opened.compressed)
         path = output.path_for(opened.root, opened.compressed)
         before = dsse.parse_attestation(opened.attestation) if opened.attestation else dsse.root_statement(opened.root)
         tar: Iterator[bytes] = reporting(opened.archive(before.signed_with(key).encode()), progress, "Writing", None)
@@ -65,4 +65,4 @@ def sign(
     verification, or if another file is at `output`.
     """
     trust.require_authentication("Signing")
-    return countersign(Path(bundle), Output.of(output), trust, load_signing_key(Path(key), passphrase), progress)
+    return countersign(bundle, Output.of(output), trust, load_signing_key(Path(key), passphrase), progress)

@@ -10,6 +10,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Unpack
 
+from evibag.api.downloads import local_sources
 from evibag.bundle import paths
 from evibag.bundle.archive import zstd
 from evibag.bundle.archive.containers import Archive, uncompressed
@@ -62,11 +63,10 @@ def study(
     Unless `jobs` is 1 this starts worker processes, which end before it returns.
     """
     workers = Workers(jobs, scheduler)
-    given, added = ([Path(path) for path in one_or_many(each)] for each in (sources, add))
-    job = StudyJob(
-        given, Output.of(output), trust, Options.of(**options), added, incomplete, signer_for(key, passphrase)
-    )
-    return make_study(job, workers, progress)
+    added, asked, signer = list(map(Path, one_or_many(add))), Options.of(**options), signer_for(key, passphrase)
+    with local_sources(sources, progress) as local:
+        job = StudyJob(local.paths, Output.of(output), trust, asked, added, incomplete, signer)
+        return local.renamed(make_study(job, workers, progress))
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from evibag.api.downloads import local_sources
 from evibag.bundle.archive.containers import Archive, uncompressed
 from evibag.bundle.metadata.classes import PUBLIC
 from evibag.bundle.metadata.envelope import Envelope
@@ -16,7 +17,7 @@ from evibag.bundle.metadata.publicity import check_classes, require_publishable
 from evibag.bundle.trust.rules import Trust, parse_digest
 from evibag.bundle.verifier.one_pass import Verified, verify_container
 from evibag.bundle.verifier.writing import write_bundle
-from evibag.cas.base.arguments import StrPath, names_folder
+from evibag.cas.base.arguments import StrPath, Url, names_folder, path_or_url
 from evibag.cas.base.create_once import already_published, check_destination
 from evibag.cas.base.digest import Digest, finish
 from evibag.cas.base.errors import EvibagError
@@ -34,7 +35,7 @@ _PUSHED_NAME = re.compile(r"sha256-([0-9a-f]{64})\.tar(?:\.zst)?")
 class Pushed:
     """A bundle that `push` saved: its local `path`, its `url`, its root, and the SHA-256 and size of its file."""
 
-    path: Path
+    path: Path | Url
     url: str
     root: Digest
     digest: Digest
@@ -72,11 +73,13 @@ def push(
     that the bundle ships.
     """
     with pushing(url, trust, publish) as push_one:
-        return push_one(Path(bundle), progress)
+        return push_one(bundle, progress)
 
 
 @contextmanager
-def pushing(url: str, trust: Trust, publish: str | Iterable[str] = ()) -> Iterator[Callable[[Path, Progress], Pushed]]:
+def pushing(
+    url: str, trust: Trust, publish: str | Iterable[str] = ()
+) -> Iterator[Callable[[StrPath, Progress], Pushed]]:
     """Connect to the bucket once, and yield a function that pushes one bundle to it."""
     prefix, classes = parse_url(url), [publish] if isinstance(publish, str) else list(publish)
     check_classes(classes)
@@ -100,14 +103,16 @@ def _privacy(envelope: Envelope, publish: list[str], prefix: Location) -> Privac
     return Privacy(prefix, RemoteCode.NOT_PRIVATE(public, f"{RemoteCode.NOT_PRIVATE.remedy} {how}"))
 
 
-def _push(path: Path, bucket: Bucket, prefix: Location, trust: Trust, publish: list[str], progress: Progress) -> Pushed:
-    with rereadable(path) as file:
+def _push(
+    bundle: StrPath, bucket: Bucket, prefix: Location, trust: Trust, publish: list[str], progress: Progress
+) -> Pushed:
+    with local_sources(bundle, progress) as local, rereadable(local.paths[0]) as file:
         with closing(ahead(reporting(file.first(), progress, "Verifying", file.size))) as chunks:
             tar, compressed = uncompressed(chunks)
             verified = verify_container(Archive(tar), trust)
         at = prefix / f"{file.blob.digest.replace(':', '-')}{tar_suffix(compressed)}"
         uploaded = bucket.save(at, file.blob, file.again, _privacy(verified.envelope, publish, prefix), progress)
-        return Pushed(path, str(at), verified.root, *file.blob, verified.authenticated, uploaded)
+        return Pushed(path_or_url(bundle), str(at), verified.root, *file.blob, verified.authenticated, uploaded)
 
 
 def pull(url: str, output: StrPath, trust: Trust, *, progress: Progress = silent) -> Pulled:

@@ -66,7 +66,7 @@ def pack(network: Path, kind: Kind | None, output: str, as_json: bool, **parts: 
 
 
 @ald.command()
-@options.bundle
+@click.argument("bundle", type=options.PATH)
 @options.as_json
 def verify(bundle: Path, as_json: bool) -> None:
     """Check every field, hash, limit and binding. The format has no signature, so this shows integrity only.
@@ -78,7 +78,7 @@ def verify(bundle: Path, as_json: bool) -> None:
 
 
 @ald.command()
-@options.bundle
+@click.argument("bundle", type=options.PATH)
 @click.argument("destination", type=options.PATH, metavar="DEST")
 @options.as_json
 def unpack(bundle: Path, destination: Path, as_json: bool) -> None:
@@ -92,7 +92,7 @@ def unpack(bundle: Path, destination: Path, as_json: bool) -> None:
 
 
 @ald.command()
-@options.bundle
+@click.argument("bundle", type=options.PATH)
 @click.argument("url")
 @options.as_json
 def save(bundle: Path, url: str, as_json: bool) -> None:

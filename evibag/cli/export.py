@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import evibag
+from evibag.api.downloads import LocalSources, local_sources
 from evibag.bundle.metadata.classes import ClassTotals
 from evibag.bundle.metadata.envelope import CATALOGUE
 from evibag.bundle.metadata.limitations import BY_CODE, GRAVE, count_of
 from evibag.bundle.report import words
 from evibag.bundle.trust.rules import Trust
-from evibag.cas.base.arguments import names_folder
+from evibag.cas.base.arguments import Url, names_folder
 from evibag.cas.base.errors import exit_code_of, first_few, printable, shown
 from evibag.cas.base.parallel import one_core
 from evibag.cli import options, raes_option
@@ -108,7 +109,13 @@ def _batch_lines(batch: Batch) -> Iterator[str]:
     yield f"Exported {total - failed:,} of {words.counted(total, 'run')}; {failed:,} failed."
 
 
-def _only_run(discovered: Discovered, sources: tuple[Path, ...], output: str) -> Path | None:
+def _downloaded(sources: Iterable[Path | Url]) -> LocalSources:
+    """Download the sources that are URLs, to files that last until the command ends."""
+    with progress() as shows:
+        return click.get_current_context().with_resource(local_sources(sources, shows))
+
+
+def _only_run(discovered: Discovered, sources: list[Path], output: str) -> Path | None:
     """Return the run to export by itself, or None if this is a batch.
 
     That is the source if it is one run, or a folder's only run if `output` names a bundle and nothing is passed over.
@@ -127,7 +134,7 @@ def _only_run(discovered: Discovered, sources: tuple[Path, ...], output: str) ->
 @options.trust
 @options.export_flags
 def export(
-    sources: tuple[Path, ...],
+    sources: tuple[Path | Url, ...],
     output: str,
     trust: Trust,
     key: Path | None,
@@ -146,11 +153,12 @@ def export(
       evibag export runs -o bundles/ --pin-file pins.txt
     """
     asked, signer = Options.of(**request), signer_for(key, options.passphrase_for(key, passphrase_file))
-    discovered = discover(sources, [Path(output)])
-    if (run := _only_run(discovered, sources, output)) and not scheduler:
+    local = _downloaded(sources)
+    discovered = discover(local.paths, [Path(output)])
+    if (run := _only_run(discovered, local.paths, output)) and not scheduler:
         with progress() as shows, one_core() if jobs == 1 else nullcontext():
             job = Job(run, Path(output), names_folder(output), trust, asked)
-            done = run_job(job, signer, shows)
+            done = local.renamed(run_job(job, signer, shows))
         advice = raes_option.advice([done], output, job.into_folder)
         emit(as_json, _exported_json(done), [*_export_lines(done), *advice])
         return 0
@@ -160,6 +168,7 @@ def export(
 
     with progress() as shows:
         batch = run_batch(discovered, output, trust, asked, signer, Workers(jobs, scheduler), shows)
+    batch = replace(batch, results=list(map(local.renamed, batch.results)))
     for failed in batch.failures:
         report_failure(failed.error, about=shown(failed.source))
     *lines, total = _batch_lines(batch)
@@ -193,7 +202,7 @@ def _plan_lines(plan: Plan) -> list[str]:
 @options.export_flags
 @click.option("--mermaid", is_flag=True, help="Draw the graph as a Mermaid flowchart.")
 def plan(
-    sources: tuple[Path, ...],
+    sources: tuple[Path | Url, ...],
     trust: Trust,
     key: Path | None,
     output: str | None,
@@ -209,12 +218,13 @@ def plan(
       evibag plan runs/trial-7 --trust lab.pub -p parquet
     """
     asked = Options.of(**{k: v for k, v in request.items() if k not in ("passphrase_file", "jobs", "scheduler")})
-    discovered = discover(sources, [Path(output)] if output else [])
+    local = _downloaded(sources)
+    discovered = discover(local.paths, [Path(output)] if output else [])
     runs = [each.path for each in discovered.found]
     with progress() as shows:
-        plans = plan_many(runs, output, trust, asked, bool(key), shows)
+        plans = list(map(local.renamed, plan_many(runs, output, trust, asked, bool(key), shows)))
     plans += (Plan(each.path, (), each.error) for each in discovered.expected if each.error)
-    is_alone = runs == [sources[0]] and len(plans) == 1
+    is_alone = runs == local.paths[:1] and len(plans) == 1
     if is_alone and plans[0].refusal and not plans[0].stages:
         raise plans[0].refusal
     lines = [line for each in plans if each.stages for line in ([each.mermaid()] if mermaid else _plan_lines(each))]
@@ -293,12 +303,12 @@ def _deposit_lines(done: Deposited) -> Iterator[str]:
 
 
 @click.command()
-@click.argument("bundle", type=options.PATH, metavar="STUDY")
+@click.argument("bundle", type=options.BUNDLE, metavar="STUDY")
 @click.argument("folder", type=options.PATH)
 @options.trust
 @click.option("--publish", multiple=True, metavar="CLASS", help="A class that is to become public. Repeatable.")
 @options.as_json
-def deposit(bundle: Path, folder: Path, trust: Trust, publish: tuple[str, ...], as_json: bool) -> None:
+def deposit(bundle: Path | Url, folder: Path, trust: Trust, publish: tuple[str, ...], as_json: bool) -> None:
     """Write a study to a new, flat FOLDER that suits Zenodo, Hugging Face and a release. Nothing is uploaded.
 
     \b

@@ -9,6 +9,7 @@ import re
 import signal
 import sys
 from collections.abc import Sequence
+from functools import partial
 
 import click
 
@@ -71,10 +72,20 @@ def evibag() -> None:
     """
 
 
+def _takes_url(arguments: Sequence[str], after: str) -> bool:
+    """True if, in the command that `arguments` name, a bundle's URL may follow the word or flag `after`."""
+    from evibag.cli.options import BUNDLE
+
+    command = evibag.get_command(click.Context(evibag), arguments[0])
+    params = command.params if command else []
+    flags = [each for each in params if isinstance(each, click.Option) and not each.is_flag and after in each.opts]
+    return any(each.type is BUNDLE for each in flags or params)
+
+
 def main(arguments: Sequence[str]) -> int:
     """Run the command with these arguments, print any failure, and return the exit code."""
     try:
-        screen(arguments)
+        screen(arguments, partial(_takes_url, arguments))
         return evibag.main(list(arguments), "evibag", standalone_mode=False) or 0
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()

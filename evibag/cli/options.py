@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from evibag.bundle.trust.rules import Trust
-from evibag.cas.base.arguments import read_bounded
+from evibag.cas.base.arguments import path_or_url, read_bounded
 from evibag.cas.base.errors import shown
 
 Command = Callable[..., Any]
@@ -20,10 +20,12 @@ Command = Callable[..., Any]
 PATH = click.Path(path_type=Path, readable=False, allow_dash=True)
 OUTPUT = click.Path(readable=False)
 """An output stays text, since a `Path` would lose the final slash that makes it a folder."""
+BUNDLE = click.types.FuncParamType(path_or_url)
+"""A bundle's path or http(s) URL."""
 
-bundle = click.argument("bundle", type=PATH)
-bundles = click.argument("bundles", nargs=-1, required=True, type=PATH, metavar="BUNDLE...")
-sources = click.argument("sources", nargs=-1, required=True, type=PATH, metavar="SOURCE...")
+bundle = click.argument("bundle", type=BUNDLE)
+bundles = click.argument("bundles", nargs=-1, required=True, type=BUNDLE, metavar="BUNDLE...")
+sources = click.argument("sources", nargs=-1, required=True, type=BUNDLE, metavar="SOURCE...")
 new_file = click.option("-o", "--output", required=True, metavar="PATH", help="A new file, or a folder to put it in.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 store = click.option("--store", type=PATH, help="The store's folder. Default: $EVIBAG_STORE, else your cache folder.")

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import click
 
+from evibag.cas.base.arguments import Url
 from evibag.cas.base.errors import EvibagError, error_lines, exit_code_of, shown, unforeseen
 from evibag.cas.base.streams import Progress, silent
 
@@ -44,11 +45,11 @@ class Report(NamedTuple):
 
 
 def report_each(
-    bundles: Sequence[Path],
-    work: Callable[[Path, Progress], Report],
+    bundles: Sequence[Path | Url],
+    work: Callable[[Path | Url, Progress], Report],
     as_json: bool,
     summary: Callable[[int], str],
-    identify: Callable[[Path], dict[str, object]],
+    identify: Callable[[Path | Url], dict[str, object]],
 ) -> int:
     """Do `work` on each bundle, print its report, and return the exit code. One bad bundle does not stop the rest.
 
@@ -102,18 +103,20 @@ def progress() -> Iterator[Progress]:
     def show(label: str, done: int, total: int | None) -> None:
         nonlocal due, bar, shown_label
         # A label without an amount announces a wait in which nothing more will be reported.
-        if time.monotonic() < due and (done or total):
+        if ended or (time.monotonic() < due and (done or total)):
             return
         bar = bar or held.enter_context(_bar())
         if label != shown_label:
             for task in bar.task_ids:
                 bar.remove_task(task)
             bar.add_task(shown_label := label, total=total, amount="")
-        bar.update(bar.task_ids[0], completed=done, amount=_amount(label, done, total), refresh=True)
+        bar.update(bar.task_ids[0], completed=done, total=total, amount=_amount(label, done, total), refresh=True)
         due = time.monotonic() + _SECONDS_PER_REFRESH
 
+    ended = False
     with ExitStack() as held:
         yield show
+    ended = True
 
 
 def _amount(label: str, done: int, total: int | None) -> str:

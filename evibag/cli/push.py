@@ -10,6 +10,7 @@ from evibag.api import transfer
 from evibag.api.transfer import Pushed, pushing
 from evibag.bundle.report.words import UNAUTHENTICATED_FACT, aligned, size_in_words, verified_json, verified_lines
 from evibag.bundle.trust.rules import Trust
+from evibag.cas.base.arguments import Url
 from evibag.cas.base.errors import EvibagError, shown
 from evibag.cli import options
 from evibag.cli.output import emit, progress, report_failure
@@ -29,7 +30,7 @@ def _pushed_lines(pushed: Pushed) -> list[str]:
 @options.trust
 @click.option("--publish", multiple=True, metavar="CLASS", help="Let this class go to a public bucket. Repeatable.")
 @options.as_json
-def push(bundles: tuple[Path, ...], url: str, trust: Trust, publish: tuple[str, ...], as_json: bool) -> int:
+def push(bundles: tuple[Path | Url, ...], url: str, trust: Trust, publish: tuple[str, ...], as_json: bool) -> int:
     """Verify bundles, save each in an existing bucket under its digest, and read it back.
 
     Nothing is overwritten or deleted. With several bundles, the first failure stops the rest.

@@ -14,7 +14,7 @@ from click.core import ParameterSource
 
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.report.words import counted
-from evibag.cas.base.arguments import as_argument, pasteable
+from evibag.cas.base.arguments import Url, as_argument, pasteable
 from evibag.cas.base.errors import CasCode
 from evibag.cli.options import Command
 from evibag.pipeline.export import Exported
@@ -31,11 +31,11 @@ def _words(values: Mapping[str, Any]) -> Iterator[str]:
             if each is None or each is False:
                 continue
             if isinstance(parameter, click.Argument):
-                yield as_argument(each)
+                yield each.address if isinstance(each, Url) else as_argument(each)
             elif each is True:
                 yield parameter.opts[0]
             else:
-                yield from (parameter.opts[0], str(each))
+                yield from (parameter.opts[0], each.address if isinstance(each, Url) else str(each))
 
 
 def _given() -> dict[str, Any]:
@@ -87,6 +87,8 @@ def _repeatable(value: Any) -> Any:
         return tuple(map(_repeatable, value))
     if isinstance(value, Path) and not (os.path.isfile(value) or os.path.isdir(value)):
         return "FILE"
+    if isinstance(value, Url):
+        return value.public if value.public == value.address else "URL"
     return value
 
 

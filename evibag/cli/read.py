@@ -6,7 +6,10 @@ nothing, and say so.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +23,7 @@ from evibag.bundle.metadata.rows import RunRow
 from evibag.bundle.report import words
 from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verify_command import verify_each
+from evibag.cas.base.arguments import Url
 from evibag.cas.base.digest import hex_of
 from evibag.cas.base.errors import CasCode, exit_code_of, first_few, printable, shown
 from evibag.cas.base.streams import Progress
@@ -40,8 +44,10 @@ if TYPE_CHECKING:
 )
 @click.option("--deep", is_flag=True, help="Also check each document against the schemas in the bundle.")
 @options.as_json
-def verify(bundles: tuple[Path, ...], trust: Trust, trust_source: tuple[Path, ...], deep: bool, as_json: bool) -> int:
-    """Check every byte of a bundle or a study: a tar, a compressed tar, a folder, or - for stdin.
+def verify(
+    bundles: tuple[Path | Url, ...], trust: Trust, trust_source: tuple[Path, ...], deep: bool, as_json: bool
+) -> int:
+    """Check every byte of a bundle or a study: a tar, a compressed tar, a folder, a URL, or - for stdin.
 
     \b
       evibag verify trial-7.tar --trust sender.pub
@@ -56,7 +62,7 @@ def verify(bundles: tuple[Path, ...], trust: Trust, trust_source: tuple[Path, ..
 @click.argument("destination", type=options.PATH, metavar="DEST")
 @options.trust
 @options.as_json
-def unpack(bundle: Path, destination: Path, trust: Trust, as_json: bool) -> None:
+def unpack(bundle: Path | Url, destination: Path, trust: Trust, as_json: bool) -> None:
     """Verify a bundle or a study, and then unpack it into the new folder DEST.
 
     \b
@@ -125,14 +131,15 @@ def _files_json(files: Sequence[ListedFile]) -> dict[str, Json]:
 @options.trust
 @_run
 @options.as_json
-def ls(bundles: tuple[Path, ...], trust: Trust, label: str | None, as_json: bool) -> int:
+def ls(bundles: tuple[Path | Url, ...], trust: Trust, label: str | None, as_json: bool) -> int:
     """List a run's files by their own names, or the runs of a study or of several bundles.
 
     \b
       evibag ls trial-7.tar --trust sender.pub
       evibag ls study.tar --trust sender.pub --run high-tide/1
     """
-    listing = evibag.ls(bundles, trust, run=label)
+    with progress() as shows:
+        listing = evibag.ls(bundles, trust, run=label, progress=shows)
     for path, error in listing.failed.items():
         report_failure(error, about=shown(path))
     if listing.files is None:
@@ -153,7 +160,7 @@ def ls(bundles: tuple[Path, ...], trust: Trust, label: str | None, as_json: bool
 @click.argument("name")
 @options.trust
 @_run
-def cat(bundle: Path, name: str, trust: Trust, label: str | None) -> None:
+def cat(bundle: Path | Url, name: str, trust: Trust, label: str | None) -> None:
     """Write one file of a bundle to stdout, after checking it.
 
     NAME is its path in the run or in the bundle, its digest or the start of that, or a document's ID. A record's ID
@@ -162,8 +169,14 @@ def cat(bundle: Path, name: str, trust: Trust, label: str | None) -> None:
     \b
       evibag cat trial-7.tar mcp-side/ocsf.jsonl --trust sender.pub
       evibag cat study.tar record-0000 --trust sender.pub --run high-tide/1
+      evibag cat https://example.org/study.tar.zst CITATION.cff --trust sender.pub
     """
-    write_captured(evibag.cat(bundle, name, trust, run=label))
+    with ExitStack() as bar:
+        chunks = evibag.cat(bundle, name, trust, run=label, progress=bar.enter_context(progress()))
+        first = next(chunks)
+        if sys.stdout.isatty():  # The bar would be drawn over the file.
+            bar.close()
+        write_captured(chain([first], chunks))
     _say_what_was_checked(trust)
 
 
@@ -215,7 +228,7 @@ def _inspection_lines(name: str, found: Inspection) -> Iterator[str]:
         yield f"Wrote {shown(found.html)}"
 
 
-def _inspection_json(bundle: Path, found: Inspection) -> dict[str, Json]:
+def _inspection_json(bundle: Path | Url, found: Inspection) -> dict[str, Json]:
     explanations = [
         {"code": code, "sentence": each.sentence, "file": each.file, "referrers": each.referrers, "label": each.label}
         for code, listed in found.explanations.items()
@@ -236,7 +249,7 @@ def _inspection_json(bundle: Path, found: Inspection) -> dict[str, Json]:
 @click.option("--run", "label", metavar="LABEL", help="Describe this run of a study.")
 @click.option("--all", "every", is_flag=True, help="List every limitation, and every file that refers to a gap.")
 @options.as_json
-def inspect(bundles: tuple[Path, ...], html: str | None, label: str | None, every: bool, as_json: bool) -> int:
+def inspect(bundles: tuple[Path | Url, ...], html: str | None, label: str | None, every: bool, as_json: bool) -> int:
     """Show what a bundle or a study holds, what was validated, and its limitations.
 
     \b
@@ -252,7 +265,7 @@ def inspect(bundles: tuple[Path, ...], html: str | None, label: str | None, ever
 
             html = f"{Output.of(html, many=True).path}/"
 
-    def work(bundle: Path, shows: Progress) -> Report:
+    def work(bundle: Path | Url, shows: Progress) -> Report:
         found = evibag.inspect(bundle, html=html, run=label, every=every, progress=shows)
         lines = list(_inspection_lines(shown(bundle) + ("" if label is None else f", run {shown(label)}"), found))
         brief = words.verified_line(shown(bundle), found.verified)
@@ -327,10 +340,10 @@ def _difference_lines(found: Difference) -> Iterator[str]:
 
 
 @click.command()
-@click.argument("a", type=options.PATH)
-@click.argument("b", type=options.PATH)
+@click.argument("a", type=options.BUNDLE)
+@click.argument("b", type=options.BUNDLE)
 @options.as_json
-def diff(a: Path, b: Path, as_json: bool) -> None:
+def diff(a: Path | Url, b: Path | Url, as_json: bool) -> None:
     """Show how two bundles or studies differ: runs, members, classes, limitations, signatures and releases.
 
     \b

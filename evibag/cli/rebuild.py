@@ -13,6 +13,7 @@ from evibag.api.signing import countersign
 from evibag.bundle.report.words import UNAUTHENTICATED_FACT, Facts, aligned, counted, releases_in_words
 from evibag.bundle.trust.keys import load_signing_key
 from evibag.bundle.trust.rules import Trust
+from evibag.cas.base.arguments import Url
 from evibag.cas.base.errors import CasCode, shown
 from evibag.cas.base.streams import Progress
 from evibag.cli import options
@@ -27,7 +28,9 @@ _SAME_FILE = {
 }
 
 
-def _each(bundles: Sequence[Path], work: Callable[[Path, Progress], Report], verb: str, as_json: bool) -> int:
+def _each(
+    bundles: Sequence[Path | Url], work: Callable[[Path | Url, Progress], Report], verb: str, as_json: bool
+) -> int:
     """Report on each bundle, and end a list of several with a line such as "Signed 2 of 3 bundles; 1 failed"."""
 
     def summary(failed: int) -> str:
@@ -44,7 +47,7 @@ def _each(bundles: Sequence[Path], work: Callable[[Path, Progress], Report], ver
 @click.option("-o", "--output", required=True, type=options.OUTPUT, help="The signed bundle, or a folder for bundles.")
 @options.as_json
 def sign(
-    bundles: tuple[Path, ...], trust: Trust, key: Path, passphrase_file: Path | None, output: str, as_json: bool
+    bundles: tuple[Path | Url, ...], trust: Trust, key: Path, passphrase_file: Path | None, output: str, as_json: bool
 ) -> int:
     """Sign or countersign finished bundles. Their roots do not change.
 
@@ -56,7 +59,7 @@ def sign(
     destination = Output.of(output, many=len(bundles) > 1)
     signing_key = load_signing_key(key, options.passphrase_for(key, passphrase_file))
 
-    def work(bundle: Path, shows: Progress) -> Report:
+    def work(bundle: Path | Url, shows: Progress) -> Report:
         signed = countersign(bundle, destination, trust, signing_key, shows)
         carried = f"{shown(signed.path)}, which carries {counted(signed.signatures, 'signature')}"
         facts = aligned([("root", signed.root), ("signer", signed.signer)])
@@ -73,7 +76,7 @@ def _releases_used(done: Reproduced) -> str:
     return f"{releases_in_words(done.used)}, as recorded{' and fetched' if done.fetched else ''}"
 
 
-def _reproduction_report(done: Reproduced, bundle: Path, source: Path | None) -> Report:
+def _reproduction_report(done: Reproduced, bundle: Path | Url, source: Path | Url | None) -> Report:
     what = shown(bundle) if done.compared == "file" else f"the uncompressed archive of {shown(bundle)}"
     headline, used = f"Reproduced {what} byte for byte", _releases_used(done)
     facts: Facts = [("root", done.root), ("archive", done.digest), ("releases", used)]
@@ -98,7 +101,7 @@ def _reproduction_report(done: Reproduced, bundle: Path, source: Path | None) ->
 @click.option(
     "--from",
     "source",
-    type=options.PATH,
+    type=options.BUNDLE,
     metavar="RUN|BUNDLE",
     help="Take the sealed bytes from the run, or from a larger edition.",
 )
@@ -106,9 +109,9 @@ def _reproduction_report(done: Reproduced, bundle: Path, source: Path | None) ->
 @click.option("-o", "--output", type=options.OUTPUT, help="Also write the rebuilt bundle here, or into this folder.")
 @options.as_json
 def reproduce(
-    bundles: tuple[Path, ...],
+    bundles: tuple[Path | Url, ...],
     trust: Trust,
-    source: Path | None,
+    source: Path | Url | None,
     fetch_releases: bool,
     output: str | None,
     as_json: bool,
@@ -129,7 +132,7 @@ def reproduce(
     destination = None if output is None else Output.of(output, many=len(bundles) > 1)
     requests = {bundle: Request(bundle, trust, source, destination, fetch_releases) for bundle in bundles}
 
-    def work(bundle: Path, shows: Progress) -> Report:
+    def work(bundle: Path | Url, shows: Progress) -> Report:
         return _reproduction_report(rebuild(requests[bundle], shows), bundle, source)
 
     return _each(bundles, work, "Reproduced", as_json)

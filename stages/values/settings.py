@@ -50,6 +50,8 @@ class Encoding(Row):
     """How the archive is compressed: `none` or `zstd`."""
 
     compress: str
+    zstd_release: str | None = None
+    """The release of the library that compresses it, which may be part of Python."""
 
 
 SAW = "saw"

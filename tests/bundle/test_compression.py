@@ -5,20 +5,16 @@ import subprocess
 from pathlib import Path
 
 import pytest
-import zstandard
 
 import evibag
 from evibag.bundle.archive import zstd
-from tests.bundles import ANYONE, export, refused
+from tests.bundles import ANYONE, export, refused, zstd_library
 
 
 def test_every_reading_command_takes_zstd(bundle, run, cli):
     packed = export(run, "b.zst", projections="jsonl", key="key", compress="zstd")
     assert packed.root == bundle.root
-    assert (
-        zstandard.ZstdDecompressor().decompressobj().decompress(Path("b.zst").read_bytes())
-        == Path("bundle.tar").read_bytes()
-    )
+    assert zstd_library().decompress(Path("b.zst").read_bytes()) == Path("bundle.tar").read_bytes()
     trust = ("--trust", "key.pub")
     for arguments in (
         ("verify", *trust),
@@ -58,8 +54,8 @@ def test_zeros_are_admitted_at_any_ratio_and_expansion_past_the_declared_sizes_i
     data = Path("zeros.zst").read_bytes()
     tar = b"".join(zstd.decompress([data]))
     # A frame that goes on for a terabyte after the archive: only as much as shows that is expanded.
-    start = zstandard.ZstdCompressor().compressobj()
-    bomb = start.compress(tar) + start.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK) + b"\x02\x00\x10!" * (8 << 20)
+    start = zstd_library().ZstdCompressor()
+    bomb = start.compress(tar) + start.flush(start.FLUSH_BLOCK) + b"\x02\x00\x10!" * (8 << 20)
     for damaged, code in (
         (bomb, "damaged"),
         (data + b"\0!", "damaged"),

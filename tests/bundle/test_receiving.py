@@ -101,7 +101,12 @@ def test_the_zipapp_needs_nothing_installed(bundle, run):
 
     assert json.loads(verify("bundle.tar", "--pin", bundle.root, "--json").stdout)["root"] == bundle.root
     assert verify("bundle.tar", "--pin", "0" * 64).returncode == verify("bundle.tar").returncode == 3
-    needs = {"cryptography": ("bundle.tar", "--trust", "key.pub"), "zstandard": ("small.zst", "--unauthenticated")}
+    needs = {
+        "cryptography": ("bundle.tar", "--trust", "key.pub"),
+        "httpx2": ("http://127.0.0.1/a", "--unauthenticated"),
+    }
+    if sys.version_info < (3, 14):
+        needs["backports.zstd"] = ("small.zst", "--unauthenticated")
     for library, arguments in (needs | {"jsonschema-rs": ("bundle.tar", "--unauthenticated", "--deep")}).items():
         outcome = verify(*arguments)
         assert (outcome.returncode, f"pip install '{library}'" in outcome.stderr) == (4, True)

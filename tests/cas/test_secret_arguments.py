@@ -33,9 +33,9 @@ SECRETS = {
     "encoded again": base64.b64encode(PEM.encode()).decode(),
     "seed": base64.b64encode(_KEY.private_bytes_raw()).decode(),
     "token": "hf_" + "inventedtoken" * 3,
-    "url": "https://user:inventedpassword@example.org/a.tar",
+    "url": "ftp://user:inventedpassword@example.org/a.tar",
     "slash in the password": "s3://user:inventedpassword/x@bucket/a",
-    "signed url": "https://example.org/a.tar?X-Amz-Signature=inventedsignature",
+    "signed url": "s3://example.org/a.tar?X-Amz-Signature=inventedsignature",
 }
 
 

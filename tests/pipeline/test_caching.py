@@ -109,7 +109,7 @@ def test_plan_explains_each_miss_and_publishes_nothing(run, cli, monkeypatch):
     assert plan()["verify-seal"] == ("run", "never run for this source")
     export(run, projections="parquet")
     assert set(plan("-p", "parquet").values()) == {("cached",)}
-    assert plan("-p", "parquet", "--compress", "zstd")["publish"][-1] == "compress none → zstd"
+    assert plan("-p", "parquet", "--compress", "zstd")["publish"][-2] == "compress none → zstd"
     assert plan("-p", "parquet", "--withheld", "omit")["verify-seal"] == ("run", "withheld none → omit")
     real = keys.release_of
     monkeypatch.setattr(keys, "release_of", lambda name: "99.0" if name == "pyarrow" else real(name))

@@ -7,7 +7,6 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
-import zstandard
 
 import evibag
 from evibag import Trust
@@ -15,7 +14,7 @@ from evibag.bundle.profiles.registry import RULES
 from evibag.cas.base.errors import CasCode
 from evibag.pipeline import options
 from evibag.stages.validate import stage as validate
-from tests.bundles import ANYONE, Contents, export, refused
+from tests.bundles import ANYONE, Contents, export, refused, zstd_library
 from tools.run_builder import RunBuilder, example
 
 TRUST = ("--trust", "key.pub")
@@ -113,7 +112,7 @@ def test_a_bundle_that_cannot_be_rebuilt(run, key, monkeypatch, recorded, failur
 
 def test_it_says_which_bytes_were_compared(bundle, run, cli):
     export(run, "ours.tar.zst", compress="zstd")
-    Path("theirs.tar.zst").write_bytes(zstandard.compress(bundle.path.read_bytes(), 19))
+    Path("theirs.tar.zst").write_bytes(zstd_library().compress(bundle.path.read_bytes(), 19))
     evibag.unpack("bundle.tar", "bag", ANYONE)
     expected = {
         "bundle.tar": ("file", True),

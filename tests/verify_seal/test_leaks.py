@@ -12,12 +12,11 @@ import zlib
 from pathlib import Path
 
 import pytest
-import zstandard
 
 import evibag
 from evibag import Trust
 from evibag.stages.verify_seal.classes import archives
-from tests.bundles import ANYONE, Contents, export, refused, sha256, stored_bytes
+from tests.bundles import ANYONE, Contents, export, refused, sha256, stored_bytes, zstd_library
 from tests.conftest import EVERYTHING
 from tests.verify_seal.test_classes import DAMAGE, KEY, TRUTH, classed
 from tools.run_builder import RunBuilder, artifact, checksum, compact
@@ -51,7 +50,7 @@ PACKERS = {
     "gzip in blocks": lambda data: gz(data[:7]) + gz(data[7:]) + bytes(100),
     "bzip2": bz2.compress,
     "xz": lambda data: lzma.compress(data, preset=0),
-    "zstd": zstandard.compress,
+    "zstd": zstd_library().compress,
     "zip": zipped,
     "zip with bzip2": lambda data: zipped(data, method=zipfile.ZIP_BZIP2),
     "zip with lzma": lambda data: zipped(data, method=zipfile.ZIP_LZMA),

@@ -13,8 +13,8 @@ import pytest
 import evibag
 from evibag.bundle import paths
 from evibag.bundle.archive import zstd
-from evibag.bundle.reader import contents, inventory, storage
-from tests.bundles import ANYONE, Contents, export, refused, sha256
+from evibag.bundle.reader import contents, inventory, ranges
+from tests.bundles import ANYONE, Contents, export, refused, sha256, zstd_library
 from tests.conftest import REPO
 from tools.run_builder import RunBuilder
 
@@ -54,6 +54,9 @@ def in_form(form):
     if form == "zstd":
         Path("out.tar.zst").write_bytes(b"".join(zstd.compress([Path("out.tar").read_bytes()])))
         return "out.tar.zst"
+    if form == "one frame":
+        Path("out.tar.zst").write_bytes(zstd_library().compress(Path("out.tar").read_bytes()))
+        return "out.tar.zst"
     return "out.tar"
 
 
@@ -66,13 +69,13 @@ def bytes_read(monkeypatch):
     return sizes
 
 
-FORMS = pytest.mark.parametrize("form", ["tar", "folder", "zstd"])
+FORMS = pytest.mark.parametrize("form", ["tar", "folder", "zstd", "one frame"])
 
 
 @FORMS
 def test_every_file_is_what_tar_gives_in_any_order(trust, form, monkeypatch):
     monkeypatch.setattr(inventory, "_BLOCK_BYTES", 700)
-    monkeypatch.setattr(storage, "_SKIPPED_BYTES", 1000)
+    monkeypatch.setattr(ranges, "_SKIPPED_BYTES", 1000)
     files = Contents().files
     with evibag.open(in_form(form), trust, lazy=True) as lazy:
         for path in random.Random(2).sample(sorted(files), len(files)):
@@ -121,7 +124,7 @@ def test_the_rest_is_not_read(trust, form, bytes_read):
 
 
 def test_a_compressed_bundle_is_expanded_no_further_than_it_is_read(trust, bytes_read):
-    given = in_form("zstd")
+    given = in_form("one frame")
     assert b"".join(evibag.cat(given, paths.README, trust)).startswith(b"#")
     assert sum(bytes_read) < len(LARGE)
 
@@ -235,4 +238,4 @@ def test_verify_does_not_load_the_reader(trust):
     line = [sys.executable, "-c", script, "verify", "out.tar", "--unauthenticated"]
     loaded = subprocess.run(line, capture_output=True, text=True, check=True).stdout.split()
     reader = {name.rpartition(".")[2] for name in loaded if name.startswith("evibag.bundle.reader.")}
-    assert reader == {"storage", "verifying"}
+    assert reader == {"ranges", "storage", "verifying"}

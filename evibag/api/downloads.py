@@ -1,0 +1,65 @@
+"""Downloading a bundle for the commands that read their sources more than once, or in other processes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+from urllib.parse import unquote
+
+from evibag.cas.base.arguments import StrPath, Url, paths_or_urls
+from evibag.cas.base.errors import EvibagError, attempting, shown
+from evibag.cas.base.files import private_folder
+from evibag.cas.base.streams import Progress, reporting
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+Result = TypeVar("Result", bound="DataclassInstance")
+
+
+def _download(url: Url, folder: Path, progress: Progress) -> Path:
+    """Save a file under the URL's last name, from which a study takes a run's label."""
+    from evibag.bundle.reader.storage import open_url  # It loads the verifier, which a warm export does not need.
+
+    name = re.sub(r"[^\w.-]", "_", unquote(url.public.rpartition("/")[2]), flags=re.ASCII)[-200:].lstrip(".")
+    path = folder / (name or "download")
+    with open_url(url, progress, whole=True) as remote, path.open("xb") as file:
+        file.writelines(reporting(remote.read(0), progress, "Downloading", remote.size))
+    return path
+
+
+@dataclass(frozen=True)
+class LocalSources:
+    """A path for each source, in the order given."""
+
+    paths: list[Path]
+    urls: dict[Path, Url]
+    """The URL of each that was downloaded."""
+
+    def renamed(self, result: Result) -> Result:
+        """Return an export's result, failure or plan with the URL as its `source`, if that was downloaded."""
+        source = self.urls.get(vars(result)["source"])
+        return replace(result, source=source) if source else result
+
+
+@contextmanager
+def local_sources(sources: StrPath | Iterable[StrPath], progress: Progress) -> Iterator[LocalSources]:
+    """Download each source that is a URL, unchecked, to a private file that lasts for the block."""
+    local = LocalSources([], {})
+    with ExitStack() as held:
+        for source in paths_or_urls(sources):
+            if isinstance(source, Url):
+                with attempting("write a temporary file (TMPDIR chooses where)"):
+                    path = _download(source, held.enter_context(private_folder()), progress)
+                local.urls[path], source = source, path
+            local.paths.append(source)
+        try:
+            yield local
+        except EvibagError as error:
+            for path, url in local.urls.items():
+                error.message = error.message.replace(shown(path), shown(url))
+            raise
