@@ -117,6 +117,16 @@ class Code(Codes):
         Exit.REFUSED,
         "Mend or add those runs and remove any copy, or give --incomplete to publish the study with each disclosed.",
     )
+    NOT_PREVIOUS = (
+        "history.not-previous",
+        Exit.REFUSED,
+        "Give --follows the version just before this one, in the edition whose root is first in `previous`.",
+    )
+    HISTORY_FALSE = (
+        "history.misstated",
+        Exit.REFUSED,
+        "Do not rely on this version's account of what changed. `evibag diff` compares the two.",
+    )
     NOT_FORGOTTEN = "store.not-forgotten", Exit.ENVIRONMENT, "Run it again once no export is using the store."
     STAGE_UNKNOWN = "stage.unknown", Exit.USAGE, "`evibag stage list` shows what is recorded."
     STAGE_DIFFERS = (

@@ -85,11 +85,17 @@ class Envelope:
     """The member that is the run's RAES record."""
     sealed_after_run: int = 0
     runs: RunCount | None = None
+    previous: tuple[Digest, ...] = ()
+    """The roots of a study's earlier versions, newest first."""
+    files_at: str | None = None
+    """The URL of the folder where a study's deposit is published."""
 
     def encode(self) -> bytes:
         """The bytes of `bundle.json`, in RFC 8785 form."""
         if self.runs:
-            subject: dict[str, Json] = {"runs": self.runs._asdict()}
+            subject: dict[str, Json] = {"runs": self.runs._asdict(), "previous": self.previous}
+            if self.files_at:
+                subject["files_at"] = self.files_at
         else:
             run = {"run": self.run} if self.run else {}
             subject = {"source": self.account.as_json() | run | {"sealed_after_run": self.sealed_after_run}}
@@ -152,6 +158,8 @@ def parse_envelope(data: bytes) -> Envelope:
         run=source.get("run"),
         sealed_after_run=source.get("sealed_after_run", 0),
         runs=RunCount(**value["runs"]) if "runs" in value else None,
+        previous=tuple(value.get("previous", ())),
+        files_at=value.get("files_at"),
     )
     if unknown := set(envelope.projections) - {*map(str, MAPPINGS), CATALOGUE}:
         raise Code.BUNDLE_NEWER(f"The bundle declares the mapping {min(unknown)}, which this release does not know.")

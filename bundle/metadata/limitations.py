@@ -75,6 +75,13 @@ class Limitation(Enum):
         advice="Count the run once.",
         unit="run",
     )
+    RUN_WITHDRAWN = _Row(
+        "run.withdrawn",
+        "The publisher withdrew a run, so its evidence is not here. Its row gives the reason.",
+        remedy="A withdrawal stays on record in every later version.",
+        advice="Read the publisher's reason, and judge whether leaving the run out could bias the results.",
+        unit="run",
+    )
     WITHHELD_OMITTED = _Row(
         "content.withheld-omitted",
         "Withheld content was checked and left out; only its digest and size are here.",

@@ -84,6 +84,18 @@ class LimitationRow:
 
 
 @dataclass(frozen=True)
+class FormerRow:
+    """What a row of a study's previous version said of a run. The fields are those of `RunRow`."""
+
+    label: str
+    state: str
+    seal: Digest | None = None
+    condition: str | None = None
+    shipped: Digest | None = None
+    note: str | None = None
+
+
+@dataclass(frozen=True)
 class RunRow:
     """One line of a study's `data/runs.jsonl`. Its `run-row` schema describes each field."""
 
@@ -97,18 +109,43 @@ class RunRow:
     reason: str | None = None
     role: str | None = None
     condition: str | None = None
+    note: str | None = None
+    """Why the run was withdrawn, in the publisher's words."""
+    names: tuple[str, ...] = ()
+    """The other names that the run has been known by."""
+    shipped: Digest | None = None
+    """The digest of the list of sealed files that the run's bundle ships."""
+    was: tuple[FormerRow, ...] = ()
+    """The rows of the previous version that this row continues. It has several if they proved to be one run."""
+
+    def as_json(self) -> dict[str, Json]:
+        """Every field, as `--json` prints it."""
+        return _fields(self) | {"names": list(self.names), "was": [_fields(former) for former in self.was]}
 
     def encode(self) -> bytes:
         """Return this row's line of `data/runs.jsonl`."""
-        return canonical_json({name: value for name, value in vars(self).items() if value is not None}) + b"\n"
+        fields = _given_fields(self)
+        if self.was:
+            fields["was"] = [_given_fields(former) for former in self.was]
+        return canonical_json(fields) + b"\n"
 
 
-INCLUDED = "included"
+def _fields(row: RunRow | FormerRow) -> dict[str, Json]:
+    # `vars` would miss the defaults of a row that msgspec decoded.
+    return {name: getattr(row, name) for name in row.__dataclass_fields__}
+
+
+def _given_fields(row: RunRow | FormerRow) -> dict[str, Json]:
+    return {name: value for name, value in _fields(row).items() if value not in (None, ())}
+
+
+INCLUDED, WITHDRAWN = "included", "withdrawn"
 LIMITATION_OF_STATE = {
     "absent": Limitation.RUN_ABSENT,
     "refused": Limitation.RUN_REFUSED,
     "repeated": Limitation.RUN_REPEATED,
     "unsealed": Limitation.RUN_UNSEALED,
+    WITHDRAWN: Limitation.RUN_WITHDRAWN,
 }
 
 
@@ -192,7 +229,8 @@ def parse_runs(chunks: Iterable[bytes], profile: Profile) -> Iterator[RunRow]:
     """Yield a study's rows, which must be canonical and in the order of their labels."""
     previous = None
     for fields in _rows(chunks, profile.shape("run-row"), paths.RUNS, "utf-8"):
-        row = RunRow(**fields)
+        names, was = tuple(fields.pop("names", ())), tuple(FormerRow(**former) for former in fields.pop("was", ()))
+        row = RunRow(**fields, names=names, was=was)
         if previous is not None and row.label <= previous:
             raise Code.BUNDLE_MALFORMED(f"{shown(row.label)} is listed twice or out of order in {paths.RUNS}.")
         if (row.state == INCLUDED) != bool(row.root):

@@ -43,6 +43,8 @@ class Profile:
     """The field of `Member` that holds an inventory row's `class`."""
     names_every_referrer: bool = True
     """Whether a limitation row about a reference lists all the documents that make it, or only the first."""
+    has_history: bool = False
+    """Whether its envelope has `previous`, and its run rows have `shipped` and `was`."""
 
     @property
     def is_study(self) -> bool:

@@ -1,4 +1,4 @@
-"""`evibag.study/v1`: many runs' bundles under one root."""
+"""`evibag.study/v1`, which evibag 2 wrote. It is read, and no longer written."""
 
 from evibag.bundle import paths
 from evibag.bundle.profiles.profile import PACKAGING, Profile

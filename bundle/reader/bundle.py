@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
 from evibag.bundle.evidence.documents import RunStatus
+from evibag.bundle.metadata.history import shipped_digest
 from evibag.bundle.metadata.rows import RunRow
 from evibag.bundle.reader.contents import Contents, Document
 from evibag.bundle.reader.names import Names, content_of, find, identity_of
@@ -113,6 +115,18 @@ class Bundle(Contents):
             run._verified = Verified(run.root, run.envelope, run._tag_files, 0, (), True, (), status, row.run_id)
             run.lazy = False
         return run
+
+    def rows_to_follow(self) -> Iterator[RunRow]:
+        """Yield a study's rows as its next version must record them: each included run's has `shipped`.
+
+        Format 1 does not record that field, so in a lazy study of that format each run's inventory is read.
+        """
+        for row in self._runs:
+            if row.root and not row.shipped:
+                with self.run(row.label) as run:
+                    sealed = (member.digest for member in run.members() if member.role in paths.SOURCE_ROLES)
+                    row = replace(row, shipped=shipped_digest(sealed))
+            yield row
 
     def has_content(self, record: Document) -> bool:
         """Return whether `content(record)` can be read: False if the content is missing or was left out."""

@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 from evibag.bundle.archive.containers import Container
-from evibag.bundle.profiles.registry import BUNDLE_V1, BUNDLE_V2, STUDY_V1
+from evibag.bundle.profiles.registry import BUNDLE_V1, BUNDLE_V2, STUDY_V1, STUDY_V2
 from evibag.bundle.trust.keys import PublicKey
 from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verifier.format_1 import Format1Payload
@@ -25,6 +25,7 @@ _RULES_OF_PROFILE: dict[str, type[Payload[Any]]] = {
     BUNDLE_V1.name: Format1Payload,
     BUNDLE_V2.name: RunPayload,
     STUDY_V1.name: StudyPayload,
+    STUDY_V2.name: StudyPayload,
 }
 
 

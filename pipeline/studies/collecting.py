@@ -69,7 +69,7 @@ class Collection:
                 self.included.append(run)
             else:
                 self._repeats[row.label] = first
-                self._lacking.append(replace(row, state="repeated", root=None))
+                self._lacking.append(replace(row, state="repeated", root=None, shipped=None))
 
     @property
     def nonconforming_release(self) -> str | None:

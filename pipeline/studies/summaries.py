@@ -11,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from evibag.bundle.metadata.envelope import parse_envelope
+from evibag.bundle.metadata.history import shipped_digest
 from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.metadata.rows import INCLUDED, RunRow
 from evibag.cas.base.digest import Digest
@@ -49,7 +50,9 @@ def exported_run(label: str, made: Task, seals: list[Digest], cached: bool) -> E
     """Describe a run, given the outputs of its whole graph."""
     summary, envelope = made.value(ports.SUMMARY), parse_envelope(made.read(ports.ENVELOPE))
     status, result = summary.status or (None, None)
-    row = RunRow(label, INCLUDED, summary.run_id, status, result, summary.source, made.digest(ports.ENVELOPE))
+    root = made.digest(ports.ENVELOPE)
+    shipped = shipped_digest(file.digest for file in made.rows(ports.FILES) if not file.omitted)
+    row = RunRow(label, INCLUDED, summary.run_id, status, result, summary.source, root, shipped=shipped)
     limitations = {each.code: each.count for each in envelope.limitations}
     collected = Collected(row, dict(made.inputs), made.value(study.TAR), envelope.classes, limitations, summary.key_ids)
     release = summary.written_with if Limitation.NONCONFORMING.code in limitations else None

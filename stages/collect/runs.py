@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evibag.bundle import paths
+from evibag.cas.base.digest import Digest, digest_of
 from evibag.stages.values import ports, study
 from evibag.stages.values.rows import made
 from evibag.stages.values.settings import SAW, World
-from evibag.stages.values.study import Collected
+from evibag.stages.values.study import Collected, Version
 from evibag.stages.values.task import Task
 
 
@@ -21,6 +22,9 @@ class Runs(World):
     """The study's runs, each already exported into the store or known to be lacking."""
 
     rows: Sequence[Collected]
+    previous: tuple[Digest, ...] = ()
+    """The roots of the study's earlier versions, newest first."""
+    files_at: str | None = None
 
     stale = "each run is authenticated every time"
 
@@ -34,6 +38,7 @@ def run(task: Task, runs: Runs) -> None:
     """Write a row for each run, and a member for the bundle of each included one."""
     rows = sorted(runs.rows, key=lambda each: each.row.label)
     task.put_rows(study.COLLECTED, rows)
+    task.put(study.VERSION, Version(runs.previous, runs.files_at))
     for each in rows:
         for digest in each.ports.values():
             task.objects.keep(digest)
@@ -45,4 +50,4 @@ def run(task: Task, runs: Runs) -> None:
             if each.row.root and each.tar
         ),
     )
-    task.notes[SAW] = task.outputs[study.COLLECTED.name]
+    task.notes[SAW] = digest_of((task.outputs[study.COLLECTED.name] + task.outputs[study.VERSION.name]).encode())

@@ -11,7 +11,8 @@ import msgspec
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.classes import ClassTotal, ClassTotals, withheld_choice
-from evibag.bundle.metadata.envelope import NO_ACCOUNT, Envelope, RunCount
+from evibag.bundle.metadata.envelope import NO_ACCOUNT, Envelope
+from evibag.bundle.metadata.history import run_count
 from evibag.bundle.metadata.limitations import BY_CODE, count_of
 from evibag.bundle.profiles import limits, profile
 from evibag.bundle.profiles.profile import Profile
@@ -83,7 +84,7 @@ def run(task: Task) -> None:
     findings = sorted(task.rows(ports.FINDINGS), key=lambda found: _RANK[found.code])
     summary = None if task.has(study.ROSTER) else task.value(ports.SUMMARY)  # A study has none.
     written, classes = (WRITTEN, summary.classes) if summary else (WRITTEN_STUDY, _classes_of_study(task))
-    included = [bool(row.root) for row in task.rows(study.ROSTER)]
+    version = study.Version() if summary else task.value(study.VERSION)
     codes = _limitation_codes(findings)
     sealed = SealedLines(task, codes)
     added = (made_stretch(file, codes) for file in (*task.rows(ports.MEMBERS), *_packaging(task, written, findings)))
@@ -101,7 +102,9 @@ def run(task: Task) -> None:
         withheld=withheld_choice(classes),
         account=task.value(ports.ACCOUNT) if summary else NO_ACCOUNT,
         run=summary.run if summary else None,
-        runs=None if summary else RunCount(len(included), sum(included)),
+        runs=None if summary else run_count(list(task.rows(study.ROSTER))),
+        previous=version.previous,
+        files_at=version.files_at,
         rules=recorded.rules,
         projections=tuple(entry["mapping"] for entry in _projections(task)),
         libraries=recorded.libraries,

@@ -292,7 +292,7 @@ STUDY_RUNS = Table(
     "study_runs",
     {
         "label": ("text", LABEL.meaning),
-        "state": ("text", "Whether its bundle is here: included, or else absent, refused, repeated or unsealed."),
+        "state": ("text", "Whether its bundle is here: included, or else absent, refused, repeated, unsealed, withdrawn."),
         "run_id": ("text", "Its own ID, which other runs may share."),
         "status": ("text", "Its own run_status."),
         "outcome": ("text", "Its own outcome_status."),
@@ -302,6 +302,9 @@ STUDY_RUNS = Table(
         "role": ("text", "Its role in the RAES study; null if no study gives one without ambiguity."),
         "condition": ("text", "Its condition in the RAES study; null if no study gives one without ambiguity."),
         "factor_levels": ("{text}", "The level of that factor in the run's condition."),
+        "note": ("text", "Why it was withdrawn, in the publisher's words."),
+        "change": ("text", "Since the previous version: added, withdrawn or changed. Otherwise null."),
+        "previous_label": ("text", "Its label in the previous version, if it had a row there."),
     },
     row_order="By label.",
     leading=(),

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import islice
 
+from evibag.bundle.metadata.history import change_of, main_former
 from evibag.cas.base.digest import Blob
 from evibag.cas.base.parallel import in_parallel
 from evibag.stages.project import batches, parquet_v2_rows
@@ -34,11 +35,16 @@ def _reference_batches(task: Task) -> Generator[Batch]:
 def _roster_batches(task: Task) -> Iterator[Batch]:
     """Make a study's rows of `study_runs`."""
     placements, rows = {placement.label: placement for placement in task.rows(study.PLACEMENTS)}, []
+    has_previous = bool(task.value(study.VERSION).previous)
     for row in task.rows(study.ROSTER):
-        placed = placements.get(row.label) or study.Placement(row.label)
-        levels = placed.factor_levels
+        levels = placements[row.label].factor_levels if row.label in placements else None
         pairs = None if levels is None else [{"key": key, "value": levels[key]} for key in sorted(levels)]
-        rows.append((asdict(row) | {"role": placed.role, "condition": placed.condition, "factor_levels": pairs}, 0))
+        values = row.as_json() | {
+            "factor_levels": pairs,
+            "change": change_of(row) if has_previous else None,
+            "previous_label": main_former(row).label if row.was else None,
+        }
+        rows.append(({name: values[name] for name in tables.STUDY_RUNS.derived}, 0))
     return batches.batched(tables.STUDY_RUNS.name, rows)
 
 

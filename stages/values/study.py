@@ -42,11 +42,19 @@ class Placement(Row):
     factor_levels: dict[str, str] | None = None
 
 
+class Version(Row):
+    """What the envelope says of this version of a study: the earlier versions' roots, and the deposit's address."""
+
+    previous: tuple[Digest, ...] = ()
+    files_at: str | None = None
+
+
 # The last stage of each run's own graph
 TAR = ValuePort("tar.json", Blob)
 
 # collect and about: by label, and by name
 COLLECTED = RowsPort("collected.jsonl", Collected)
+VERSION = ValuePort("version.json", Version)
 ABOUT = RowsPort("about.jsonl", About)
 
 # validate: each run that the RAES study names and no source is, with the state `absent` and the reason `study`
