@@ -26,6 +26,7 @@ def verify_each(
     trust_source: Sequence[Path],
     *,
     deep: bool,
+    follows: Path | None,
     as_json: bool,
     progress: Callable[[], AbstractContextManager[Progress]] = lambda: nullcontext(silent),
 ) -> int:
@@ -34,7 +35,7 @@ def verify_each(
     for path in bundles:
         try:
             with progress() as report:
-                verified = verify(path, trust, trust_source=trust_source, deep=deep, progress=report)
+                verified = verify(path, trust, trust_source=trust_source, deep=deep, follows=follows, progress=report)
         except EvibagError as error:
             errors.append(error)
             print(*error_lines(error, shown(path) if many else None), sep="\n", file=sys.stderr)
@@ -73,6 +74,7 @@ def _parser() -> argparse.ArgumentParser:
         help="also check the run's attestation",
     )
     add("--deep", action="store_true", help="also check documents against their schemas (needs jsonschema-rs)")
+    add("--follows", type=Path, metavar="STUDY", help="also prove a study's history against the version before it")
     add("--json", action="store_true", help="print one JSON object")
     return parser
 
@@ -88,7 +90,11 @@ def main() -> None:
         trust = Trust.of(
             keys=given.trust, pin=given.pin, pin_file=given.pin_file, unauthenticated=given.unauthenticated
         )
-        sys.exit(verify_each(given.bundles, trust, given.trust_source, deep=given.deep, as_json=given.json))
+        sys.exit(
+            verify_each(
+                given.bundles, trust, given.trust_source, deep=given.deep, follows=given.follows, as_json=given.json
+            )
+        )
     except BrokenPipeError:
         sys.exit(reader_left())
     except KeyboardInterrupt:

@@ -24,7 +24,8 @@ _PUBLIC_NAMES = {
     "api.studies": ["Deposited", "deposit", "study"],
     "api.transfer": ["Pulled", "Pushed", "pull", "push"],
     "bundle.comparing": ["Difference", "diff"],
-    "bundle.metadata.rows": ["LimitationRow", "Member", "RunRow"],
+    "bundle.metadata.history": ["Changes"],
+    "bundle.metadata.rows": ["FormerRow", "LimitationRow", "Member", "RunRow"],
     "bundle.reader.bundle": ["Bundle"],
     "bundle.reader.contents": ["Document"],
     "bundle.reader.inspection": ["Inspection"],
@@ -67,6 +68,8 @@ if TYPE_CHECKING:
     from evibag.api.transfer import push as push
     from evibag.bundle.comparing import Difference as Difference
     from evibag.bundle.comparing import diff as diff
+    from evibag.bundle.metadata.history import Changes as Changes
+    from evibag.bundle.metadata.rows import FormerRow as FormerRow
     from evibag.bundle.metadata.rows import LimitationRow as LimitationRow
     from evibag.bundle.metadata.rows import Member as Member
     from evibag.bundle.metadata.rows import RunRow as RunRow

@@ -10,8 +10,9 @@ from evibag.bundle.evidence.documents import RunStatus
 from evibag.bundle.metadata.classes import GROUND_WORDS, WITHHELD
 from evibag.bundle.metadata.envelope import Account, Envelope
 from evibag.bundle.metadata.limitations import BY_CODE, GRAVE, Limitation, LimitationCount
-from evibag.bundle.metadata.rows import INCLUDED, LIMITATION_OF_STATE, LimitationRow, RunRow
-from evibag.cas.base.errors import printable, shown
+from evibag.bundle.metadata.rows import INCLUDED, LIMITATION_OF_STATE, WITHDRAWN, LimitationRow, RunRow
+from evibag.bundle.report.history import history_json, history_lines
+from evibag.cas.base.errors import escaped, printable, shown
 from evibag.cas.base.strict_json import Json
 
 if TYPE_CHECKING:
@@ -133,6 +134,8 @@ def status_in_words(run: RunRow) -> str:
 
 def why_not_included(run: RunRow) -> str:
     """A clause saying why a study has no bundle for this run."""
+    if run.state == WITHDRAWN:
+        return f"the publisher withdrew it: {escaped(run.note or '')}"
     if run.state == "absent":
         return f"{_EXPECTED_BY.get(run.reason or '', 'it was expected')}, but it was not found"
     if run.state == "refused":
@@ -145,9 +148,16 @@ def _first_labels(labels: Sequence[str], most: int = 5) -> str:
 
 
 def study_lines(
-    envelope: Envelope, runs: Sequence[RunRow], run_limitations: Mapping[str, Sequence[LimitationCount]]
+    envelope: Envelope,
+    runs: Sequence[RunRow],
+    run_limitations: Mapping[str, Sequence[LimitationCount]],
+    *,
+    proved: bool = False,
 ) -> list[str]:
-    """A study's summary: its runs by status and state, its classes, and the runs with each grave limitation."""
+    """A study's summary: its runs by status and state, its classes, its history, and its grave limitations.
+
+    `proved` says that the history was checked against the previous version.
+    """
     total, *others = run_facts(envelope, None)
     statuses = Counter(status_in_words(run) for run in runs if run.state == INCLUDED)
     facts = [("", f"{number:,} with {status}") for status, number in statuses.most_common()]
@@ -159,7 +169,7 @@ def study_lines(
         for limitation in limitations:
             if limitation.code in GRAVE:
                 labels_by_code[limitation.code].append(label)
-    lines = aligned([total, *facts, *others])
+    lines = aligned([total, *facts, *others]) + history_lines(runs, envelope.previous, proved=proved)
     if labels_by_code:
         lines.append("Grave limitations within runs")
     for code, known in BY_CODE.items():
@@ -196,7 +206,9 @@ def fact_lines(verified: Verified, *further: tuple[str, str]) -> list[str]:
     """The lines about trust, then the `further` facts, then those about the run or study."""
     facts = [*trust_facts(verified), *further]
     if verified.is_study:
-        return aligned(facts) + study_lines(verified.envelope, verified.runs, verified.run_limitations)
+        return aligned(facts) + study_lines(
+            verified.envelope, verified.runs, verified.run_limitations, proved=bool(verified.follows)
+        )
     if verified.run_id is not None:
         facts.append(("run ID", shown(verified.run_id)))
     return aligned(facts + run_facts(verified.envelope, verified.status))
@@ -231,10 +243,17 @@ def verified_line(name: str, verified: Verified) -> str:
     within = (each for limitations in verified.run_limitations.values() for each in limitations)
     codes = {each.code for each in (*envelope.limitations, *within)}
     notes = [code for code in BY_CODE if code in codes and code in GRAVE]
+    if withdrawn := sum(run.state == WITHDRAWN for run in verified.runs):
+        notes.append(f"{withdrawn:,} withdrawn")
     if envelope.withheld == "include":
         notes.append("ships withheld files")
     line = f"{name}: {said}" + (f" ({', '.join(notes)})" if notes else "")
     return f"Verified {line}" if verified.authenticated else f"Intact {line}. Integrity only."
+
+
+def _study_json(verified: Verified) -> dict[str, Json]:
+    runs = [run.as_json() for run in verified.runs]
+    return {"runs": runs, **history_json(verified.runs, verified.previous), "follows": verified.follows}
 
 
 def verified_json(path: str, verified: Verified) -> dict[str, Json]:
@@ -250,7 +269,7 @@ def verified_json(path: str, verified: Verified) -> dict[str, Json]:
         "source": {"claim": envelope.account.as_json(), "signers": verified.source_signers},
         "run": verified.status._asdict() if verified.status else None,
         "run_id": verified.run_id,
-        **({"runs": list(map(vars, verified.runs))} if verified.is_study else {}),
+        **(_study_json(verified) if verified.is_study else {}),
         "members": envelope.members,
         "sealed_after_run": envelope.sealed_after_run,
         "withheld": envelope.withheld,

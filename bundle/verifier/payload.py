@@ -23,6 +23,7 @@ from evibag.bundle.evidence.documents import RunStatus
 from evibag.bundle.metadata import rows
 from evibag.bundle.metadata.classes import ClassTotal
 from evibag.bundle.metadata.envelope import Envelope
+from evibag.bundle.metadata.history import Changes, changes_of
 from evibag.bundle.metadata.limitations import LimitationCount
 from evibag.bundle.metadata.rows import LimitationRow, Member, RunRow
 from evibag.bundle.profiles import limits
@@ -71,6 +72,8 @@ class Verified:
     """For a study, each included run's own limitations, by label."""
     deposited: tuple[Member, ...] = field(default=(), repr=False)
     """For a study, the members that a deposit holds copies of."""
+    follows: Digest | None = None
+    """For a study, the root of the previous version, if its history was checked against that version."""
     deep: int | None = None
     """How many documents were checked against the bundle's schemas, if that was asked for."""
 
@@ -83,6 +86,16 @@ class Verified:
     def is_study(self) -> bool:
         """True for a study, and False for one run's bundle."""
         return self.envelope.profile.is_study
+
+    @property
+    def previous(self) -> tuple[Digest, ...]:
+        """For a study, the roots of its earlier versions, newest first."""
+        return self.envelope.previous
+
+    @property
+    def changes(self) -> Changes:
+        """For a study, the labels of the runs that were added, withdrawn and changed since the previous version."""
+        return changes_of(self.runs, self.previous)
 
     def as_row(self, label: str) -> RunRow:
         """Return the row that a study would have for this run's bundle, under `label`."""

@@ -179,8 +179,11 @@ def shown(name: str | os.PathLike[str]) -> str:
 
 def printable(text: str) -> str:
     """Shorten long text, and escape the characters that a terminal would act on."""
-    if len(text) > 400:
-        text = f"{text[:200]}...{text[-200:]}"
+    return escaped(f"{text[:200]}...{text[-200:]}" if len(text) > 400 else text)
+
+
+def escaped(text: str) -> str:
+    """Escape the characters that a terminal would act on, line ends among them."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 

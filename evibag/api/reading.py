@@ -34,6 +34,8 @@ class Listing:
     """The files of one run."""
     failed: Mapping[str, EvibagError] = field(default_factory=dict)
     """The error for each of several bundles that could not be read, by its path."""
+    previous: Sequence[Digest] = ()
+    """The roots of one study's earlier versions, newest first."""
 
 
 @contextmanager
@@ -74,7 +76,9 @@ def ls(
     given = paths_or_urls(bundles)
     if len(given) == 1:
         with _open_selected(given[0], trust, run, progress=progress) as opened:
-            return Listing(runs=opened.runs()) if opened.envelope.runs else Listing(files=list(files_of(opened)))
+            if opened.envelope.runs:
+                return Listing(runs=opened.runs(), previous=opened.envelope.previous)
+            return Listing(files=list(files_of(opened)))
     if run is not None:
         raise CasCode.USAGE("--run goes with one study.")
     runs, failed = [], {}

@@ -17,6 +17,7 @@ from evibag.bundle.metadata.classes import ClassTotals
 from evibag.bundle.metadata.envelope import CATALOGUE
 from evibag.bundle.metadata.limitations import BY_CODE, GRAVE, count_of
 from evibag.bundle.report import words
+from evibag.bundle.report.history import history_json
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.arguments import Url, names_folder
 from evibag.cas.base.errors import exit_code_of, first_few, printable, shown
@@ -278,14 +279,18 @@ def study(output: str, key: Path | None, passphrase_file: Path | None, as_json: 
     with progress() as shows:
         done = evibag.study(output=output, key=key, passphrase=passphrase, progress=shows, **request)
     runs = [
-        vars(row)
+        row.as_json()
         | {
             "cached": row.label in done.cached,
             "limitations": [each.as_json() for each in done.run_limitations.get(row.label, ())],
         }
         for row in done.runs
     ]
-    emit(as_json, _exported_json(done) | {"runs": runs, "passed_over": done.passed_over}, _study_lines(done, output))
+    emit(
+        as_json,
+        _exported_json(done) | history_json(done.runs, done.previous) | {"runs": runs, "passed_over": done.passed_over},
+        _study_lines(done, output),
+    )
 
 
 def _deposit_lines(done: Deposited) -> Iterator[str]:

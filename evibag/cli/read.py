@@ -21,6 +21,7 @@ from evibag.bundle.metadata.classes import ClassTotal
 from evibag.bundle.metadata.limitations import LimitationCount
 from evibag.bundle.metadata.rows import RunRow
 from evibag.bundle.report import words
+from evibag.bundle.report.history import history_json, history_lines
 from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verify_command import verify_each
 from evibag.cas.base.arguments import Url
@@ -43,18 +44,27 @@ if TYPE_CHECKING:
     "--trust-source", multiple=True, type=options.PATH, metavar="KEY.pub", help="Also check the run's own attestation."
 )
 @click.option("--deep", is_flag=True, help="Also check each document against the schemas in the bundle.")
+@click.option(
+    "--follows", type=options.BUNDLE, metavar="STUDY", help="Also prove a study's history against the version before it."
+)
 @options.as_json
 def verify(
-    bundles: tuple[Path | Url, ...], trust: Trust, trust_source: tuple[Path, ...], deep: bool, as_json: bool
+    bundles: tuple[Path | Url, ...],
+    trust: Trust,
+    trust_source: tuple[Path, ...],
+    deep: bool,
+    follows: Path | Url | None,
+    as_json: bool,
 ) -> int:
     """Check every byte of a bundle or a study: a tar, a compressed tar, a folder, a URL, or - for stdin.
 
     \b
       evibag verify trial-7.tar --trust sender.pub
       evibag verify trial-7.tar --pin sha256:... --trust-source lab.pub --deep
+      evibag verify study-1.1.tar --trust sender.pub --follows study-1.0.tar
       evibag verify bundles/*.tar --trust sender.pub
     """
-    return verify_each(bundles, trust, trust_source, deep=deep, as_json=as_json, progress=progress)
+    return verify_each(bundles, trust, trust_source, deep=deep, follows=follows, as_json=as_json, progress=progress)
 
 
 @click.command()
@@ -77,7 +87,7 @@ def unpack(bundle: Path | Url, destination: Path, trust: Trust, as_json: bool) -
     emit(as_json, words.verified_json(str(bundle), verified) | {"destination": destination}, lines)
 
 
-_RUN_KEYS = ("label", "state", "run_id", "status", "outcome", "root")
+_RUN_KEYS = ("label", "state", "run_id", "status", "outcome", "root", "note")
 
 _run = click.option("--run", "label", metavar="LABEL", help="Look in this run of a study.")
 
@@ -143,9 +153,13 @@ def ls(bundles: tuple[Path | Url, ...], trust: Trust, label: str | None, as_json
     for path, error in listing.failed.items():
         report_failure(error, about=shown(path))
     if listing.files is None:
-        runs = [{key: getattr(run, key) for key in _RUN_KEYS} for run in listing.runs or ()]
+        rows = listing.runs or ()
+        runs = [{key: getattr(run, key) for key in _RUN_KEYS} for run in rows]
         failed = [{"path": path, "error": error.as_json()} for path, error in listing.failed.items()]
-        emit(as_json, {"runs": runs, "failed": failed}, _run_lines(listing.runs or ()))
+        # The table already has the reason for each withdrawal, which is all the history of a first version.
+        history = history_lines(rows, listing.previous) if listing.previous else []
+        value = {"runs": runs, "failed": failed, **history_json(rows, listing.previous)}
+        emit(as_json, value, [*_run_lines(rows), *history])
     elif as_json:
         emit(True, _files_json(listing.files), ())
     else:
@@ -354,7 +368,7 @@ def diff(a: Path | Url, b: Path | Url, as_json: bool) -> None:
     details = {
         "members": vars(found.members),
         "classes": {name: [total and total.as_json() for total in pair] for name, pair in found.classes.items()},
-        "runs": {label: [run and vars(run) for run in pair] for label, pair in found.runs.items()},
+        "runs": {label: [run and run.as_json() for run in pair] for label, pair in found.runs.items()},
         "identical": found.identical,
     }
     emit(as_json, vars(found) | details, _difference_lines(found))

@@ -24,7 +24,7 @@ from evibag.page.summary import describe_run, run_title, summary_of
 
 _SCRIPTS = (
     *("elements.js", "navigation.js", "listing.js", "inventory.js", "records.js", "limitations.js", "checks.js"),
-    *("dictionary.js", "picture.js", "runs.js", "conditions.js", "summary.js", "page.js"),
+    *("dictionary.js", "picture.js", "runs.js", "conditions.js", "history.js", "summary.js", "page.js"),
 )
 
 

@@ -18,6 +18,7 @@ from msgspec import structs
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.envelope import parse_envelope
+from evibag.bundle.metadata.history import Changes, changes_of
 from evibag.bundle.metadata.limitations import LimitationCount, count_of
 from evibag.bundle.metadata.mappings import select
 from evibag.bundle.metadata.rows import RunRow
@@ -25,7 +26,7 @@ from evibag.bundle.profiles import limits
 from evibag.bundle.trust.rules import Trust
 from evibag.cas.base.arguments import read_bounded
 from evibag.cas.base.create_once import is_within
-from evibag.cas.base.digest import digest_of
+from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import CasCode, EvibagError, attempting, shown
 from evibag.cas.base.files import make_folders, scratch
 from evibag.cas.base.streams import Progress
@@ -73,6 +74,16 @@ class Study(Exported):
     """The labels of the runs for which no stage ran."""
     passed_over: tuple[Path, ...]
     """What the source folders hold that shows no sign of being a run."""
+
+    @property
+    def previous(self) -> tuple[Digest, ...]:
+        """The roots of the study's earlier versions, newest first."""
+        return self.envelope.previous
+
+    @property
+    def changes(self) -> Changes:
+        """The labels of the runs that were added, withdrawn and changed since the previous version."""
+        return changes_of(self.runs, self.previous)
 
 
 @dataclass(frozen=True)

@@ -115,6 +115,20 @@ def _runs_section(deposit: Deposit) -> Iterator[str]:
         yield _markdown_table(("Limitation", "Runs", "Meaning"), disclosed)
 
 
+def _history_section(deposit: Deposit) -> Iterator[str]:
+    if deposit.previous or deposit.events:
+        yield "## History"
+    if deposit.previous:
+        yield (
+            "This version follows these, newest first. With the first of them at hand, "
+            "`evibag verify` with `--follows PREVIOUS` proves what changed, and that no run was dropped."
+        )
+        yield "\n".join(f"- `{root}`" for root in deposit.previous)
+    if deposit.events:
+        rows = ((markdown(event.label), event.kind, markdown(event.detail.strip())) for event in deposit.events)
+        yield _markdown_table(("Run", "What happened", "Reason or detail"), rows)
+
+
 def _contents_section(deposit: Deposit) -> Iterator[str]:
     if deposit.tables:
         yield "## Tables"
@@ -170,6 +184,7 @@ def card(deposit: Deposit) -> str:
         _front_matter(deposit),
         *_title_section(deposit),
         *_runs_section(deposit),
+        *_history_section(deposit),
         *_contents_section(deposit),
         "## Verify",
         _VERIFY,

@@ -11,7 +11,8 @@ import msgspec
 
 from evibag.bundle import paths
 from evibag.bundle.metadata.classes import ClassTotals
-from evibag.bundle.metadata.rows import INCLUDED
+from evibag.bundle.metadata.rows import INCLUDED, WITHDRAWN
+from evibag.bundle.report.history import events_of
 from evibag.bundle.report.words import counted
 from evibag.cas.base.digest import Blob, hex_of
 from evibag.stages.catalogue.about import CITATION, RAI, read_citation, read_rai
@@ -113,7 +114,11 @@ class Deposit:
         self.about = [about[name] for name in sorted(about)]
         """The files that the authors added."""
         self.tables = sorted(_tables(task), key=lambda table: table.name)
-        self.runs = Counter((row.state, row.status, row.outcome) for row in task.rows(study.ROSTER))
+        rows = list(task.rows(study.ROSTER))
+        self.previous = task.value(study.VERSION).previous
+        self.events = events_of(rows, self.previous)
+        """Each withdrawal, and each change since the previous version."""
+        self.runs = Counter((row.state, row.status, row.outcome) for row in rows)
         """The number of runs with each state, status and outcome."""
         self.limitations = Counter[str]()
         """The number of runs that disclose each limitation code."""
@@ -129,6 +134,9 @@ class Deposit:
         included = sum(count for (state, _, _), count in self.runs.items() if state == INCLUDED)
         text = f"The evidence of {counted(included, 'experiment run')}, as one verifiable file, {ARCHIVE}"
         text += ", with Parquet tables drawn from it." if self.tables else "."
-        if missing := self.runs.total() - included:
+        withdrawn = sum(count for (state, _, _), count in self.runs.items() if state == WITHDRAWN)
+        if withdrawn:
+            text += f" The publisher withdrew {counted(withdrawn, 'run')}, and the study records why."
+        if missing := self.runs.total() - included - withdrawn:
             text += f" The study is incomplete: it lacks {counted(missing, 'expected run')}."
         return "\n\n".join(filter(None, (self.citation.abstract, text)))

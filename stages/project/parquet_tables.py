@@ -292,7 +292,10 @@ STUDY_RUNS = Table(
     "study_runs",
     {
         "label": ("text", LABEL.meaning),
-        "state": ("text", "Whether its bundle is here: included, or else absent, refused, repeated, unsealed, withdrawn."),
+        "state": (
+            "text",
+            "Whether its bundle is here: included, or else absent, refused, repeated, unsealed, withdrawn.",
+        ),
         "run_id": ("text", "Its own ID, which other runs may share."),
         "status": ("text", "Its own run_status."),
         "outcome": ("text", "Its own outcome_status."),

@@ -17,10 +17,12 @@ function fillStudy(data, inventory, runs) {
   fill("limitations", runs.limitationParts());
   fill("runs", runs.parts());
   fill("conditions", conditionPicture(runs));
+  if (hasHistory(data.study)) fill("history", historyParts(data.study.history, inventory.trust));
 }
 
 function fillPage(data) {
   for (const part of document.querySelectorAll(`[data-only=${data.study ? "run" : "study"}]`)) part.remove();
+  if (!hasHistory(data.study)) for (const part of document.querySelectorAll("[data-only=history]")) part.remove();
   const inventory = new Inventory(data.inventory, data.summary.keys.length > 0);
   const runs = data.study && new Runs(data.study, inventory.trust);
   const limitations = new Limitations(data.limitations, inventory, runs);

@@ -26,8 +26,8 @@ function byEnding(runs) {
 }
 
 class Runs {
-  constructor({ runs, kinds }, trust) {
-    Object.assign(this, { kinds, trust, items: runs.map(runFrom), scopes: [] });
+  constructor({ runs, expected, kinds }, trust) {
+    Object.assign(this, { expected, kinds, trust, items: runs.map(runFrom), scopes: [] });
     this.included = this.items.filter((run) => run.root);
     this.endings = byEnding(this.items);
   }

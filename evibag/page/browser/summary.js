@@ -45,7 +45,7 @@ function runEnding({ status, outcome, tone, reason, superseded_by: successor, de
 }
 
 function studyEndings(runs) {
-  const [included, expected] = [runs.included.length, runs.items.length];
+  const [included, expected] = [runs.included.length, runs.expected];
   const lines = runs.endings.map((alike) => {
     const { tone } = alike[0];
     const mark = html("span", { class: `marks ${tone}`, "aria-hidden": "true" }, html("i", { class: "square" }));
