@@ -13,7 +13,7 @@ import pytest
 import evibag
 from evibag import Trust
 from evibag.bundle.metadata.classes import CLASSES
-from evibag.bundle.profiles.registry import BUNDLE_V1, READ, RULES, WRITTEN
+from evibag.bundle.profiles.registry import BUNDLE_V1, READ, RULES, STUDY_V1, WRITTEN
 from evibag.releases import not_installed
 from tests.bundles import sha256
 from tools import build_verifier
@@ -76,9 +76,10 @@ def test_a_released_bundle_is_reproduced_or_says_what_would(folder, name, expect
     if envelope.profile == BUNDLE_V1:
         assert outcome.code == 4
         assert all(word in outcome.err for word in ("evibag 1.0.0", "243ec2c", f"raes=={envelope.libraries['raes']}"))
-    elif "ocsf@1" in envelope.projections:
+    elif envelope.profile == STUDY_V1 or "ocsf@1" in envelope.projections:
+        cause = STUDY_V1.name if envelope.runs else "ocsf@1"
         assert outcome.code == 4
-        assert all(word in outcome.err for word in ("ocsf@1", "evibag 2.0.0", "7328424", "evibag-2/env/bin/evibag"))
+        assert all(word in outcome.err for word in (cause, "evibag 2.0.0", "7328424", "evibag-2/env/bin/evibag"))
     elif envelope.rules == RULES and not not_installed(envelope.libraries):
         assert outcome.json["root"] == expected["root"]
     else:

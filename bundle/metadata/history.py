@@ -14,7 +14,7 @@ from typing import NamedTuple
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.envelope import RunCount
-from evibag.bundle.metadata.rows import INCLUDED, WITHDRAWN, FormerRow, RunRow
+from evibag.bundle.metadata.rows import INCLUDED, REPEATED, WITHDRAWN, FormerRow, RunRow
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import first_few, shown
 
@@ -58,9 +58,11 @@ def yielded_label(row: RunRow | FormerRow) -> str | None:
 
 
 def run_count(rows: Sequence[RunRow]) -> RunCount:
-    """Count a study's runs. A withdrawn run and the rerun that took its label are one expected run."""
-    taken = {name for row in rows if yielded_label(row) is None for name in (row.label, *row.names)}
-    return RunCount(sum(yielded_label(row) not in taken for row in rows), sum(row.state == INCLUDED for row in rows))
+    """Count a study's runs. A copy is no run, and a withdrawn run and the rerun that took its label are one."""
+    runs = [row for row in rows if row.state != REPEATED]
+    taken = {name for row in runs if yielded_label(row) is None for name in (row.label, *row.names)}
+    expected = sum(yielded_label(row) not in taken for row in runs)
+    return RunCount(expected, sum(row.state == INCLUDED for row in rows))
 
 
 def change_of(row: RunRow) -> str | None:
@@ -69,8 +71,8 @@ def change_of(row: RunRow) -> str | None:
         return None
     if all(before.state != row.state for before in row.was):
         return "added" if row.state == INCLUDED else "withdrawn"
-    # A copy that was listed as `repeated` is not the run under another label.
-    others = {before for before in row.was if before.state != "repeated"} - {former(row)}
+    # A copy that was listed beside the run is not the run under another label.
+    others = {before for before in row.was if before.state != REPEATED} - {former(row)}
     return "changed" if row.state == INCLUDED and others else None
 
 
@@ -111,7 +113,7 @@ def _fault_in(row: RunRow, seals: Counter[Digest], continued: Counter[str]) -> s
             return "was included, and is now neither included nor withdrawn"
         if before.state == WITHDRAWN and (row.state, row.note) != (WITHDRAWN, before.note):
             return "was withdrawn, and is no longer withdrawn for that reason"
-        if before.state in (INCLUDED, WITHDRAWN) and before.seal not in (None, row.seal):
+        if before.seal != row.seal and (before.state == INCLUDED or (before.state == WITHDRAWN and before.seal)):
             return "had another seal in the previous version"
     # Otherwise a withdrawal could pose as the first attempt at some other run, and so lower the expected count.
     yielded = yielded_label(row)

@@ -139,11 +139,11 @@ def _given_fields(row: RunRow | FormerRow) -> dict[str, Json]:
     return {name: value for name, value in _fields(row).items() if value not in (None, ())}
 
 
-INCLUDED, WITHDRAWN = "included", "withdrawn"
+INCLUDED, REPEATED, WITHDRAWN = "included", "repeated", "withdrawn"
 LIMITATION_OF_STATE = {
     "absent": Limitation.RUN_ABSENT,
     "refused": Limitation.RUN_REFUSED,
-    "repeated": Limitation.RUN_REPEATED,
+    REPEATED: Limitation.RUN_REPEATED,
     "unsealed": Limitation.RUN_UNSEALED,
     WITHDRAWN: Limitation.RUN_WITHDRAWN,
 }

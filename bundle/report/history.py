@@ -14,7 +14,8 @@ from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import escaped, first_few, printable, shown
 from evibag.cas.base.strict_json import Json
 
-_KINDS = ("withdrawn", "withdrawn earlier", "changed", "added", "merged")
+_EARLIER = "withdrawn earlier"
+_KINDS = ("withdrawn", _EARLIER, "changed", "added", "relisted")
 
 
 class Event(NamedTuple):
@@ -48,11 +49,12 @@ def events_of(rows: Sequence[RunRow], previous: Sequence[Digest]) -> list[Event]
     for row in rows:
         label, change = printable(row.label), change_of(row) if previous else None
         if row.state == WITHDRAWN:
-            events.append(Event("withdrawn" if change or not previous else _KINDS[1], label, escaped(row.note or "")))
+            events.append(Event("withdrawn" if change or not previous else _EARLIER, label, escaped(row.note or "")))
         elif change:
             events.append(Event(change, label, "; ".join(_differences(row))))
-        if len(row.was) > 1 and change not in ("added", "changed"):
-            events.append(Event("merged", label, "; ".join(_differences(row))))
+        # These are in no list of `changes`, but may alter the expected count.
+        if (len(row.was) > 1 and change not in ("added", "changed")) or (not change and _differences(row)):
+            events.append(Event("relisted", label, "; ".join([f"is {row.state}", *_differences(row)])))
     return sorted(events, key=lambda event: _KINDS.index(event.kind))
 
 
@@ -67,7 +69,7 @@ def history_lines(rows: Sequence[RunRow], previous: Sequence[Digest], *, proved:
         ground = "proved against the previous version" if proved else "as stated (`verify --follows` proves it)"
         lines = [f"History, {ground}", f"  {'follows':<12}{previous[0]}"]
         lines += (f"  {'before that':<12}{root}" for root in first_few(previous[1:], 5))
-        if all(event.kind == _KINDS[1] for event in events):
+        if all(event.kind == _EARLIER for event in events):
             lines.append(f"  {'':<12}no run was added, withdrawn or changed")
     for kind in _KINDS:
         word, _, when = kind.partition(" ")

@@ -16,6 +16,7 @@ from evibag.bundle.archive.containers import Archive, Container, changed
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata import history
 from evibag.bundle.metadata.classes import ClassTotal, ClassTotals
+from evibag.bundle.metadata.envelope import RunCount
 from evibag.bundle.metadata.limitations import LimitationCount
 from evibag.bundle.metadata.rows import LIMITATION_OF_STATE, LimitationRow, Member, RunRow, parse_runs
 from evibag.bundle.trust.keys import PublicKey
@@ -155,15 +156,17 @@ class StudyPayload(Payload[StudyFindings]):
             path, row = min(self._unmatched_rows.items())
             raise Code.BUNDLE_UNBOUND(f"The run {shown(row.label)} is in {paths.RUNS}, but {path} is not in the study.")
         rows = tuple(self._rows.values())
+        has_history = self.envelope.profile.has_history
+        counted = history.run_count(rows) if has_history else RunCount(len(rows), len(self._run_limitations))
         lacking = Counter(LIMITATION_OF_STATE[row.state].code for row in rows if not row.root)
         if (
             paths.RUNS not in self.other_members
             or any(self.limitation_counts[each.code] != lacking[each.code] for each in LIMITATION_OF_STATE.values())
             or len(self._run_limitations) + lacking.total() != len(rows)
-            or history.run_count(rows) != self.envelope.runs
+            or counted != self.envelope.runs
         ):
             raise Code.BUNDLE_MALFORMED(f"{paths.RUNS} does not agree with {paths.ENVELOPE} and {paths.LIMITATIONS}.")
-        if self.envelope.profile.has_history:
+        if has_history:
             history.check_rows(rows, self.envelope.previous)
         self.check_class_totals(self._totals.totals())
         return replace(

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from evibag.api.downloads import local_sources
 from evibag.bundle.codes import Code
-from evibag.bundle.profiles.registry import BUNDLE_V1, RULES
+from evibag.bundle.profiles.registry import BUNDLE_V1, RULES, STUDY_V1
 from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.opening import open_bundle
 from evibag.bundle.trust.rules import Trust
@@ -118,6 +118,8 @@ class _Judge:
         envelope = self.verified.envelope
         if envelope.profile == BUNDLE_V1:
             raise self._needs_release("1.0.0", f"its format is {BUNDLE_V1.name}")
+        if envelope.profile == STUDY_V1:
+            raise self._needs_release("2.0.0", f"its format is {STUDY_V1.name}")
         if "ocsf@1" in envelope.projections:
             raise self._needs_release("2.0.0", "it holds the projection ocsf@1")
 

@@ -10,7 +10,6 @@ from urllib.parse import unquote
 from evibag.bundle import paths
 from evibag.bundle.evidence.documents import raes_documents, records_in
 from evibag.bundle.evidence.references import parts_at, text_at
-from evibag.bundle.metadata.history import run_count
 from evibag.bundle.metadata.limitations import OMISSIONS, Limitation
 from evibag.bundle.metadata.rows import RunRow
 from evibag.bundle.reader.bundle import Bundle
@@ -110,11 +109,11 @@ def _run(bundle: Bundle, row: RunRow) -> Run:
 
 
 def study_of(bundle: Bundle) -> tuple[str, Section]:
-    """The page's title, and the heading, runs, history and limitation texts of a verified study. Opens one run at a time."""
+    """The page's title, and a verified study's heading, runs, history and limitations. Opens one run at a time."""
     heading = _citation_heading(bundle) or _study_record_heading(bundle)
     runs = [_run(bundle, row) for row in bundle.runs()]
     kinds = kinds_of(each for limitations in bundle.verified.run_limitations.values() for each in limitations)
-    (expected, included), previous = run_count(bundle.runs()), bundle.envelope.previous
+    (expected, included), previous = bundle.envelope.runs or (0, 0), bundle.envelope.previous
     history = {"previous": previous, "events": events_of(bundle.runs(), previous)}
     title = f"{heading.title}: a study, with {included:,} of {expected:,} runs"
     return title, {"heading": heading, "runs": runs, "expected": expected, "kinds": kinds, "history": history}

@@ -11,7 +11,7 @@ import msgspec
 
 from evibag.bundle import paths
 from evibag.bundle.metadata.classes import ClassTotals
-from evibag.bundle.metadata.rows import INCLUDED, WITHDRAWN
+from evibag.bundle.metadata.rows import INCLUDED, REPEATED, WITHDRAWN
 from evibag.bundle.report.history import events_of
 from evibag.bundle.report.words import counted
 from evibag.cas.base.digest import Blob, hex_of
@@ -137,6 +137,8 @@ class Deposit:
         withdrawn = sum(count for (state, _, _), count in self.runs.items() if state == WITHDRAWN)
         if withdrawn:
             text += f" The publisher withdrew {counted(withdrawn, 'run')}, and the study records why."
-        if missing := self.runs.total() - included - withdrawn:
+        if missing := sum(
+            count for (state, _, _), count in self.runs.items() if state not in (INCLUDED, REPEATED, WITHDRAWN)
+        ):
             text += f" The study is incomplete: it lacks {counted(missing, 'expected run')}."
         return "\n\n".join(filter(None, (self.citation.abstract, text)))

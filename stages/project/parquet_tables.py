@@ -294,7 +294,7 @@ STUDY_RUNS = Table(
         "label": ("text", LABEL.meaning),
         "state": (
             "text",
-            "Whether its bundle is here: included, or else absent, refused, repeated, unsealed, withdrawn.",
+            "included if its bundle is here, or else absent, refused, repeated, unsealed or withdrawn.",
         ),
         "run_id": ("text", "Its own ID, which other runs may share."),
         "status": ("text", "Its own run_status."),
