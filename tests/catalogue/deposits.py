@@ -81,6 +81,7 @@ def run_stage(about=ABOUT, entries=(), files=None, runs=RUNS, absent=()):
 
     added = [study.About(name, *objects.add([data])) for name, data in about.items()]
     node("collect", {study.ABOUT: added, study.COLLECTED: runs})
+    inputs[f"collect/{study.VERSION.name}"] = objects.put(b"{}")
     node("roster", {study.ROSTER: [*(run.row for run in runs), *absent]})
     for entry in entries:
         paths = [table["path"] for table in entry["tables"]]

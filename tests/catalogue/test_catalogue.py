@@ -57,7 +57,7 @@ def test_the_stage_declares_each_file_that_it_adds():
     assert [(row.path, row.role, row.mapping) for row in members] == [(p, "projection", "catalogue@1") for p in paths]
     assert [table["path"] for table in entry["tables"]] == paths
     assert list(done.rows(ports.FINDINGS)) == []
-    schema = json.loads((REPO / "bundle/profiles/data/study_v1.dictionary.schema.json").read_text())
+    schema = json.loads((REPO / "bundle/profiles/data/study_v2.dictionary.schema.json").read_text())
     jsonschema.validate(entry, schema["properties"]["projections"]["items"])
 
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
@@ -56,7 +57,9 @@ def projected(members, name, placements=(), rows_per_run=False):
                 member.ports = member.ports | ran(store, mapping.rows_module, member.ports)
         given = Task(store, {})
         given.put_rows(study.COLLECTED, members)
-        given.put_rows(study.ROSTER, [member.row for member in members])
+        given.put(study.VERSION, study.Version())
+        conditions = {placed.label: placed.condition for placed in placements}
+        given.put_rows(study.ROSTER, [replace(each.row, condition=conditions.get(each.row.label)) for each in members])
         given.put_rows(study.PLACEMENTS, placements)
         made = Task(store, ran(store, mapping.module, given.outputs))
         files = {file.path: store.read(file.digest) for file in made.rows(ports.MEMBERS)}

@@ -55,7 +55,7 @@ class Bench:
         stage.run(task := self.task(*files))
         done = Task(self.store, task.outputs)
         report = done.read(ports.VALIDATION)
-        assert READ["evibag.study/v1"].shape(profile.VALIDATION).fullmatch(report.decode())
+        assert READ["evibag.study/v2"].shape(profile.VALIDATION).fullmatch(report.decode())
         (check,) = [each for each in json.loads(report)["checks"] if each["check"] == "study"]
         self.reason = check.get("reason")
         self.placed = {row.label: row for row in done.rows(study.PLACEMENTS)}

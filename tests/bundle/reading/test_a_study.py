@@ -99,5 +99,5 @@ def test_diff_goes_by_label(study, cli):
     assert cli("diff", "study.tar", "other.tar", "--json").json["runs"]["new"][0] is None
 
     evibag.export("runs/new", "run.tar", ANYONE)
-    assert "profile: evibag.study/v1 → evibag.bundle/v2" in cli("diff", "study.tar", "run.tar").out
+    assert "profile: evibag.study/v2 → evibag.bundle/v2" in cli("diff", "study.tar", "run.tar").out
     assert evibag.diff("study.tar", "study.tar").identical
