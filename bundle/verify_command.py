@@ -26,7 +26,7 @@ def verify_each(
     trust_source: Sequence[Path],
     *,
     deep: bool,
-    follows: Path | None,
+    follows: StrPath | None,
     as_json: bool,
     progress: Callable[[], AbstractContextManager[Progress]] = lambda: nullcontext(silent),
 ) -> int:
@@ -74,7 +74,7 @@ def _parser() -> argparse.ArgumentParser:
         help="also check the run's attestation",
     )
     add("--deep", action="store_true", help="also check documents against their schemas (needs jsonschema-rs)")
-    add("--follows", type=Path, metavar="STUDY", help="also prove a study's history against the version before it")
+    add("--follows", type=path_or_url, metavar="STUDY", help="also prove a study's history against this version")
     add("--json", action="store_true", help="print one JSON object")
     return parser
 

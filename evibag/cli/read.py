@@ -45,7 +45,10 @@ if TYPE_CHECKING:
 )
 @click.option("--deep", is_flag=True, help="Also check each document against the schemas in the bundle.")
 @click.option(
-    "--follows", type=options.BUNDLE, metavar="STUDY", help="Also prove a study's history against the version before it."
+    "--follows",
+    type=options.BUNDLE,
+    metavar="STUDY",
+    help="Also prove a study's history against the version before it.",
 )
 @options.as_json
 def verify(
