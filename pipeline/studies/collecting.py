@@ -65,7 +65,8 @@ class Collection:
         for run in sorted(exported, key=lambda run: run.collected.row.label):
             row = run.collected.row
             self.seals += run.seals
-            if (first := first_labels.setdefault(run.files, row.label)) == row.label:
+            first = first_labels.get(run.files) or first_labels.setdefault(row.seal or run.files, row.label)
+            if first_labels.setdefault(run.files, first) == row.label:
                 self.included.append(run)
             else:
                 self._repeats[row.label] = first

@@ -201,13 +201,13 @@ def test_a_study_or_a_folder_of_runs_is_no_source_for_reproducing_one_run(make):
             evibag.reproduce("one.tar", ANYONE, run=source)
 
 
-def test_copies_are_two_runs_exactly_when_their_sealed_files_differ(make):
+def test_copies_with_one_marker_are_one_run(make):
     for name in ("noted", "browsed"):
         shutil.copytree("runs/low-tide/1", f"runs/{name}")
     Path("runs/noted/note.txt").write_text("The second attempt.")
     Path("runs/browsed/.DS_Store").write_text("a window")
     evibag.seal_many(["runs/noted", "runs/browsed"], "key", all_files=True)
-    assert states(make(add=(), incomplete=True)) == {"low-tide/1": "repeated"}
+    assert states(make(add=(), incomplete=True)) == {"low-tide/1": "repeated", "noted": "repeated"}
 
 
 def test_a_name_that_ends_in_tar_never_becomes_a_folder(make, cli):
