@@ -38,6 +38,11 @@ class Code(Codes):
         Exit.USAGE,
         "Try again, with the passphrase at the prompt or in --passphrase-file.",
     )
+    KEY_AGENT = (
+        "key.agent",
+        Exit.ENVIRONMENT,
+        "Check the agent with `ssh-add -l`, or give --key the private key's file.",
+    )
     ATTESTATION_MALFORMED = "attestation.malformed", Exit.REFUSED, "Restore the attestation from a good copy."
 
     SEAL_ABSENT = (

@@ -18,6 +18,7 @@ from evibag.cas.base.arguments import StrPath
 from evibag.cas.base.create_once import remove_abandoned
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import CasCode, EvibagError
+from evibag.cas.base.parallel import caught
 from evibag.cas.base.streams import Progress
 from evibag.pipeline.export import Exported, Job, root_of, run_job
 from evibag.pipeline.options import Options
@@ -60,8 +61,10 @@ def _as_typed(result: Exported | Failed, job: Job) -> Exported | Failed:
     return Failed(job.source, EvibagError(error.code, message, error.hint, error.exit_code))
 
 
-def _presigned(root: Digest, attestation: bytes, rebuilt: Digest) -> bytes:
-    """Act as a signer on a worker: return the attestation that the caller made for `root`."""
+def _presigned(root: Digest, attestation: bytes | EvibagError, rebuilt: Digest) -> bytes:
+    """Act as a signer on a worker: return the attestation that the caller made for `root`, or raise its error."""
+    if isinstance(attestation, EvibagError):
+        raise attestation
     if rebuilt != root:
         raise Code.SOURCE_CHANGED("The run's root changed after it was signed.", "Export it again.")
     return attestation
@@ -75,7 +78,8 @@ def _run_jobs(jobs: list[Job], signer: Signer | None, workers: Workers) -> Itera
     def sign(index: int, root: object) -> Call | None:
         if not isinstance(root, str):
             return None
-        return partial(run_job, jobs[index], partial(_presigned, Digest(root), signer(Digest(root))))
+        attestation = caught(partial(signer, Digest(root)))
+        return partial(run_job, jobs[index], partial(_presigned, Digest(root), attestation))
 
     return workers.results([partial(root_of, job) for job in jobs], sign)
 

@@ -102,7 +102,7 @@ class Exported:
 
 
 def signer_for(key: StrPath | None, passphrase: Passphrase) -> Signer | None:
-    """Load a private key, and return a function that signs roots with it. None without a key."""
+    """Load a key, and return a function that signs roots with it. None without a key."""
     if key is None:
         return None
     signing_key = load_signing_key(Path(key), passphrase)

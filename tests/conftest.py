@@ -41,7 +41,7 @@ def workplace(tmp_path, monkeypatch):
     """Each test works in a folder of its own, with a store of its own."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("EVIBAG_STORE", str(tmp_path / "store"))
-    for name in ("EVIBAG_STORE_CAP", "EVIBAG_DEBUG"):
+    for name in ("EVIBAG_STORE_CAP", "EVIBAG_DEBUG", "SSH_AUTH_SOCK"):
         monkeypatch.delenv(name, raising=False)
 
 

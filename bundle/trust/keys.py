@@ -16,14 +16,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from evibag.bundle.codes import Code
 from evibag.cas.base.arguments import read_bounded, refuse_key_text
 from evibag.cas.base.errors import EvibagError, requiring, shown
-
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 KEY_BYTES = 1 << 16
 _SSH_WIRE_PREFIX = b"\0\0\0\x0bssh-ed25519\0\0\0\x20"
@@ -55,12 +51,12 @@ class PublicKey:
         return True
 
 
+@dataclass(frozen=True)
 class SigningKey:
-    """A private key. It cannot be pickled, so it stays in the process that loaded it."""
+    """The means to sign with one key. A private key cannot be pickled, so it stays in the process that loaded it."""
 
-    def __init__(self, key: Ed25519PrivateKey) -> None:
-        self.sign = key.sign
-        self.public = PublicKey(key.public_key().public_bytes_raw())
+    public: PublicKey
+    sign: Callable[[bytes], bytes]
 
 
 def _key_lines(path: Path, limit: int) -> list[bytes]:
@@ -94,15 +90,31 @@ def _unreadable(path: Path, text: bytes, kind: str) -> EvibagError:
     return Code.KEY_UNUSABLE(f"{shown(path)} is not a {kind} key in OpenSSH or PEM form.", remedy)
 
 
+def _agent_key(path: Path, lines: list[bytes]) -> SigningKey:
+    """The key in ssh-agent whose public half is in these lines of `path`."""
+    from evibag.bundle.trust.agent import AgentKey
+
+    public, *others = set(_public_keys(path, lines))
+    if others:
+        raise Code.KEY_UNUSABLE(
+            f"{shown(path)} lists {len(others) + 1:,} public keys.", "Give --key a file with only the one to sign with."
+        )
+    return SigningKey(public, AgentKey(_SSH_WIRE_PREFIX + public.raw, shown(path), public.verifies).sign)
+
+
 def load_signing_key(path: Path, passphrase: Passphrase = None) -> SigningKey:
-    """Load a private key file. Raises `key.unusable` or `key.passphrase`."""
+    """Load a private key's file, or find in ssh-agent the key of a public key's file.
+
+    Raises `key.unusable`, `key.passphrase` or `key.agent`.
+    """
     from cryptography.exceptions import UnsupportedAlgorithm
     from cryptography.hazmat.primitives import serialization
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-    text = b"".join(line + b"\n" for line in _key_lines(path, KEY_BYTES) if line)
-    if b"PUBLIC KEY-----" in text or text.startswith(b"ssh-"):
-        raise Code.KEY_UNUSABLE(f"{shown(path)} is a public key.", "Signing needs the private half.")
+    lines = _key_lines(path, KEY_BYTES)
+    text = b"".join(line + b"\n" for line in lines if line)
+    if b"PRIVATE KEY-----" not in text and (b"PUBLIC KEY" in text or any(map(_SSH_TYPE.fullmatch, text.split()))):
+        return _agent_key(path, lines)
     load = serialization.load_ssh_private_key if b"BEGIN OPENSSH" in text else serialization.load_pem_private_key
     try:
         key = load(text, None)
@@ -119,7 +131,7 @@ def load_signing_key(path: Path, passphrase: Passphrase = None) -> SigningKey:
             raise Code.KEY_PASSPHRASE(f"That passphrase does not open {shown(path)}.{spaced}") from None
     if not isinstance(key, Ed25519PrivateKey):
         raise Code.KEY_UNUSABLE(f"{shown(path)} is a key of type {_type_name(key)}, and only Ed25519 is used.")
-    return SigningKey(key)
+    return SigningKey(PublicKey(key.public_key().public_bytes_raw()), key.sign)
 
 
 LIST_BYTES = 1 << 20
@@ -213,7 +225,10 @@ def _ssh_entry(line: bytes) -> _Entry | None:
 
 def read_public_keys(path: Path) -> list[PublicKey]:
     """The usable Ed25519 keys in a file. If there is none, raises `key.unusable`, saying what the file holds."""
-    lines = _key_lines(path, LIST_BYTES)
+    return _public_keys(path, _key_lines(path, LIST_BYTES))
+
+
+def _public_keys(path: Path, lines: list[bytes]) -> list[PublicKey]:
     text = b"\n".join(lines)
     if b"PRIVATE KEY-----" in text:
         raise Code.KEY_UNUSABLE(

@@ -35,10 +35,10 @@ def export(
         print(done.root)
 
     `source` is a run's folder or archive, or a bundle's path or URL, and `trust` must vouch for it. `output` is a new
-    file, or a folder in which the bundle is named by its root. `key` is a private key file that signs the bundle, and
-    `passphrase` unlocks it. `progress` is called with a description, a count and a total. The other keywords are the
-    flags of `evibag export`: `projections`, `withheld`, `omit`, `omit_path`, `compress`, `strict`, `allow`, `recheck`,
-    `attestation` and `store`.
+    file, or a folder in which the bundle is named by its root. `key` signs the bundle: a private key's file, which
+    `passphrase` unlocks, or the public key's file of a key in ssh-agent. `progress` is called with a description, a
+    count and a total. The other keywords are the flags of `evibag export`: `projections`, `withheld`, `omit`,
+    `omit_path`, `compress`, `strict`, `allow`, `recheck`, `attestation` and `store`.
 
     Returns an `Exported`. Raises `EvibagError`, having published nothing.
     """

@@ -69,9 +69,11 @@ def seal(
 
         evibag.seal("runs/trial-7", "lab", add=["mcp-side/ocsf.jsonl"])
 
-    `key` is a private key's file, and `passphrase` unlocks it. The marker, what it lists, and what that points
-    to are always signed; `add` names further files or folders of the run. `all_files` signs every regular file except
-    private keys, `.env` files and other tools' files, and needs no marker. `attestation` is another path to write to.
+    `key` is a private key's file, which `passphrase` unlocks, or the public key's file of a key in ssh-agent.
+
+    The marker, what it lists, and what that points to are always signed; `add` names further files or folders of the
+    run. `all_files` signs every regular file except private keys, `.env` files and other tools' files, and needs no
+    marker. `attestation` is another path to write to.
 
     Returns a `SealedRun`. Raises `EvibagError`, having written nothing, if a file differs from the marker, if there is
     nothing to seal, or if another attestation is already there.

@@ -58,8 +58,8 @@ def sign(
 
         evibag.sign("from-ci.tar", "signed.tar", evibag.Trust.of(pin=root), "release-key")
 
-    `key` is a private key's file, and `passphrase` unlocks it. If `output` is a folder or ends in a slash, the bundle
-    is named by its root.
+    `key` is a private key's file, which `passphrase` unlocks, or the public key's file of a key in ssh-agent. If
+    `output` is a folder or ends in a slash, the bundle is named by its root.
 
     Returns a `Signed`. Raises `EvibagError`, having written nothing, if `trust` has no key or pin, if the bundle fails
     verification, or if another file is at `output`.

@@ -43,7 +43,9 @@ _EXPORT_FLAGS = (
         metavar="FORMAT[@VERSION]",
         help="Add jsonl, parquet or ocsf. Repeat it, or use commas.",
     ),
-    click.option("--key", type=PATH, help="Sign the bundle with this private key."),
+    click.option(
+        "--key", type=PATH, help="Sign with this private key, or with the key in ssh-agent that has this .pub."
+    ),
     passphrase_file,
     click.option(
         "--withheld",

@@ -42,7 +42,7 @@ def _each(
 @click.command()
 @options.bundles
 @options.trust
-@click.option("--key", required=True, type=options.PATH, help="The private key to sign with.")
+@click.option("--key", required=True, type=options.PATH, help="A private key, or the .pub of a key in ssh-agent.")
 @options.passphrase_file
 @click.option("-o", "--output", required=True, type=options.OUTPUT, help="The signed bundle, or a folder for bundles.")
 @options.as_json

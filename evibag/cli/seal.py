@@ -96,7 +96,7 @@ def _sealed_lines(sealed: SealedRun) -> Iterator[str]:
 
 @click.command()
 @click.argument("runs", nargs=-1, required=True, type=options.PATH, metavar="RUN...")
-@click.option("--key", required=True, type=options.PATH, help="The private key to sign with.")
+@click.option("--key", required=True, type=options.PATH, help="A private key, or the .pub of a key in ssh-agent.")
 @click.option("--add", multiple=True, metavar="PATH", help="Also attest this path in each run that has it. Repeatable.")
 @click.option("--all", "all_files", is_flag=True, help="Attest every file but keys, .env files and other tools' files.")
 @click.option("--attestation", type=options.PATH, help="Write here, in place of RUN.dsse.json.")
