@@ -68,7 +68,12 @@ def compress(chunks: Iterable[bytes], threads: int | None = None) -> Iterator[by
     options = {setting.compression_level: 3, setting.window_log: 22, setting.checksum_flag: 1}
 
     def framed(data: bytes) -> tuple[bytes, int]:
-        return zstd.compress(data, options=options), len(data)
+        frame = zstd.compress(data, options=options)
+        if len(frame) * 24 < len(data):
+            # In a study of very small runs a frame is mostly one copy of their schemas. A higher level wins back
+            # what the repetition in each frame costs, and is quick on such data.
+            frame = zstd.compress(data, options=options | {setting.compression_level: 5})
+        return frame, len(data)
 
     pieces = iter(lambda: cursor.take(FRAME_BYTES), b"")
     with closing(in_threads(framed, pieces, threads or min(usable_cores(), 8), ahead=1)) as frames:

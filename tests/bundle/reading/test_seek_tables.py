@@ -106,12 +106,9 @@ def test_a_table_that_points_to_other_sound_frames_yields_no_byte(frames):
     del starts[len(starts) // 2]
     shifted = [(end - start, FRAME) for start, end in pairwise(starts)]
     Path("b.zst").write_bytes(b"".join(frames) + table(shifted))
+    late = max(path for path in Contents("bundle.tar").files if path.startswith("data/schemas/raes/"))
     with refused("bundle.damaged"):
-        next(evibag.cat("b.zst", "data/schemas/raes/" + last_schema(), ANYONE))
-
-
-def last_schema():
-    return max(path for path in Contents("bundle.tar").files if path.startswith("data/schemas/raes/")).split("/")[-1]
+        next(evibag.cat("b.zst", late, ANYONE))
 
 
 def test_a_frame_is_expanded_no_further_than_the_table_says():
