@@ -127,6 +127,11 @@ class Code(Codes):
         Exit.REFUSED,
         "Give --follows the version just before this one, in the edition whose root is first in `previous`.",
     )
+    HISTORY_DROPPED = (
+        "history.run-dropped",
+        Exit.REFUSED,
+        "Restore each run as it was sealed, or say why it goes: --withdraw LABEL REASON.",
+    )
     HISTORY_FALSE = (
         "history.misstated",
         Exit.REFUSED,

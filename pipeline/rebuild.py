@@ -38,7 +38,8 @@ from evibag.pipeline.executor import Executor, StageRun, reading
 from evibag.pipeline.options import Options
 from evibag.pipeline.origins import bundle_origin
 from evibag.pipeline.studies.collecting import Collector
-from evibag.pipeline.studies.expected import Expected, Run, about_files, lacking_from
+from evibag.pipeline.studies.earlier import about_files, rows_of_source
+from evibag.pipeline.studies.expected import Expected, Run
 from evibag.pipeline.workers import Workers
 from evibag.sources.discovery import discover, peek
 from evibag.sources.run_files import RunFiles, is_bundle, open_run, read_marker
@@ -97,7 +98,7 @@ def rebuild_and_compare(
         with _refusal_as_mismatch(source):
             if expected:
                 collection = Collector(store, options, Workers(), None, {}, progress).collect(expected)
-                graph = collection.graph(about_files(original), options, incomplete=False)
+                graph = collection.graph(about_files([original]), options, incomplete=False)
             else:
                 graph = export_graph.rooted(origin, options)
             root = executor.run(graph.inventory).digest(ports.ENVELOPE)
@@ -253,4 +254,5 @@ def _expected_runs(study: Bundle, source: Path | None, held: ExitStack, progress
     runs = [Run(label, partial(_member_origin, study, label, sources[label], source or Path())) for label in labels]
     # In an edition a class may have risen for want of an omitted document, and that does not reach other runs.
     classed_together = bool(unseen) and study.envelope.rules == RULES
-    return Expected(runs, *lacking_from(study), classed_together), unseen
+    expected = Expected(runs, carried=list(rows_of_source(study)), classed_together=classed_together)
+    return replace(expected, previous=study.envelope.previous, files_at=study.envelope.files_at), unseen

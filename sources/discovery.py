@@ -16,6 +16,7 @@ from pathlib import Path
 
 from evibag.bundle import paths
 from evibag.bundle.archive.containers import Archive, Folder, uncompressed
+from evibag.bundle.codes import Code
 from evibag.bundle.evidence.places import tool_of
 from evibag.bundle.profiles import limits
 from evibag.bundle.seals.marker import NAME, NAMES, parse_marker
@@ -25,6 +26,7 @@ from evibag.bundle.verifier.head import Head, read_head
 from evibag.cas.base.arguments import read_bounded, refuse_secret
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import EvibagError, shown
+from evibag.cas.base.files import is_scratch
 from evibag.cas.base.streams import read_chunks
 from evibag.cas.base.tree import Tree
 from evibag.sources.codes import SourceCode
@@ -34,6 +36,7 @@ from evibag.sources.run_files import ATTESTATION_SUFFIX, attestation_beside, is_
 
 _ARCHIVE = re.compile(r"(?<=[^/])\.(?:tar(?:\.gz|\.zst)?|tgz)\Z", re.IGNORECASE)
 _UNREAD_ARCHIVE = re.compile(r"\.(?:zip|7z|rar|t[xb]z2?|tar\.\w+)\Z", re.IGNORECASE)
+_ARCHIVE_BYTES = re.compile(rb"\x1f\x8b|\x28\xb5\x2f\xfd|PK\x03\x04|BZh|\xfd7zXZ|.{257}ustar", re.DOTALL)
 _FILES_OF_A_RUN = {*RECORDS, "outcome.json", "attempt-intent.json", "provenance.json", "checksums.sha256"}
 _MAX_DEPTH = 64
 
@@ -72,8 +75,8 @@ class Discovered:
     """Each with an `error`: runs that are absent or contradict their container, and containers with changed files."""
     passed_over: list[Path] = field(default_factory=list)
     """Folders and archives with no sign of a run, looping or broken links, and attestations whose run is gone."""
-    orphaned: list[Found] = field(default_factory=list)
-    """The runs that those attestations were for, each with the marker that it attests."""
+    lost: list[Found] = field(default_factory=list)
+    """Each with an `error`: those of `passed_over` that may stand for a run, and the seal that an attestation gives."""
     containers: list[Digest] = field(default_factory=list)
     """The digest of each container's marker, so that a pin on one is not taken for a run that is absent."""
 
@@ -83,7 +86,7 @@ class Discovered:
             getattr(self, kind).extend(items)
 
 
-def _own_name(path: Path) -> str:
+def own_name(path: Path) -> str:
     """Return the label of a run that the user named directly: its name, without an archive's suffix."""
     name = os.path.basename(os.path.abspath(path))
     return name if os.path.isdir(path) else _ARCHIVE.sub("", name)
@@ -126,7 +129,7 @@ class _Search:
         """Describe a run at `path`, labelled by its path from the folder that the user named."""
         label = "/".join(path.parts[len(self._top.parts) :])
         if not label:
-            label = _own_name(path)
+            label = own_name(path)
         elif _ARCHIVE.search(label) and not os.path.isdir(path):
             label = _ARCHIVE.sub("", label)
         listed_marker, containers = self._vouched.get(path, (None, ()))
@@ -188,7 +191,7 @@ class _Search:
         A subfolder with no sign of a run counts as an unsealed run if it lies beside a sealed one, unless it is
         among the names `listed` by the folder's own marker.
         """
-        result, empty, beside_a_run = Discovered(), [], False
+        result, empty, beside_a_run = Discovered(), list[Path](), False
         for name, entry in sorted(entries.items()):
             path = folder / name
             if entry.is_symlink():
@@ -197,19 +200,21 @@ class _Search:
                 is_folder, target = entry.is_dir(), os.path.join(real, name)
             if path in self._refused or target in self._outside:
                 continue
-            if tool_of(name):
+            if tool_of(name) or is_scratch(name):
                 if os.path.exists(path / NAME):
                     result.passed_over.append(path)
             elif not is_folder:
                 result.add(self._file(path, entries))
-            elif depth >= _MAX_DEPTH or (entry.is_symlink() and self._leads_back(target, real)):
+            elif depth >= _MAX_DEPTH:
+                result.add(self._lost(path, f"It lies more than {_MAX_DEPTH} folders deep.", "Give it as a source."))
+            elif entry.is_symlink() and self._leads_back(target, real):
                 result.passed_over.append(path)
             elif (inner := self.folder(path, target, depth + 1)).found or inner.unsealed or inner.expected:
                 beside_a_run = beside_a_run or any(item.path == path for item in inner.found[:1])
                 result.add(inner)
             elif path not in self._above_refused:
-                empty.append(path)
-                result.orphaned.extend(inner.orphaned)
+                (result.passed_over if inner.lost else empty).append(path)
+                result.lost.extend(inner.lost)
         for path in empty:
             if beside_a_run and path.name not in listed:
                 result.unsealed.append(self._found(path))
@@ -223,22 +228,61 @@ class _Search:
         is_above = Path(real).is_relative_to(target) or Path(top).is_relative_to(target)
         return is_above or target in self._entered or Path(target).is_relative_to(top)
 
+    def _lost(self, path: Path, cause: str, hint: str) -> Discovered:
+        """Pass over something that cannot be read, and note that it may be a run."""
+        lost = replace(self._found(path), error=Code.SOURCE_ABSENT(cause, hint))
+        return Discovered(passed_over=[path], lost=[lost])
+
     def _file(self, path: Path, siblings: dict[str, os.DirEntry[str]]) -> Discovered:
-        """Find a run's archive or a bundle, pass over a file that only resembles one, and ignore any other."""
-        if path.name.endswith(ATTESTATION_SUFFIX) and not os.path.exists(run := str(path)[: -len(ATTESTATION_SUFFIX)]):
-            try:
-                subjects = dsse.parse_attestation(read_bounded(path, limits.SEAL_BYTES)).subjects(dsse.RUN_PREDICATE)
-            except EvibagError:
-                return Discovered(passed_over=[path])
-            marker = next((subjects[name] for name in NAMES if name in subjects), None)
-            return Discovered(passed_over=[path], orphaned=[self._found(Path(run), marker)])
+        """Find a run's archive or a bundle by its bytes, pass over another archive, and ignore any other file."""
+        if path.name.endswith(ATTESTATION_SUFFIX):
+            run = Path(str(path).removesuffix(ATTESTATION_SUFFIX))
+            if os.path.exists(run):
+                return Discovered()
+            error = Code.SOURCE_ABSENT(
+                "Its attestation is there, and the run is not.", "Restore the run, or move its attestation away."
+            )
+            lost = [replace(self._found(run, seal), error=error) for seal in _attested_seals(path)]
+            return Discovered(passed_over=[path], lost=lost)
+        is_attested, is_named = path.name + ATTESTATION_SUFFIX in siblings, bool(_UNREAD_ARCHIVE.search(path.name))
         if _ARCHIVE.search(path.name):
-            is_tried = path.name + ATTESTATION_SUFFIX in siblings or not is_run_archive(path) or may_hold_a_run(path)
-        elif _UNREAD_ARCHIVE.search(path.name):
-            is_tried = foreign_may_hold_a_run(path)  # Its export then fails, and says how to unpack it.
+            is_tried = is_attested or not is_run_archive(path) or may_hold_a_run(path)
+        elif not os.access(path, os.R_OK):
+            if is_attested and not os.path.exists(path):
+                return Discovered(passed_over=[path])  # The attestation stands for it.
+            cause = "It cannot be read" if os.path.exists(path) else "It is a link to nothing"
+            return self._lost(path, f"{cause}, and may hold runs.", "Make it readable, or move it away.")
+        elif not (is_named or _begins_as_an_archive(path)):
+            return Discovered()
+        elif is_run_archive(path):
+            is_tried = is_attested or may_hold_a_run(path)
         else:
-            return Discovered(passed_over=[] if os.path.exists(path) else [path])
+            # The export of a foreign archive fails, and says how to unpack it.
+            is_tried = bool(peek(path)) or foreign_may_hold_a_run(path, if_unreadable=is_named)
+            if not (is_tried or is_named):
+                return Discovered()
         return Discovered([self._found(path)]) if is_tried else Discovered(passed_over=[path])
+
+
+def _attested_seals(attestation: Path) -> list[Digest | None]:
+    """The seal of the run that an attestation is for: None if it is unreadable, and no item if it is not a run's."""
+    try:
+        parsed = dsse.parse_attestation(data := read_bounded(attestation, limits.SEAL_BYTES))
+    except EvibagError:
+        return [None]
+    with suppress(EvibagError):
+        subjects = parsed.subjects(dsse.RUN_PREDICATE)
+        return [next((subjects[name] for name in NAMES if name in subjects), digest_of(data))]
+    return []
+
+
+def _begins_as_an_archive(path: Path) -> bool:
+    """True for a regular file that begins as a tar, a zip or a compressed file does."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return bool(_ARCHIVE_BYTES.match(file.read(262)))
+    return False
 
 
 def discover(sources: Sequence[Path], outside: Iterable[Path] = (), *, to_seal: bool = False) -> Discovered:
@@ -258,7 +302,7 @@ def discover(sources: Sequence[Path], outside: Iterable[Path] = (), *, to_seal: 
         if inside and (inside.found or inside.expected or len(recorded) > 1):
             result.add(inside)
         else:
-            result.found.append(Found(source, _own_name(source)))
+            result.found.append(Found(source, own_name(source)))
     return result
 
 
@@ -284,15 +328,22 @@ def peek(path: Path) -> Head | None:
     return None
 
 
+def claimed_seals(path: Path) -> tuple[Digest, ...]:
+    """Return the digests of the marker and the attestation that a run or its bundle has, unauthenticated."""
+    if head := peek(path):
+        return tuple(head.envelope.account.origin)
+    with suppress(EvibagError, OSError):
+        return tuple(seal_digests(path))
+    return ()
+
+
 def _claimed_digest(found: Found) -> Digest | None:
     """Return the digest that a pin for this source would have: a run's marker, or a bundle's root."""
     if found.marker:
         return found.marker
     if head := peek(found.path):
         return head.root
-    with suppress(EvibagError, OSError):
-        return next(iter(seal_digests(found.path)), None)
-    return None
+    return next(iter(claimed_seals(found.path)), None)
 
 
 class Pins:

@@ -82,7 +82,7 @@ def may_hold_a_run(path: Path) -> bool:
         return True
 
 
-def foreign_may_hold_a_run(path: Path) -> bool:
+def foreign_may_hold_a_run(path: Path, *, if_unreadable: bool) -> bool:
     """True if a member's name suggests a run, in an archive that runs are not read from, such as a zip or tar.xz."""
     try:
         if zipfile.is_zipfile(path):
@@ -91,7 +91,7 @@ def foreign_may_hold_a_run(path: Path) -> bool:
         with tarfile.open(path, "r|*") as members:
             return any(_SIGN_OF_A_RUN.search(member.name) for member in members)
     except (OSError, EOFError, ValueError, tarfile.TarError, zipfile.BadZipFile):
-        return False
+        return if_unreadable
 
 
 class RunArchive:

@@ -90,6 +90,11 @@ def make_folders(folder: Path) -> None:
 _NAME = re.compile(r"\.evibag-[0-9a-f]{24}\.tmp")
 
 
+def is_scratch(name: str) -> bool:
+    """True for the name of a temporary file or folder of evibag's own."""
+    return bool(_NAME.fullmatch(name))
+
+
 def _remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path, ignore_errors=True)
@@ -124,7 +129,7 @@ def scratch(parent: Path, *, folder: bool) -> Iterator[tuple[Path, int]]:
 def sweep(parent: Path) -> list[Path]:
     """Remove the temporary entries that this user's dead processes left in `parent`. Return those still in use."""
     live = []
-    for name in filter(_NAME.fullmatch, os.listdir(parent)):
+    for name in filter(is_scratch, os.listdir(parent)):
         path = parent / name
         with suppress(OSError), open_descriptor(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK) as descriptor:
             try:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Unpack
@@ -44,6 +44,9 @@ def study(
     *,
     add: StrPath | Iterable[StrPath] = (),
     incomplete: bool = False,
+    follows: StrPath | None = None,
+    withdraw: Mapping[str, str] | Iterable[tuple[str, str]] = (),
+    drop: str | Iterable[str] = (),
     key: StrPath | None = None,
     passphrase: Passphrase = None,
     jobs: int | None = None,
@@ -56,7 +59,11 @@ def study(
         done = evibag.study("runs", "study.tar", Trust.of(keys="lab.pub"), add="CITATION.cff", withheld="omit")
 
     `add` names files that ship with the study, such as its citation and its RAES study. With `incomplete`, a run that
-    cannot be included is disclosed and does not stop the study. The other keywords are those of `export_many`.
+    cannot be included is disclosed and does not stop the study. `drop` leaves out a source study's added files.
+
+    `follows` is the study's previous version, which must satisfy `trust`. Each run that it includes must be among
+    the sources with the same seal, or in `withdraw`, which maps the label of each run to leave out to the reason.
+    The other keywords are those of `export_many`.
 
     Returns a `Study`. Raises `EvibagError`, having published nothing.
 
@@ -64,8 +71,11 @@ def study(
     """
     workers = Workers(jobs, scheduler)
     added, asked, signer = list(map(Path, one_or_many(add))), Options.of(**options), signer_for(key, passphrase)
+    withdrawals = list(withdraw.items() if isinstance(withdraw, Mapping) else withdraw)
+    dropped = [drop] if isinstance(drop, str) else list(drop)
     with local_sources(sources, progress) as local:
         job = StudyJob(local.paths, Output.of(output), trust, asked, added, incomplete, signer)
+        job = replace(job, follows=follows, withdraw=withdrawals, drop=dropped)
         return local.renamed(make_study(job, workers, progress))
 
 

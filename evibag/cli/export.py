@@ -28,7 +28,7 @@ from evibag.pipeline.executor import StageRun
 from evibag.pipeline.export import Exported, Job, Plan, plan_many, run_job, signer_for
 from evibag.pipeline.options import Options
 from evibag.pipeline.output_paths import names_bundle
-from evibag.sources.discovery import Discovered, Failed, discover
+from evibag.sources.discovery import Discovered, Failed, Pins, discover
 
 if TYPE_CHECKING:
     from evibag import Batch, Deposited, Study
@@ -84,6 +84,10 @@ def _export_lines(done: Exported) -> Iterator[str]:
     yield from words.limitation_lines(done.limitations, remedies=True)
 
 
+def _unmatched_lines(pins: Iterable[str]) -> list[str]:
+    return first_few([f"unmatched    the pin {pin}" for pin in pins])
+
+
 def _batch_lines(batch: Batch) -> Iterator[str]:
     """Word a batch: a line for each run, then classes and limitations in total, and last the count of runs."""
     limitations, classes = Counter[str](), ClassTotals()
@@ -97,7 +101,7 @@ def _batch_lines(batch: Batch) -> Iterator[str]:
                 yield f"             {', '.join(grave)}"
             classes.add_all(result.classes)
     yield from (f"passed over  {shown(path)}: no marker and no attestation" for path in batch.passed_over)
-    yield from first_few([f"unmatched    the pin {pin}" for pin in batch.unmatched_pins])
+    yield from _unmatched_lines(batch.unmatched_pins)
     if batch.key_ids:
         yield f"key IDs      {_key_ids_in_words(batch.key_ids)}"
     total, failed = len(batch.results), len(batch.failures)
@@ -161,7 +165,11 @@ def export(
             job = Job(run, Path(output), names_folder(output), trust, asked)
             done = local.renamed(run_job(job, signer, shows))
         advice = raes_option.advice([done], output, job.into_folder)
-        emit(as_json, _exported_json(done), [*_export_lines(done), *advice])
+        # A run that is named directly may be one of many in a list of pins. A folder is to hold them all.
+        pins = Pins(trust, discovered)
+        unmatched = sorted(trust.pins - pins.trust_for(discovered.found[0]).pins) if run != sources[0] else []
+        lines = [*_export_lines(done), *_unmatched_lines(unmatched), *advice]
+        emit(as_json, _exported_json(done) | ({"unmatched_pins": unmatched} if unmatched else {}), lines)
         return 0
     # Imported here, since they would add a tenth to the benchmark row "medium again".
     from evibag.pipeline.batch import run_batch
@@ -265,6 +273,11 @@ def _study_lines(done: Study, output: str) -> Iterator[str]:
 @options.trust
 @click.option("--add", multiple=True, type=options.PATH, help="CITATION.cff, the RAES study, a licence. Repeatable.")
 @click.option("--incomplete", is_flag=True, help="Go on without runs that cannot be had, and disclose each.")
+@click.option("--follows", type=options.BUNDLE, metavar="STUDY", help="Make the version after this one.")
+@click.option(
+    "--withdraw", multiple=True, nargs=2, metavar="LABEL REASON", help="Leave a run out, and say why. Repeatable."
+)
+@click.option("--drop", multiple=True, metavar="NAME", help="Leave out a source study's added file. Repeatable.")
 @options.export_flags
 def study(output: str, key: Path | None, passphrase_file: Path | None, as_json: bool, **request: Any) -> None:
     """Export a whole study to one bundle, with Parquet tables over all its runs.
@@ -274,6 +287,7 @@ def study(output: str, key: Path | None, passphrase_file: Path | None, as_json: 
     \b
       evibag study runs/ -o study.tar --trust lab.pub --key lab --add CITATION.cff --withheld include
       evibag study study.tar -o public.tar --trust lab.pub --key lab --omit restricted
+      evibag study runs/ -o 1.1.tar --trust lab.pub --key lab --follows study.tar --withdraw low/2 "Clock drift"
     """
     passphrase = options.passphrase_for(key, passphrase_file)
     with progress() as shows:

@@ -10,16 +10,20 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Container, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec import structs
 
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.classes import WITHHELD
-from evibag.bundle.metadata.rows import RunRow
+from evibag.bundle.metadata.history import run_count
+from evibag.bundle.metadata.rows import INCLUDED, WITHDRAWN, RunRow
+from evibag.bundle.report.words import counted
 from evibag.cas import gc, results
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import EvibagError, first_few, shown
@@ -30,10 +34,12 @@ from evibag.pipeline import study_graph
 from evibag.pipeline.executor import reading
 from evibag.pipeline.export_graph import Rooted
 from evibag.pipeline.options import Options
-from evibag.pipeline.studies.expected import Expected, Lacking, Run, refused
+from evibag.pipeline.studies.earlier import surveys_of
+from evibag.pipeline.studies.expected import Expected, Lacking, Run, no_such_label, refused
 from evibag.pipeline.studies.members import Handover, Outcome, Work, Worker, is_about_the_run, work_through
 from evibag.pipeline.studies.summaries import ExportedRun
 from evibag.pipeline.workers import Workers
+from evibag.sources.matching import ABSENT, FOUND, REPEATED, Sighting, match
 from evibag.stages.collect.about import Added
 from evibag.stages.collect.runs import Runs
 from evibag.stages.values import ports
@@ -51,26 +57,32 @@ _WHY_ABSENT = {
 
 
 class Collection:
-    """The result of exporting a study's runs. Of runs with the same sealed files, the first by label is included."""
+    """The result of exporting a study's runs. Of several copies of one run, the first by label is included."""
 
-    def __init__(self, exported: Iterable[ExportedRun], lacking: Sequence[Lacking], disclosed: frozenset[str]) -> None:
-        self.included: list[ExportedRun] = []
-        self.seals: list[Digest] = []
+    def __init__(self, exported: Iterable[ExportedRun], lacking: Sequence[Lacking], expected: Expected) -> None:
+        by_label = {run.collected.row.label: run for run in exported}
+        roots = {run.label: run.root for run in expected.runs}
+        found = (
+            Sighting(run.collected.row, FOUND, tuple(filter(None, (*run.seals, run.files, roots[label]))))
+            for label, run in sorted(by_label.items())
+        )
+        matches = match([*found, *(each.sighting for each in lacking), *expected.carried])
+        self.included = [
+            run._replace(collected=structs.replace(run.collected, row=row))
+            for row, _ in matches
+            if row.root and (run := by_label[row.label])
+        ]
+        self.seals = [seal for run in by_label.values() for seal in run.seals]
         """The seals of all the exported runs, by which the store can later forget what was made from one."""
-        self._lacking = [each.row for each in lacking]
-        self._errors = {each.row.label: each.error for each in lacking if each.error}
-        self._disclosed = disclosed
-        self._repeats: dict[str, str] = {}
-        first_labels: dict[Digest, str] = {}
-        for run in sorted(exported, key=lambda run: run.collected.row.label):
-            row = run.collected.row
-            self.seals += run.seals
-            first = first_labels.get(run.files) or first_labels.setdefault(row.seal or run.files, row.label)
-            if first_labels.setdefault(run.files, first) == row.label:
-                self.included.append(run)
-            else:
-                self._repeats[row.label] = first
-                self._lacking.append(replace(row, state="repeated", root=None, shipped=None))
+        self._lacking = [row for row, _ in matches if not row.root]
+        errors = {each.sighting.row: each.error for each in lacking if each.error}
+        self._errors = {
+            row.label: error
+            for row, sightings in matches
+            if not row.root and row.state != WITHDRAWN and (error := errors.get(sightings[0].row))
+        }
+        self._by_seal = {row.seal: row.label for row, _ in matches if row.seal and row.state != REPEATED}
+        self._expected = expected
 
     @property
     def nonconforming_release(self) -> str | None:
@@ -79,31 +91,61 @@ class Collection:
         return next((release for release, _ in counts.most_common(1)), None)
 
     def graph(self, added: Mapping[str, bytes], options: Options, *, incomplete: bool) -> Rooted:
-        """Define the study's graph over these runs. Unless `incomplete`, it refuses a study that lacks a run."""
-        runs = Runs([*(run.collected for run in self.included), *map(Collected, self._lacking)])
+        """Define the study's graph over these runs. Unless `incomplete`, it refuses a study that lacks a run.
+
+        Raises `EvibagError` at once if a run that the previous version includes is neither included nor withdrawn.
+        """
+        if dropped := [row for row in self._lacking if row.state != WITHDRAWN and _was_included(row)]:
+            what = f"The previous version includes {counted(len(dropped), 'run')} that this one would lose:"
+            raise Code.HISTORY_DROPPED(self._listed(what, dropped), self._hints(dropped, Code.HISTORY_DROPPED.remedy))
+        collected = [*(run.collected for run in self.included), *map(Collected, self._lacking)]
+        runs = Runs(collected, self._expected.previous, self._expected.files_at)
         return study_graph.rooted(runs, Added(added), options, partial(self._require_whole, incomplete=incomplete))
 
     def why_lacking(self, row: RunRow) -> str:
         """Say why a run is not included, in words that follow its label."""
+        if row.state == REPEATED:
+            first = self._by_seal.get(row.seal) if row.seal else None
+            return f"is given twice: it is a copy of {shown(first) if first else 'another run'}"
         if error := self._errors.get(row.label):
             return f"{row.state}: {' '.join(error.message.split())} [{error.code}]"
-        if row.label in self._repeats:
-            return f"is given twice: it has the same sealed files as {shown(self._repeats[row.label])}"
+        if row.state == ABSENT and _was_included(row):
+            return f"is not among the sources with the seal that it had, {row.seal}"
         return _WHY_ABSENT.get(row.reason or "", f"is {row.state}")
+
+    def _listed(self, heading: str, rows: Iterable[RunRow]) -> str:
+        # A run that was displaced by a rerun goes by the label that --withdraw takes.
+        lines = [f"{shown(_was_included(row) or row.label)} {self.why_lacking(row)}" for row in rows]
+        return "\n  ".join([heading, *first_few(lines, 50)])
+
+    def _hints(self, rows: Iterable[RunRow], remedy: str) -> str:
+        hints = dict.fromkeys(self._errors[row.label].hint for row in rows if row.label in self._errors)
+        return "\n  ".join([*list(hints)[:3], remedy])
 
     def _require_whole(self, roster: Iterable[RunRow], *, incomplete: bool) -> None:
         rows = list(roster)
-        lacking = [row for row in rows if not row.root]
-        is_empty = len(lacking) == len(rows)
-        if not is_empty and (incomplete or self._disclosed.issuperset(row.label for row in lacking)):
+        for row in rows:
+            if row.label in self._expected.unplaced and row.run_id not in (row.label, row.label.rpartition("#")[0]):
+                raise no_such_label(row.label)
+        lacking = [row for row in rows if not row.root and row.state != WITHDRAWN]
+        disclosed = {name for each in self._expected.carried for name in _disclosed_as(each.row)}
+        if self.included and (incomplete or disclosed.issuperset((row.label, row.state) for row in lacking)):
             return
-        lines = first_few([f"{shown(row.label)} {self.why_lacking(row)}" for row in lacking], 50)
-        hints = list(dict.fromkeys(error.hint for error in self._errors.values()))
-        remedy = "A study needs at least one run." if is_empty else Code.STUDY_INCOMPLETE.remedy
+        what = f"{len(lacking):,} of the study's {run_count(rows).expected:,} runs cannot be included:"
+        remedy = Code.STUDY_INCOMPLETE.remedy if self.included else "A study needs at least one run."
         raise Code.STUDY_INCOMPLETE(
-            "\n  ".join([f"{len(lacking):,} of the study's {len(rows):,} runs cannot be included:", *lines]),
-            "\n  ".join([*hints[:3], remedy]),
+            self._listed(what, lacking) if lacking else "Every run is withdrawn.", self._hints(lacking, remedy)
         )
+
+
+def _was_included(row: RunRow) -> str | None:
+    """Return the label under which the previous version included this run, if it did."""
+    return next((before.label for before in row.was if before.state == INCLUDED), None)
+
+
+def _disclosed_as(row: RunRow) -> list[tuple[str, str]]:
+    """The labels and states that a disclosed row may have now: a pin or a member in its names may get its own row."""
+    return [(row.label, row.state), *((name, ABSENT) for name in row.names)]
 
 
 @dataclass(frozen=True)
@@ -131,27 +173,29 @@ class Collector:
         for glob in self.options.choices.omit_paths:
             if exported and all(glob in run.unmatched_globs for run in exported.values()):
                 raise Code.OMIT_UNMATCHED(f"--omit-path {shown(glob)} matches no sealed file in any run.")
-        return Collection(exported.values(), lacking, expected.disclosed)
+        return Collection(exported.values(), lacking, expected)
 
     def _compare(self, expected: Expected) -> tuple[dict[str, ExportedRun], dict[str, Choices]]:
         """Compare the runs' classes. Return the runs that are finished, and what the others decide for each run."""
         choices = self.options.choices
-        unusable = (Run(each.row.label, None, each.path.absolute()) for each in expected.lacking if each.path)
+        unusable = (Run(f"{each.path}/", None, each.path.absolute()) for each in expected.lacking if each.path)
         runs = [*expected.runs, *unusable]
-        if len(runs) < 2 or (expected.classed_together and not choices.omit_paths):
+        if not expected.earlier and (len(runs) < 2 or (expected.classed_together and not choices.omit_paths)):
             return {}, {}
         stored, exported = self._survey(runs, Surveying((), choices.omit_paths))
+        roots = {root for run in exported.values() if (root := run.collected.row.root)}
+        inherited = [each for study in expected.earlier for each in surveys_of(study, expected.withdrawn, roots)]
 
         def surveys() -> Iterator[Survey]:
             return (msgspec.json.decode(self.store.read(digest), type=Survey) for digest in stored.values())
 
-        if (classes := StudyClasses(surveys)).algorithms:
+        if (classes := StudyClasses(lambda: chain(surveys(), inherited))).algorithms:
             stored, _ = self._survey(runs, Surveying(classes.algorithms, choices.omit_paths))
-            classes = StudyClasses(surveys)
+            classes = StudyClasses(lambda: chain(surveys(), inherited))
         unshipped = set(choices.omit) if choices.withheld == "include" else {*choices.omit, WITHHELD}
         decided, to_forget = {}, set[Digest]()
         for label, survey in zip(stored, surveys(), strict=True):
-            withheld = {} if expected.classed_together else classes.to_withhold(survey)
+            withheld = {} if expected.classed_together and not inherited else classes.to_withhold(survey)
             omitted = classes.to_omit(survey)
             to_forget.update(digest for digest, name in withheld.items() if name in unshipped)
             decided[label] = Choices(omit_digests=tuple(omitted), withheld_elsewhere=tuple(withheld))

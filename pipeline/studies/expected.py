@@ -1,36 +1,40 @@
-"""The runs that a study expects: those that its sources hold, and those that they only name.
+"""The runs that a study expects: those that its sources hold, those that they only name, and those that it withdraws.
 
-A source is a run, a folder of runs, an archive, a bundle or another study. A run may be named without being there
-by a container, a stray attestation, a pin or a source study. The RAES study's names are matched by `validate-study`.
+A source is a run, a folder of runs, an archive, a bundle or another study. This module lists every sighting of a run,
+and chooses the ones to export. `sources/matching.py` makes the rows from them.
 """
 
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
-from evibag.bundle.metadata.rows import RunRow
+from evibag.bundle.metadata.rows import WITHDRAWN, RunRow
 from evibag.bundle.profiles.registry import RULES
 from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.opening import open_bundle
 from evibag.bundle.trust.rules import Trust
+from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import CasCode, EvibagError, shown
 from evibag.cas.base.streams import Progress, silent
 from evibag.pipeline.options import Options
 from evibag.pipeline.origins import bundle_origin, open_origin
-from evibag.sources.discovery import Discovered, Found, Pins, peek, require_distinct_labels
+from evibag.pipeline.studies import earlier
+from evibag.sources.discovery import Discovered, Found, Pins, claimed_seals, own_name, peek, require_distinct_labels
+from evibag.sources.matching import ABSENT, ATTESTATIONS, FOUND, Sighting, pinned
 from evibag.sources.producer_lists import claimed_run_id
 from evibag.stages.values.settings import Choices
 from evibag.stages.verify_seal.origin import Origin
 
 _UNSEALED = (Code.SEAL_ABSENT.code, Code.TRUST_UNSIGNED.code)
+_WITHDRAWALS = "withdrawals"
 
 
 class Run(NamedTuple):
@@ -41,106 +45,205 @@ class Run(NamedTuple):
     """Authenticates it. None if that is already known to fail."""
     path: Path | None = None
     """None if it is open in this process, inside a study or from a pipe, so that it cannot be sent to a worker."""
+    root: Digest | None = None
+    """The root of the bundle that it comes from, which a pin may name."""
 
 
 class Lacking(NamedTuple):
     """A run that the study cannot include."""
 
-    row: RunRow
+    sighting: Sighting
     error: EvibagError | None = None
     path: Path | None = None
     """Where it lies. What it withholds still counts for the other runs."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Expected:
-    """Every run that the sources hold or name."""
+    """Every run that the sources hold or name, and what the study keeps of earlier studies."""
 
-    runs: Sequence[Run]
-    lacking: Sequence[Lacking]
-    disclosed: frozenset[str]
-    """The labels of the runs that a source study was already published without."""
-    classed_together: bool
+    runs: list[Run] = field(default_factory=list)
+    lacking: list[Lacking] = field(default_factory=list)
+    carried: list[Sighting] = field(default_factory=list)
+    """The rows of earlier studies. The runs that those lack are already disclosed."""
+    withdrawn: set[Digest] = field(default_factory=set)
+    """The seals of the withdrawn runs."""
+    unplaced: list[str] = field(default_factory=list)
+    """The labels given to `--withdraw` that only a member of the RAES study can have."""
+    earlier: list[Bundle] = field(default_factory=list)
+    """The earlier studies whose classes count, though not all their runs are exported from them."""
+    classed_together: bool = False
     """True if the runs are those of one study, whose classes already take each other into account."""
+    previous: tuple[Digest, ...] = ()
+    files_at: str | None = None
 
 
 def refused(label: str, path: Path | None, error: EvibagError, state: str | None = None) -> Lacking:
-    """Describe a run that cannot be used. Its row has its ID, so that the RAES study does not also call it absent."""
+    """Describe a run that cannot be used, with the ID and the seal that its own files claim."""
     state = state or ("unsealed" if error.code in _UNSEALED else "refused")
-    return Lacking(RunRow(label, state, claimed_run_id(path) if path else None, reason=error.code), error, path)
+    seals, run_id = (claimed_seals(path), claimed_run_id(path)) if path else ((), None)
+    # A marker that matches no pin may be a pinned one that was changed, so the row is left free to take that pin.
+    seal = seals[0] if seals and error.code != Code.TRUST_PIN.code else None
+    return Lacking(Sighting(RunRow(label, state, run_id, seal=seal, reason=error.code), FOUND, seals), error, path)
 
 
-def lacking_from(*studies: Bundle) -> tuple[list[Lacking], frozenset[str]]:
-    """Return the runs that these studies were published without, and all their labels.
-
-    A run that only the RAES study names has just its label here, because `validate-study` gives it its row again.
-    """
-    rows = [row for study in studies for row in study.runs() if not row.root]
-    carried = [Lacking(replace(row, role=None, condition=None)) for row in rows if row.reason != "study"]
-    return carried, frozenset(row.label for row in rows)
+def no_such_label(label: str) -> EvibagError:
+    """The error for withdrawing a run that the study does not know."""
+    return CasCode.USAGE(
+        f"--withdraw {shown(label)}: the study has no run with that label.",
+        "A label is a run's path from the folder that you named. `evibag ls STUDY` lists those of a study.",
+    )
 
 
-def about_files(*studies: Bundle) -> dict[str, bytes]:
-    """Read the files that were added to these studies, by name."""
-    files: dict[str, bytes] = {}
-    for study in studies:
-        for member in study.verified.deposited:
-            if member.role == paths.ABOUT:
-                name, data = member.path.rpartition("/")[2], study.read(member.path)
-                if files.setdefault(name, data) != data:
-                    raise CasCode.USAGE(
-                        f"Two studies among the sources hold different files named {name}.", "Give their runs instead."
-                    )
-    return files
+@dataclass
+class Sources:
+    """The sources of a study, with those that are studies verified and open. Make one with `Sources.open`."""
 
+    discovered: Discovered
+    pins: Pins
+    found: list[tuple[Found, Trust, Digest | None]]
+    """Each source that is no study, with its own trust input, and its root if it is a bundle."""
+    studies: dict[Bundle, Found]
 
-def open_sources(
-    discovered: Discovered, trust: Trust, options: Options, held: ExitStack, progress: Progress, *, portable: bool
-) -> tuple[Expected, list[Bundle]]:
-    """List the expected runs, and return them with the source studies, which are verified and kept open by `held`.
+    @classmethod
+    def open(cls, discovered: Discovered, trust: Trust, held: ExitStack, progress: Progress) -> Sources:
+        """Verify each source that is a study. `held` keeps them open."""
+        sources = cls(discovered, Pins(trust, discovered), [], {})
+        for found in discovered.found:
+            own, head = sources.pins.trust_for(found), None if found.marker else peek(found.path)
+            if head and head.envelope.profile.is_study:
+                trust.require_authentication("Making a study from a study")
+                try:
+                    sources.studies[held.enter_context(open_bundle(found.path, own, progress=progress))] = found
+                except EvibagError as refusal:
+                    raise refusal.about(shown(found.path)) from None
+            else:
+                sources.found.append((_normalized(found), own, head.root if head else None))
+        return sources
 
-    With `portable`, paths are made absolute, for workers that have another working folder.
-    """
-    pins, runs, studies, present = Pins(trust, discovered), list[Run](), list[Bundle](), list[Found]()
-    for found in discovered.found:
-        own = pins.trust_for(found)
-        if not found.marker and (head := peek(found.path)) and head.envelope.profile.is_study:
-            trust.require_authentication("Making a study from a study")
-            try:
-                studies.append(study := held.enter_context(open_bundle(found.path, own, progress=progress)))
-            except EvibagError as refusal:
-                raise refusal.about(shown(found.path)) from None
-            for row in study.runs():
-                present.append(Found(found.path / row.label, row.label))
-                if row.root:
-                    runs.append(Run(row.label, partial(_open_inner_run, study, row.label, options.choices)))
-        else:
-            present.append(found := _normalized(found))
-            path = found.path.absolute() if portable else found.path
-            runs.append(_run_at(path, found.label, own, options, held))
-    carried, disclosed = lacking_from(*studies)
-    lacking = [*carried, *_named_but_unusable(discovered, present, pins)]
-    one_study = len(discovered.found) == len(studies) == 1 and studies[0].envelope.rules == RULES
-    return Expected(runs, lacking, disclosed, one_study and not any(each.path for each in lacking)), studies
+    def expected(
+        self, old: Bundle | None, withdraw: Mapping[str, str], options: Options, held: ExitStack, *, portable: bool
+    ) -> Expected:
+        """List the runs of the version after `old`, if given, less those to `withdraw`: a reason for each label.
 
-
-def _named_but_unusable(discovered: Discovered, present: Sequence[Found], pins: Pins) -> Iterator[Lacking]:
-    """Yield each run that a folder, a container, an attestation or a pin names, and that is none of `present`."""
-    unusable = [_normalized(found) for found in (*discovered.expected, *discovered.unsealed)]
-    require_distinct_labels(known := [*present, *unusable])
-    for found in unusable:
-        error = found.error or Code.SEAL_ABSENT("It has no marker and no attestation.")
-        yield refused(found.label, found.path, error, None if found.path.exists() else "absent")
-    labels, markers = {found.label for found in known}, {found.marker for found in known if found.marker}
-    for found in map(_normalized, discovered.orphaned):
-        if found.label not in labels and found.marker not in markers:
-            labels.add(found.label)
-            pins.match([found.marker])
-            error = Code.SOURCE_ABSENT(
-                "Its attestation is there, and the run is not.", "Restore the run, or move its attestation away."
+        With `portable`, paths are made absolute, for workers that have another working folder.
+        """
+        expected = Expected(carried=list(earlier.rows_of_previous(old)) if old else [])
+        replaced = {each.row.seal for each in expected.carried if each.row.seal and each.row.label in withdraw}
+        prefixes = {study: f"{self._name_of(study)}/" for study in earlier.colliding(list(self.studies), replaced)}
+        only = next(iter(self.studies)) if len(self.studies) == 1 else None
+        for study in self.studies:
+            expected.carried += earlier.rows_of_source(
+                study, prefixes.get(study, ""), keep_history=bool(only and not old)
             )
-            yield refused(found.label, None, error, "absent")
-    yield from (Lacking(RunRow(pin, "absent", reason="pin")) for pin in pins.unmatched if pin not in labels)
+        if old:
+            expected.previous = (old.root, *old.envelope.previous)
+        elif only:
+            expected.previous = only.envelope.previous
+        expected.files_at = only.envelope.files_at if only else None
+        expected.lacking += self._unusable(old)
+        self._withdraw(expected, withdraw)
+        places = [Found(each.path, each.sighting.row.label) for each in expected.lacking if each.path]
+        supplied = self._add_found(expected, places, options, held, portable)
+        for study in self.studies:
+            self._add_runs_of(study, prefixes.get(study, ""), expected, places, supplied, options.choices)
+        require_distinct_labels(places)
+        if old and all(old.root != study.root for study in self.studies):
+            expected.earlier.append(old)
+        is_alone = len(self.discovered.found) == 1 and not any(each.path for each in expected.lacking)
+        expected.classed_together = bool(is_alone and only and only.envelope.rules == RULES)
+        if expected.classed_together:
+            expected.earlier = [study for study in expected.earlier if study is not only]
+        return expected
+
+    def _name_of(self, study: Bundle) -> str:
+        """The name of a source study's file. In a deposit every study has the same, so there it is the folder's."""
+        found = self.studies[study]
+        is_deposit = found.path.name == paths.DEPOSITED and "/" not in found.label
+        return _normalized(replace(found, label=own_name(found.path.parent)) if is_deposit else found).label
+
+    def _unusable(self, old: Bundle | None) -> Iterator[Lacking]:
+        """Yield what a folder, a container, an attestation, a broken link or a pin names, and is no sound source."""
+        for found in map(_normalized, (*self.discovered.expected, *self.discovered.unsealed)):
+            error = found.error or Code.SEAL_ABSENT("It has no marker and no attestation.")
+            lacking = refused(found.label, found.path, error, None if found.path.exists() else ABSENT)
+            row = replace(lacking.sighting.row, seal=lacking.sighting.row.seal or found.marker)
+            yield lacking._replace(sighting=lacking.sighting._replace(row=row))
+        for found in map(_normalized, self.discovered.lost):
+            assert found.error
+            row = RunRow(found.label, ABSENT, seal=found.marker, reason=found.error.code)
+            yield Lacking(Sighting(row, ATTESTATIONS), found.error)
+        for study in (*self.studies, *filter(None, [old])):
+            self.pins.match([study.root, *study.envelope.previous])
+        yield from (Lacking(pinned(pin)) for pin in self.pins.unmatched)
+
+    def _withdraw(self, expected: Expected, withdraw: Mapping[str, str]) -> None:
+        """Add a sighting for each withdrawal. Its label means the run of an earlier study, if that has a seal."""
+        named = [*expected.carried, *(each.sighting for each in expected.lacking)]
+        rows = {each.row.label: each.row for each in sorted(named, key=lambda each: not each.row.seal)[::-1]}
+        found = {each.label: each.path for each, _, _ in self.found}
+        carried = {each.row.label for each in expected.carried if each.row.seal}
+        for label, reason in withdraw.items():
+            row = rows.get(label)
+            if row and row.state == WITHDRAWN:
+                if row.note != reason:
+                    raise CasCode.USAGE(
+                        f"{shown(label)} was withdrawn in an earlier version, for the reason {shown(row.note or '')}.",
+                        "That reason stays. Leave out this --withdraw.",
+                    )
+                continue
+            if row and row.state == "repeated":
+                raise CasCode.USAGE(f"{shown(label)} is a copy of a run.", "Remove the copy, or withdraw the run.")
+            seal = row.seal if row and row.seal not in row.names else None
+            if label in found and not (seal and label in carried):
+                seal = next(iter(claimed_seals(found[label])), None)
+            elif not row:
+                expected.unplaced.append(label)
+            withdrawal = RunRow(label, WITHDRAWN, seal=seal, note=reason)
+            expected.lacking.append(Lacking(Sighting(withdrawal, _WITHDRAWALS)))
+        for each in (*expected.carried, *(each.sighting for each in expected.lacking)):
+            if each.row.state == WITHDRAWN and each.row.seal:
+                expected.withdrawn.add(each.row.seal)
+
+    def _add_found(
+        self, expected: Expected, places: list[Found], options: Options, held: ExitStack, portable: bool
+    ) -> set[Digest]:
+        """Add the sources that are no studies. Return their seals, as far as a source study makes those matter."""
+        supplied = set[Digest]()
+        sightings = (*expected.carried, *(each.sighting for each in expected.lacking))
+        withdrawn_labels = {each.row.label for each in sightings if each.row.state == WITHDRAWN and not each.row.seal}
+        for found, trust, root in self.found:
+            seals: Sequence[Digest] = ()
+            if expected.withdrawn or self.studies or found.label in withdrawn_labels:
+                seals = [found.marker] if found.marker else claimed_seals(found.path)
+            if not expected.withdrawn.isdisjoint(seals) or (found.label in withdrawn_labels and not seals):
+                row = RunRow(found.label, ABSENT, claimed_run_id(found.path), seal=next(iter(seals), None))
+                expected.lacking.append(Lacking(Sighting(row, FOUND, tuple(seals)), None, found.path))
+            else:
+                supplied.update(seals)
+                places.append(found)
+                path = found.path.absolute() if portable else found.path
+                expected.runs.append(_run_at(path, found.label, trust, options, held)._replace(root=root))
+        return supplied
+
+    def _add_runs_of(
+        self,
+        study: Bundle,
+        prefix: str,
+        expected: Expected,
+        places: list[Found],
+        supplied: set[Digest],
+        choices: Choices,
+    ) -> None:
+        """Add the runs of a source study, but for those that are withdrawn or that another source has `supplied`."""
+        included = [row for row in study.runs() if row.root]
+        taken = [row for row in included if row.seal not in supplied and row.seal not in expected.withdrawn]
+        for row in taken:
+            places.append(Found(self.studies[study].path / row.label, prefix + row.label))
+            expected.runs.append(Run(prefix + row.label, partial(_open_inner_run, study, row.label, choices)))
+        supplied.update(row.seal for row in taken if row.seal)
+        if len(taken) < len(included):
+            expected.earlier.append(study)
 
 
 def _normalized(found: Found) -> Found:

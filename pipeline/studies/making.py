@@ -12,6 +12,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from unicodedata import normalize
 
 from msgspec import structs
 
@@ -21,10 +22,12 @@ from evibag.bundle.metadata.envelope import parse_envelope
 from evibag.bundle.metadata.history import Changes, changes_of
 from evibag.bundle.metadata.limitations import LimitationCount, count_of
 from evibag.bundle.metadata.mappings import select
-from evibag.bundle.metadata.rows import RunRow
+from evibag.bundle.metadata.rows import WITHDRAWN, RunRow
 from evibag.bundle.profiles import limits
+from evibag.bundle.reader.bundle import Bundle
+from evibag.bundle.reader.opening import open_bundle
 from evibag.bundle.trust.rules import Trust
-from evibag.cas.base.arguments import read_bounded
+from evibag.cas.base.arguments import StrPath, read_bounded
 from evibag.cas.base.create_once import is_within
 from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import CasCode, EvibagError, attempting, shown
@@ -37,7 +40,8 @@ from evibag.pipeline.export import Exported, key_ids_of, publish
 from evibag.pipeline.options import Options
 from evibag.pipeline.output_paths import Output
 from evibag.pipeline.studies.collecting import Collector
-from evibag.pipeline.studies.expected import Expected, about_files, open_sources
+from evibag.pipeline.studies.earlier import about_files
+from evibag.pipeline.studies.expected import Expected, Sources, no_such_label
 from evibag.pipeline.studies.members import Handover
 from evibag.pipeline.workers import Workers
 from evibag.sources.discovery import discover
@@ -52,6 +56,8 @@ from evibag.stages.values.task import Task
 from evibag.stages.verify_seal.classes import secret_files
 
 _RETRIES = 3
+_LONGEST_REASON = 2000
+_NOT_TEXT = re.compile("[\\ud800-\\udfff]")
 _TABLES = (*parquet_tables.BY_NAME, "tool_calls")
 _RESERVED_NAMES = {
     name.lower()
@@ -69,7 +75,7 @@ class Study(Exported):
     run_limitations: Mapping[str, tuple[LimitationCount, ...]]
     """The limitations of each included run's own bundle, by label."""
     why_lacking: Mapping[str, str]
-    """The reason for each run that is not included, by label."""
+    """The reason for each run that is neither included nor withdrawn, by label."""
     cached: frozenset[str]
     """The labels of the runs for which no stage ran."""
     passed_over: tuple[Path, ...]
@@ -97,6 +103,10 @@ class StudyJob:
     add: Sequence[Path]
     incomplete: bool
     signer: Signer | None
+    follows: StrPath | None = None
+    withdraw: Sequence[tuple[str, str]] = ()
+    """The label of each run to withdraw, with the reason."""
+    drop: Sequence[str] = ()
 
 
 def make_study(job: StudyJob, workers: Workers, progress: Progress) -> Study:
@@ -104,7 +114,7 @@ def make_study(job: StudyJob, workers: Workers, progress: Progress) -> Study:
     options, output = _options_for_a_study(job.options, workers), job.output
     if not job.sources:
         raise CasCode.USAGE("A study needs at least one source.")
-    store_root = store_path(options.store)
+    store_root, withdraw = store_path(options.store), _withdrawals(job.withdraw)
     with ExitStack() as held, attempting("make the study"), workers.limited():
         discovered = discover(job.sources, [output.path, store_root])
         run_paths = [each.path for each in (*discovered.found, *discovered.unsealed)]
@@ -112,8 +122,14 @@ def make_study(job: StudyJob, workers: Workers, progress: Progress) -> Study:
         if is_within(store_root, *run_paths):
             raise CasCode.STORE_UNSAFE("The store would be inside a run, which is never written to.")
         remote = bool(workers.scheduler)
-        expected, studies = open_sources(discovered, job.trust, options, held, progress, portable=remote)
-        added, handover = _added_files(job.add, about_files(*studies)), None
+        old = held.enter_context(_open_previous(job.follows, job.trust)) if job.follows is not None else None
+        sources = Sources.open(discovered, job.trust, held, progress)
+        added, handover = _added_files(job.add, sources.studies, job.drop), None
+        expected = sources.expected(old, withdraw, options, held, portable=remote)
+        for label in expected.unplaced:
+            # Members are matched once the runs are exported. Most typing errors need not wait for that.
+            if not any(paths.STUDY.encode() in data for data in added.values()):
+                raise no_such_label(label)
         if remote:
             make_folders(folder := (output.path if output.is_folder else output.path.parent).absolute())
             handover = Handover(held.enter_context(scratch(folder, folder=True))[0])
@@ -127,6 +143,33 @@ def make_study(job: StudyJob, workers: Workers, progress: Progress) -> Study:
                 if error.code != CasCode.STORE_DAMAGED.code:
                     raise
         return attempt()
+
+
+def _open_previous(old: StrPath, trust: Trust) -> Bundle:
+    """Open the version that the study follows. Only its root, its rows and what else is read of it are checked."""
+    try:
+        opened = open_bundle(old, trust, lazy=True)
+    except EvibagError as refusal:
+        raise refusal.about(f"--follows {shown(old)}") from None
+    if not opened.envelope.runs:
+        opened.close()
+        raise CasCode.USAGE(f"--follows {shown(old)} is one run's bundle.", "Give the study's previous version.")
+    return opened
+
+
+def _withdrawals(given: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Return the reason for each label. A label may end in a slash, as a shell completes a folder's name."""
+    reasons: dict[str, str] = {}
+    for typed, reason in given:
+        label, note = normalize("NFC", typed).removeprefix("./").rstrip("/"), reason.strip()
+        if not note or len(note) > _LONGEST_REASON or _NOT_TEXT.search(note):
+            raise CasCode.USAGE(
+                f"--withdraw {shown(typed)} needs a reason: 1 to {_LONGEST_REASON:,} characters of UTF-8 text.",
+                "Say why the run is left out. Every later version of the study shows those words.",
+            )
+        if reasons.setdefault(label, note) != note:
+            raise CasCode.USAGE(f"--withdraw gives {shown(label)} two reasons.", "Give one that says both.")
+    return reasons
 
 
 def _options_for_a_study(options: Options, workers: Workers) -> Options:
@@ -166,7 +209,9 @@ def _collect_and_publish(
             run_limitations={
                 run.row.label: tuple(count_of(*pair) for pair in run.limitations.items()) for run in included
             },
-            why_lacking={row.label: collection.why_lacking(row) for row in rows if not row.root},
+            why_lacking={
+                row.label: collection.why_lacking(row) for row in rows if not row.root and row.state != WITHDRAWN
+            },
             cached=frozenset(run.collected.row.label for run in collection.included if run.cached),
             passed_over=passed_over,
         )
@@ -178,14 +223,14 @@ def _collect_and_publish(
         return publish(executor, last, path_for, study_of)
 
 
-def _added_files(given: Iterable[Path], inherited: Mapping[str, bytes]) -> dict[str, bytes]:
-    """Read the files given to `--add`. Each replaces a source study's file of that name, in any letter case."""
+def _added_files(given: Iterable[Path], studies: Iterable[Bundle], drop: Sequence[str]) -> dict[str, bytes]:
+    """Read the files given to `--add` and the source studies' own, which a given one replaces in any letter case."""
     files: dict[str, tuple[str, bytes]] = {}
     for name, data in map(_read_added, given):
         if name.lower() in files:
             raise Code.ADD_REFUSED(f"Two added files are named {shown(name)}.", "Rename one, or add it once.")
         files[name.lower()] = name, data
-    chosen = {name: data for name, data in inherited.items() if name.lower() not in files} | dict(files.values())
+    chosen = about_files(studies, files, drop) | dict(files.values())
     check_about(chosen)
     return chosen
 

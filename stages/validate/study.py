@@ -9,9 +9,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count
 from typing import NamedTuple, TypeVar
 
 from evibag.bundle import paths
@@ -29,11 +28,12 @@ from evibag.bundle.evidence.targets import (
     content_of,
 )
 from evibag.bundle.metadata.limitations import Limitation
-from evibag.bundle.metadata.rows import RunRow
+from evibag.bundle.metadata.rows import INCLUDED, RunRow
 from evibag.bundle.profiles import limits
 from evibag.cas.base import strict_json
 from evibag.cas.base.json_parts import flaw_in, parts_of
 from evibag.cas.base.strict_json import Json
+from evibag.sources.matching import ABSENT, MEMBERS, Sighting, match
 from evibag.stages.validate import raes_release as raes
 from evibag.stages.validate.conformance import check_document
 from evibag.stages.validate.links import Gaps
@@ -43,7 +43,7 @@ from evibag.stages.validate.study_check import Member, study_faults
 from evibag.stages.values import ports
 from evibag.stages.values.rows import SealedFile, finding
 from evibag.stages.values.sealed import Sealed, SealedDocument, parse_again
-from evibag.stages.values.study import ABOUT, COLLECTED, NAMED_BUT_ABSENT, PLACEMENTS, Collected, Placement
+from evibag.stages.values.study import ABOUT, COLLECTED, MATCHED, PLACEMENTS, Collected, Placement
 from evibag.stages.values.task import Task
 
 Value = TypeVar("Value")
@@ -80,48 +80,51 @@ def _placement(label: str, study: Json, member: Json) -> Placement:
 
 
 class _Placements:
-    """Collects the memberships of each run, by the label of the run's row in the roster."""
+    """Collects the memberships of each run: of an included one by its label, and of any other by its reference."""
 
-    def __init__(self, rows: Iterable[RunRow]) -> None:
-        self._labels: set[str] = set()
-        self._left_out: dict[str, set[str]] = defaultdict(set)
-        self._absent: dict[Reference, RunRow] = {}
-        self._placements: dict[str, list[Placement]] = defaultdict(list)
-        self._suffixes: dict[str, Iterator[int]] = defaultdict(lambda: count(2))
-        for row in rows:
-            self._labels.add(row.label)
-            if row.state not in ("included", "repeated"):
-                self._left_out[row.run_id or row.label].add(row.label)
+    def __init__(self) -> None:
+        self._included: dict[str, list[Placement]] = defaultdict(list)
+        self._absent: dict[Reference, list[Placement]] = defaultdict(list)
 
     def place(self, label: str, study: Json, member: Json) -> None:
         """Note that `member`, an entry of the study's `membership`, names the run with this label."""
-        self._placements[label].append(_placement(label, study, member))
+        self._included[label].append(_placement(label, study, member))
 
     def place_absent(self, reference: Reference, study: Json, member: Json) -> None:
-        """Note a member that names no included run. It gets an `absent` row, unless the roster has a row for it."""
-        if labels := self._left_out.get(reference.id):
-            if len(labels) == 1:
-                self.place(min(labels), study, member)
-            return
-        if reference not in self._absent:
-            label = reference.id
-            while label in self._labels:
-                label = f"{reference.id}#{next(self._suffixes[reference.id])}"
-            self._labels.add(label)
-            self._absent[reference] = RunRow(label, "absent", run_id=reference.id, reason="study")
-        self.place(self._absent[reference].label, study, member)
+        """Note a member that names no included run."""
+        self._absent[reference].append(_placement("", study, member))
 
-    def absent(self) -> list[RunRow]:
-        """The roster rows for the runs that are named but absent, by label."""
-        return sorted(self._absent.values(), key=lambda row: row.label)
+    def _absent_members(self) -> dict[Sighting, list[Placement]]:
+        """One sighting for each absent run. A bare ID is no further run if a more exact reference has that ID."""
+        by_id: dict[str, list[list[Placement]]] = defaultdict(list)
+        for reference, placements in sorted(self._absent.items(), key=lambda item: _is_bare(item[0])):
+            runs = by_id[reference.id]
+            if not (runs and _is_bare(reference)):
+                runs.append(placements)
+            elif len(runs) == 1:
+                runs[0] = runs[0] + placements
+        return {
+            Sighting(RunRow(f"{name}#{n}" if n > 1 else name, ABSENT, name, reason="study"), MEMBERS): placements
+            for name, runs in by_id.items()
+            for n, placements in enumerate(runs, 1)
+        }
 
-    def rows(self) -> Iterator[Placement]:
-        """The placement of every run, by label."""
-        for label in sorted(self._labels):
-            placements = self._placements.get(label, ())
-            condition = _agreed(each.condition for each in placements)
+    def rows(self, collected: Iterable[RunRow]) -> Iterator[tuple[RunRow, Placement]]:
+        """Match the absent members with the collected rows, and yield every row with its placement, by label."""
+        members = self._absent_members()
+        for row, sightings in match([*(Sighting(row, "collected") for row in collected), *members]):
+            placements = [*self._included[row.label]] if row.state == INCLUDED else []
+            placements += (placed for each in sightings for placed in members.get(each, ()))
+            if not placements:
+                yield row, Placement(row.label, row.role, row.condition)
+                continue
+            role, condition = _agreed(each.role for each in placements), _agreed(each.condition for each in placements)
             levels = _agreed(each.factor_levels for each in placements) if condition else None
-            yield Placement(label, _agreed(each.role for each in placements), condition, levels)
+            yield replace(row, role=role, condition=condition), Placement(row.label, role, condition, levels)
+
+
+def _is_bare(reference: Reference) -> bool:
+    return not (reference.version or reference.digest or reference.path)
 
 
 # The ports of a run that are needed to read one of its documents again.
@@ -260,7 +263,7 @@ def _check_studies(task: Task, added: list[_Added], placements: _Placements, tal
         if document.contract == paths.TASK:
             members.add(_Found("", document=document, value=value), document, value)
     for run in task.rows(COLLECTED):
-        if run.row.state == "included":
+        if run.row.state == INCLUDED:
             members.add_run(task, run)
     for study, model in studies:
         resolved = {} if study.document.flaw else _follow(study, members, placements, gaps, tally)
@@ -299,14 +302,15 @@ def _added(task: Task, tally: Tally) -> Iterator[_Added]:
 
 
 def run(task: Task) -> None:
-    """Write the validation report, each run's role and condition, and the runs that a study names but lacks."""
+    """Write the validation report, and every expected run's row, with its role and condition."""
     tally = Tally()
     added = list(_added(task, tally))
-    placements = _Placements(each.row for each in task.rows(COLLECTED))
+    placements = _Placements()
     if any(each.document.contract == paths.STUDY for each in added):
         _check_studies(task, added, placements, tally)
     else:
         added = []  # A task matters only as a study's member. Without one, RAES is not even imported.
-    task.put_rows(PLACEMENTS, placements.rows())
-    task.put_rows(NAMED_BUT_ABSENT, placements.absent())
+    rows = list(placements.rows(each.row for each in task.rows(COLLECTED)))
+    task.put_rows(MATCHED, (row for row, _ in rows))
+    task.put_rows(PLACEMENTS, (placed for _, placed in rows))
     put_outputs(task, tally, (each.document.contract for each in added), ("conformance", "study", "references"))

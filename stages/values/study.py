@@ -57,9 +57,9 @@ COLLECTED = RowsPort("collected.jsonl", Collected)
 VERSION = ValuePort("version.json", Version)
 ABOUT = RowsPort("about.jsonl", About)
 
-# validate: each run that the RAES study names and no source is, with the state `absent` and the reason `study`
+# validate: a row for each expected run, the RAES study's absent members among them, and its place in that study
 PLACEMENTS = RowsPort("placements.jsonl", Placement)
-NAMED_BUT_ABSENT = RowsPort("named-but-absent.jsonl", RunRow)
+MATCHED = RowsPort("matched.jsonl", RunRow)
 
 # roster: the rows of `data/runs.jsonl`, by label
 ROSTER = RowsPort("runs.jsonl", RunRow)

@@ -139,7 +139,6 @@ def test_a_study_is_whole_or_says_why_not(make):
         "manifest.json",
         "'spare' unsealed",
         "given twice",
-        gone,
         "'low-tide-3'",
     ):
         make(trust=pins)
@@ -149,13 +148,14 @@ def test_a_study_is_whole_or_says_why_not(make):
         "high-tide/1": "refused",
         "low-tide-3": "absent",
         "low-tide/copy": "repeated",
-        gone: "absent",
         "spare": "unsealed",
     }
+    assert [(row.seal, row.condition) for row in done.runs if row.state == "absent"] == [(gone, "low-tide")]
+    assert done.envelope.runs == (7, 4)
     assert {row.code: row.count for row in done.limitations if row.code.startswith("run.")} == {
         "run.refused": 1,
         "run.unsealed": 1,
-        "run.absent": 2,
+        "run.absent": 1,
         "run.repeated": 1,
     }
     assert (
@@ -201,7 +201,7 @@ def test_a_study_or_a_folder_of_runs_is_no_source_for_reproducing_one_run(make):
             evibag.reproduce("one.tar", ANYONE, run=source)
 
 
-def test_copies_with_one_marker_are_one_run(make):
+def test_one_marker_is_one_run_whatever_else_is_sealed_with_it(make):
     for name in ("noted", "browsed"):
         shutil.copytree("runs/low-tide/1", f"runs/{name}")
     Path("runs/noted/note.txt").write_text("The second attempt.")

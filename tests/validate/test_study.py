@@ -3,6 +3,7 @@ import pickle
 import subprocess
 import sys
 from codecs import BOM_UTF8
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -59,7 +60,9 @@ class Bench:
         (check,) = [each for each in json.loads(report)["checks"] if each["check"] == "study"]
         self.reason = check.get("reason")
         self.placed = {row.label: row for row in done.rows(study.PLACEMENTS)}
-        self.absent = list(done.rows(study.NAMED_BUT_ABSENT))
+        self.absent = [
+            replace(row, role=None, condition=None) for row in done.rows(study.MATCHED) if row.reason == "study"
+        ]
         self.findings = [(row.code, row.reason) for row in done.rows(ports.FINDINGS)]
         self.members = [row.path for row in done.rows(ports.MEMBERS)]
         return check["status"]

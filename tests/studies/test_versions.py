@@ -1,0 +1,236 @@
+"""Making the versions of a study, and merging studies."""
+
+import os
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+
+import evibag
+from evibag import Trust
+from tests.bundles import ANYONE, refused, stored_bytes
+from tests.conftest import REPO
+from tools.run_builder import RunBuilder
+from tools.study_builder import study_run
+
+SECRET = b"the-answer-is-4417"
+
+
+def signed():
+    return Trust.of(keys="key.pub")
+
+
+def remove(label):
+    shutil.rmtree(f"runs/{label}")
+    os.remove(f"runs/{label}.dsse.json")
+
+
+def run_with(path, content=None, **fields):
+    builder = RunBuilder(Path(path), f"run-{Path(path).name}")
+    builder.record(content or path.encode(), **fields)
+    evibag.seal(builder.seal().path, "key")
+
+
+@pytest.fixture
+def small(key):
+    """Make a study with no added file, by default of `runs/a` and `runs/b`."""
+    run_with("runs/a"), run_with("runs/b")
+
+    def small(output, sources="runs", trust=None, **options):
+        return evibag.study(sources, output, trust or signed(), key="key", jobs=1, **options)
+
+    return small
+
+
+def states(done):
+    return {row.label: row.state for row in done.runs}
+
+
+def test_a_version_adds_withdraws_and_reruns_and_its_editions_keep_that(make):
+    old = make(output="old.tar")
+    seal = {row.label: row.seal for row in old.runs}["low-tide/1"]
+    remove("low-tide/1")
+    evibag.seal(study_run(Path("runs/low-tide/1"), "low-tide-1", "low-tide", 77).path, "key")
+    run_with("runs/extra")
+    withdraw = {"high-tide/3": "The gate jammed.", "low-tide/1": "Clock drift: <b>5 s</b>\nRun again."}
+    new = make(output="new.tar", follows="old.tar", withdraw=withdraw)
+    assert (new.previous, new.envelope.runs) == ((old.root,), (7, 6))
+    assert new.changes == (("extra", "low-tide/1"), ("high-tide/3", f"low-tide/1@{seal[7:15]}"), ())
+    assert [(row.note, row.condition, row.status) for row in new.runs if row.note] == [
+        (withdraw["high-tide/3"], "high-tide", "failed"),
+        (withdraw["low-tide/1"], "low-tide", "completed"),
+    ]
+    direct = make(output="direct.tar", follows="old.tar", withdraw=withdraw, omit="content")
+    assert make("new.tar", "edition.tar", add=(), omit="content").root == direct.root
+    assert make("new.tar", "again.tar", add=(), follows="old.tar").root == new.root
+    for done in (new, direct):
+        assert evibag.verify(done.path, signed(), follows="old.tar").root == done.root
+        assert evibag.reproduce(done.path, signed()).root == done.root
+    third = make(output="third.tar", follows="new.tar")
+    assert (third.previous, third.changes, states(third)) == ((new.root, old.root), ((), (), ()), states(new))
+
+
+@pytest.mark.parametrize("harm", ["deleted", "replaced", "damaged"])
+def test_a_run_of_the_previous_version_is_never_lost_without_a_reason(small, harm):
+    small("old.tar")
+    if harm == "damaged":
+        Path("runs/b/manifest.json").write_text("{}")
+    else:
+        remove("b")
+    if harm == "replaced":
+        run_with("runs/b", b"a better result")
+    with refused("history.run-dropped", "'b'", "--withdraw"):
+        small("new.tar", follows="old.tar", incomplete=True)
+    assert small("new.tar", follows="old.tar", withdraw={"b/": "Spoilt"}).envelope.runs.expected == 2
+
+
+def test_the_previous_version_may_be_a_source_beside_the_rerun(small):
+    small("old.tar")
+    run_with("again/b")
+    new = small("new.tar", ["old.tar", "again"], follows="old.tar", withdraw={"b": "Run again"})
+    assert (list(states(new).values()), new.envelope.runs) == (["included", "included", "withdrawn"], (2, 2))
+    assert states(small("both.tar", ["old.tar", "runs"])) == {"a": "included", "b": "included"}
+
+
+def test_a_withdrawn_run_stays_withdrawn_under_any_name_and_a_later_rerun_takes_its_label(small):
+    first = small("1.tar", withdraw={"b": "A pilot"})
+    assert (states(first), first.previous) == ({"a": "included", "b": "withdrawn"}, ())
+    assert b"runs/b" not in stored_bytes() + Path("1.tar").read_bytes()
+    small("whole.tar")
+    assert small("same.tar", "whole.tar", withdraw={"b": "A pilot"}).root == first.root
+    for old, new in (("a", "z"), ("b", "pilot")):
+        os.rename(f"runs/{old}", f"runs/{new}"), os.rename(f"runs/{old}.dsse.json", f"runs/{new}.dsse.json")
+    run_with("runs/b", b"the real one")
+    second = small("2.tar", follows="1.tar", withdraw={"b": "A pilot"})
+    assert (second.changes, second.envelope.runs) == ((("b",), (), ("z",)), (2, 2))
+    assert [row.names for row in second.runs] == [(), ("pilot",), ("a",)]
+    evibag.verify("2.tar", signed(), follows="1.tar")
+    with refused("usage", "A pilot"):
+        small("3.tar", follows="1.tar", withdraw={"b": "Another story"})
+
+
+def test_an_absent_run_carries_over_until_it_arrives_or_is_withdrawn(make):
+    os.mkdir("late")
+    for name in ("1", "1.dsse.json"):
+        os.rename(f"runs/low-tide/{name}", f"late/{name}")
+    remove("low-tide/2")
+    make(output="1.tar", incomplete=True)
+    assert make(output="2.tar", follows="1.tar", add=()).envelope.runs == (6, 4)
+    third = make(["runs", "late"], "3.tar", follows="2.tar", withdraw={"low-tide-2": "Never started"})
+    assert (third.envelope.runs, third.changes[:2]) == ((6, 5), (("1",), ("low-tide-2",)))
+    assert evibag.reproduce("3.tar", signed()).root == third.root
+    assert states(make(["runs", "late"], "first.tar", withdraw={"low-tide-2": "Never started"})) == states(third)
+    with refused("usage", "no run with that label"):
+        make(output="typo.tar", withdraw={"low-tide-9": "Never started"}, incomplete=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"withdraw": {"c": "Why"}}, "no run with that label"),
+        ({"withdraw": {"b": " \n"}}, "needs a reason"),
+        ({"withdraw": {"b": "caf\udce9"}}, "UTF-8"),
+        ({"withdraw": [("b", "One"), ("b", "Two")]}, "two reasons"),
+        ({"drop": "LICENSE"}, "no source study"),
+    ],
+)
+def test_a_request_that_cannot_be_met_is_refused_before_any_export(small, options, words):
+    with refused("usage", words):
+        small("study.tar", **options)
+    assert not os.path.exists("store")
+
+
+def test_the_previous_version_is_a_study_that_passes_the_trust_input(small):
+    evibag.study("runs", "unsigned.tar", signed(), jobs=1)
+    with refused("trust.unsigned", "--follows"):
+        small("new.tar", follows="unsigned.tar")
+    evibag.export("runs/a", "a.tar", signed(), key="key")
+    with refused("usage", "one run's"):
+        small("new.tar", follows="a.tar")
+    old = small("old.tar.zst", compress="zstd")
+    pins = Trust.of(pin=[old.root, *(row.seal for row in old.runs)])
+    assert small("new.tar", trust=pins, follows="old.tar.zst").envelope.runs == (2, 2)
+
+
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_what_a_withdrawn_run_withholds_stays_withheld_in_every_later_version(small, is_kept):
+    run_with("runs/keeper", SECRET, redaction_state="withheld")
+    small("1.tar", withheld="omit")
+    if not is_kept:
+        remove("keeper")
+    run_with("runs/leaker", SECRET)
+    small("2.tar", follows="1.tar", withdraw={"keeper": "Consent was withdrawn"}, withheld="omit")
+    if is_kept:
+        small("first.tar", withdraw={"keeper": "Consent was withdrawn"}, withheld="omit")
+        assert SECRET not in Path("first.tar").read_bytes()
+        remove("keeper")
+    with refused("withheld.undecided"):
+        small("3.tar", follows="2.tar")
+    third = small("3.tar", follows="2.tar", withheld="omit")
+    assert SECRET not in Path("2.tar").read_bytes() + Path("3.tar").read_bytes() + stored_bytes()
+    assert (third.changes, evibag.reproduce("3.tar", signed()).root) == (((), (), ()), third.root)
+
+
+def test_following_changes_no_class_of_the_run_that_made_another_withhold(small):
+    run_with("runs/keeper", SECRET, sensitivity="restricted"), run_with("runs/leaker", SECRET)
+    old = small("1.tar", withheld="omit")
+    assert [row.root for row in small("2.tar", follows="1.tar", withheld="omit").runs] == [row.root for row in old.runs]
+
+
+def test_two_studies_merge_when_their_labels_and_their_files_collide(small):
+    run_with("west/a"), shutil.copytree("runs/b", "west/b"), shutil.copy("runs/b.dsse.json", "west")
+    for site, folder in (("east", "runs"), ("west", "west")):
+        Path("LICENSE").write_text(site)
+        small(f"{site}.tar", folder, add="LICENSE")
+    with refused("usage", "--add LICENSE", "--drop LICENSE"):
+        small("both.tar", ["east.tar", "west.tar"])
+    both = small("both.tar", ["east.tar", "west.tar"], drop="license")
+    assert [(row.label, row.names) for row in both.runs] == [
+        ("east/a", ("a",)),
+        ("east/b", ("b", "west/b")),
+        ("west/a", ("a",)),
+    ]
+    assert evibag.reproduce("both.tar", signed()).root == both.root
+    grown = small("grown.tar", ["east.tar", "west.tar"], add="LICENSE", follows="east.tar")
+    assert grown.changes == (("west/a",), (), ("east/a", "east/b"))
+
+
+def test_a_run_that_one_site_lacks_is_not_the_other_sites_run_of_that_name(small):
+    run_with("west/a"), run_with("west/b")
+    os.remove("runs/b.dsse.json"), os.remove("runs/b/seal.json")
+    small("east.tar", incomplete=True), small("west.tar", "west")
+    both = small("both.tar", ["east.tar", "west.tar"])
+    assert (both.envelope.runs, states(both)["east/b"]) == ((4, 3), "unsealed")
+
+
+def test_a_study_of_format_1_is_followed_and_only_its_own_release_reproduces_it(key):
+    old = REPO / "tests/released/study-1/incomplete.tar.zst"
+    trust = Trust.of(pin=evibag.verify(old, ANYONE).root)
+    new = evibag.study(old, "new.tar", trust, follows=old, key="key", jobs=1, withheld="omit")
+    assert evibag.verify("new.tar", signed(), follows=old).root == new.root
+    with refused("reproduce.other-releases", "evibag.study/v1", "evibag 2.0.0"):
+        evibag.reproduce(old, trust)
+
+
+def test_whatever_may_hold_a_run_is_read_by_its_bytes_or_stops_the_study(small):
+    evibag.export("runs/b", "runs/b.bundle", signed(), key="key")
+    remove("b")
+    run_with("c")
+    with tarfile.open("runs/c.backup", "w:gz") as archive:
+        archive.add("c")
+    shutil.copy("c.dsse.json", "runs/c.backup.dsse.json")
+    shutil.copy(shutil.make_archive("d", "zip", "c"), "runs/d.dat")
+    shutil.copy(shutil.make_archive("notes", "zip", REPO / "docs/example-study"), "runs/notes.docx")
+    Path("runs/e.7z").write_bytes(b"7z\xbc\xaf\x27\x1c")
+    os.symlink("unmounted", "runs/f")
+    os.mkdir("runs/g"), Path("runs/g/1.dsse.json").write_text("{")
+    assert states(small("study.tar", incomplete=True)) == {
+        "a": "included",
+        "b.bundle": "included",
+        "c.backup": "included",
+        "d.dat": "refused",
+        "e.7z": "refused",
+        "f": "absent",
+        "g/1": "absent",
+    }
