@@ -79,6 +79,15 @@ def test_the_publishers_guide(capsys):
     assert "[('high-tide', 3, 2, 59.75), ('low-tide', 3, 3, 41.58" in said and "low-tide low-tide/2 44.5" in said
 
 
+def test_correcting_a_study():
+    subprocess.run([sys.executable, "-m", "tools.study_builder", os.getcwd()], cwd=REPO, check=True)
+    shutil.copy(DOCS / "example-study/CITATION.cff", ".")
+    said = [shell(block) for block in blocks("versions.md", "sh")]
+    for words in ("The gate was under repair.", "The timer drifted", "low-tide/4", "low-tide/1@"):
+        assert all(words in output for output in said[-2:])
+    assert said[-1].count("byte for byte") == 4
+
+
 def test_the_ci_workflows_own_step(bundle, run, monkeypatch):
     """`.ci/releases` runs the whole of it, with real releases."""
     offer(monkeypatch, raes="3.0.99")

@@ -114,3 +114,5 @@ def example_study(folder: Path, *, legacy: bool = False) -> Study:
 
 if __name__ == "__main__":
     example_study(Path(sys.argv[1]))
+    for number, seconds in ((1, 40.5), (4, 43.25)):  # A rerun and a new run, for the study's second version.
+        study_run(Path(sys.argv[1], f"later/{number}"), f"low-tide-{number}", "low-tide", seconds)
