@@ -10,6 +10,7 @@ import evibag
 from tests.bundles import ANYONE, sha256
 from tests.conftest import REPO
 from tests.page.pages import HOSTILE, PHONE, card, count, focused, is_inert, on_screen
+from tests.versions import EARLY_REASON, ESCAPED_REASON, three_versions
 from tools.run_builder import ENDED, RunBuilder
 from tools.study_builder import study_document, study_run
 
@@ -142,6 +143,7 @@ def test_without_a_citation_or_tables_the_raes_study_gives_title_and_conditions(
 def test_ten_thousand_runs_make_few_elements_and_are_all_sorted_and_searched(browser, study, conditions):
     before, data, after = re.split(r'(?<=id="data">)(.*?)(?=</script>)', study.read_text(), maxsplit=1)
     data = json.loads(data)
+    data["study"]["expected"] *= 2000
     data["study"]["runs"] = [
         [f"{copy}/{label}", state, name, f"{condition}{copy % conditions}", *rest]
         for copy in range(2000)
@@ -166,3 +168,17 @@ def test_the_summary_names_grave_limitations_and_a_runs_page_names_its_label(bro
     browser.open(page.absolute())
     assert browser.evaluate("document.title").startswith("high/2 · Run high-2")
     assert "high/2" in on_screen(browser) and "The study's root covers this run." in on_screen(browser)
+
+
+def test_the_page_has_the_history_and_a_reason_stays_text(browser, study, tmp_path):
+    first, second, third = three_versions(tmp_path)
+    browser.open(evibag.inspect(third.path, html=tmp_path / "3.html").html)
+    assert "4 of 6 expected" in on_screen(browser)
+    assert browser.texts("#history dd code")[:2] == [second.root, first.root]
+    assert browser.texts("#history q") == [ESCAPED_REASON, EARLY_REASON]
+    assert browser.texts("#history td:nth-child(2)") == ["withdrawn", "withdrawn earlier", "changed", "added", "added"]
+    assert is_inert(browser)
+    browser.open(evibag.inspect(first.path, html=tmp_path / "1.html").html)
+    assert (browser.texts("#history q"), browser.texts("#history dd")) == ([EARLY_REASON], [])
+    browser.open(study)
+    assert browser.texts("#history, [href='#history']") == []
