@@ -86,6 +86,15 @@ def test_a_released_bundle_is_reproduced_or_says_what_would(folder, name, expect
         assert outcome.code in (0, 4)
 
 
+def test_a_released_history_is_still_proved():
+    folder = RELEASED / "study-2"
+    trust = Trust.of(keys=folder / "exporter.pub")
+    verified = evibag.verify(folder / "version-2.tar.zst", trust, follows=folder / "version-1.tar.zst")
+    (withdrawn,) = (run for run in verified.runs if run.state == "withdrawn")
+    assert (withdrawn.label, withdrawn.note) == (f"second@{withdrawn.seal[7:15]}", "The gate timer drifted by 5 µs.")
+    assert verified.changes == (("second",), (withdrawn.label,), ("renamed",))
+
+
 @pytest.mark.parametrize("folder", sorted(RELEASED.glob("format-*")), ids=lambda folder: folder.name)
 def test_a_released_attestation_still_vouches_for_its_run(folder):
     done = evibag.export(folder / "run", "out.tar", Trust.of(keys=folder / "operator.pub"), withheld="include")

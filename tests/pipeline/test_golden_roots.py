@@ -33,11 +33,19 @@ def updated(golden, roots, rules):
 
 
 def test_golden_roots(tmp_path, request):
-    run, roots = example(tmp_path / "run", withheld=True), {}
+    run, made = example(tmp_path / "run", withheld=True), {}
     for withheld, projections in REQUESTS:
-        done = export(run, "out/", withheld=withheld, projections=projections.split())
-        entry = {"root": done.root, "digest": done.digest, "libraries": done.envelope.libraries}
-        roots[f"{withheld} {projections}".strip()] = entry
+        made[f"{withheld} {projections}".strip()] = export(
+            run, "out/", withheld=withheld, projections=projections.split()
+        )
+    trust = evibag.Trust.of(pin=run.pin)
+    made["study"] = first = evibag.study(run.path, "1.tar", trust, withheld="include", jobs=1)
+    trust = evibag.Trust.of(pin=[run.pin, first.root])
+    made["next version"] = evibag.study(run.path, "2.tar", trust, withheld="omit", follows=first.path, jobs=1)
+    roots = {
+        name: {"root": done.root, "digest": done.digest, "libraries": done.envelope.libraries}
+        for name, done in made.items()
+    }
     if request.config.getoption("--update-golden"):
         GOLDEN.write_text(json.dumps(updated(json.loads(GOLDEN.read_text()), roots, RULES), indent=2) + "\n")
     golden = json.loads(GOLDEN.read_text())
