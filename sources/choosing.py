@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from evibag.bundle.archive.accidents import ANNEX_POINTER
 from evibag.bundle.codes import Code
 from evibag.bundle.evidence.places import OCSF_PATH, tool_of
 from evibag.bundle.seals.marker import LFS_POINTER
@@ -26,7 +27,6 @@ LINK, SECRET, OUTSIDE = "link", "secret", "outside-the-run"
 
 _POINTER_BYTES = range(60, 1024)
 _LFS = re.compile(re.escape(LFS_POINTER) + rb"\S*\r?\n(?:.*\n)*?oid sha256:")
-_ANNEX = re.compile(rb"/annex/objects/\S+\s*\Z")
 _LOG_FOLDER = re.compile(f"(?:^|/){OCSF_PATH.partition('/')[0]}/", re.IGNORECASE)
 
 
@@ -134,7 +134,7 @@ def refuse_pointer_file(files: RunFiles, path: str, size: int) -> None:
     data = (read_small_file(files, path) if size in _POINTER_BYTES else None) or b""
     if _LFS.match(data):
         raise SourceCode.STAND_IN(f"{shown(path)} is a Git LFS pointer, and not the file that it stands for.")
-    if _ANNEX.match(data):
+    if ANNEX_POINTER.match(data):
         raise SourceCode.STAND_IN(
             f"{shown(path)} is a git-annex pointer, and not the file that it stands for.",
             "Run `git annex get`, and seal the run then.",

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from evibag.bundle.archive.accidents import EXPLAINED_UP_TO, accident
 from evibag.bundle.codes import Code, SealCode
 from evibag.bundle.evidence.documents import run_records
 from evibag.bundle.evidence.places import tool_of
@@ -27,7 +28,7 @@ from evibag.cas.base.digest import Digest, algorithm_of, checksums_of, digest_of
 from evibag.cas.base.errors import EvibagError, shown
 from evibag.cas.base.strict_json import Json
 from evibag.cas.base.tree import Tree, is_relative_path
-from evibag.sources.codes import EXPLAINED_UP_TO, SourceCode, accident
+from evibag.sources.codes import SourceCode
 from evibag.sources.run_files import RunFiles, find_marker, is_file, read_small_file, source_of
 
 

@@ -7,6 +7,7 @@ bytes must be exactly that member's header, so links, aliases and odd names cann
 from __future__ import annotations
 
 import os
+import re
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -19,12 +20,14 @@ from typing import TypeVar
 
 from evibag.bundle import paths
 from evibag.bundle.archive import foreign_files, order, ustar, zstd
+from evibag.bundle.archive.accidents import Accident
+from evibag.bundle.archive.folder_check import Difference, ReceivedFolder, missing, refusal
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.rows import Member
-from evibag.cas.base.digest import Chunk, digest_of_chunks
-from evibag.cas.base.errors import EvibagError, first_few, shown
+from evibag.cas.base.digest import Blob, Chunk
+from evibag.cas.base.errors import EvibagError
 from evibag.cas.base.parallel import in_parallel, may_fork
-from evibag.cas.base.streams import CHUNK, Cursor, Progress, ahead, passing_to, read_chunks, read_range, silent
+from evibag.cas.base.streams import CHUNK, Cursor, Progress, ahead, passing_to, read_range, silent
 from evibag.cas.base.tree import Tree
 
 Part = TypeVar("Part")
@@ -36,8 +39,10 @@ _PADDING = 64 << 20
 """How far past the end of a bundle, or into another kind of file, a stream is read to explain the error."""
 
 
-def changed(path: str) -> EvibagError:
+def changed(path: str, cause: Accident | None = None) -> EvibagError:
     """The error for a member whose bytes do not match its digest."""
+    if cause:
+        return Difference(f"{path} was changed", cause).error()
     return Code.BUNDLE_DAMAGED(f"{path} was changed: its bytes are not the ones that the bundle lists.")
 
 
@@ -234,7 +239,10 @@ class Folder(Container):
         if not prefixes:
             raise foreign_files.diagnose_folder(tree, name)
         self._prefix = prefixes[0]
+        self._received = ReceivedFolder(tree, self._prefix)
         self._expected = {*order.HEAD, *order.TAIL}
+        self.not_checked: tuple[str, ...] = ()
+        """The additions that `finish` let pass."""
 
     def last_bytes(self) -> bytes:
         size = self.size_of(paths.TAG_MANIFEST)
@@ -249,10 +257,20 @@ class Folder(Container):
         descriptor = self.open(path)
         try:
             if os.fstat(descriptor).st_size != size:
-                raise changed(path)
+                raise changed(path, self._received.changed(path, self._listed_digest(path), size).accident)
             yield from read_range(descriptor, 0, size)
         finally:
             os.close(descriptor)
+
+    def _listed_digest(self, path: str) -> str | None:
+        """Look a file up in BagIt's manifests. They are not checked here, so this serves only to word an error."""
+        opened = self._tree.open(self._prefix + (paths.MANIFEST if path.startswith("data/") else paths.TAG_MANIFEST))
+        if opened is None:
+            return None
+        line = re.compile(rb"([0-9a-f]{64})  %b\s" % re.escape(path.encode()))
+        with open(opened[0], "rb") as manifest:
+            listed = next(filter(None, map(line.match, iter(lambda: manifest.readline(4096), b""))), None)
+        return f"sha256:{listed[1].decode()}" if listed else None
 
     def in_parts(
         self, check: Callable[[Container, Part], Value], parts: Sequence[tuple[Part, int]]
@@ -270,38 +288,23 @@ class Folder(Container):
         """Open a member, and return its descriptor, which the caller closes."""
         opened = self._tree.open(self._prefix + path)
         if opened is None:
-            raise Code.BUNDLE_DAMAGED(f"{path} is missing.")
+            raise missing(self._tree, path, self._prefix).error()
         return opened[0]
 
-    def _added(self) -> list[str]:
-        inside = (path.removeprefix(self._prefix) for path, _ in self._tree.walk() if path.startswith(self._prefix))
-        return [f"{shown(path)} was added" for path in sorted(inside) if path not in self._expected]
-
     def finish(self) -> None:
-        if added := self._added():
-            raise self._differences(added)
+        added, self.not_checked = self._received.additions(self._expected)
+        if added:
+            raise self._refusal(self._received.missing_and_added({}, added))
 
     def explain(self, failure: EvibagError, members: Iterable[Member]) -> EvibagError:
-        found = []
-        for member in members:
-            self._expected.add(member.path)
-            if fault := fault_of_copy(self._tree, self._prefix + member.path, member):
-                found.append(f"{member.path} {fault}")
-        return self._differences(found + self._added()) if found else failure
+        files = {member.path: Blob(member.digest, member.size) for member in members}
+        changes, absent = self._received.faults(files.items())
+        if not changes and not absent:
+            return failure
+        added, _ = self._received.additions({*self._expected, *files})
+        return self._refusal(changes + self._received.missing_and_added(absent, added))
 
     @staticmethod
-    def _differences(found: list[str]) -> EvibagError:
-        return Code.BUNDLE_DAMAGED(
-            "The folder differs from its inventory:\n  " + "\n  ".join(first_few(found)),
-            "Remove what was added, or unpack the bundle again.",
-        )
-
-
-def fault_of_copy(tree: Tree, path: str, member: Member) -> str | None:
-    """Say how the file at `path` differs from the member, if it does. The words complete a sentence about the file."""
-    if (opened := tree.open(path)) is None:
-        return "is missing"
-    descriptor, status = opened
-    with open(descriptor, "rb"):
-        is_same = status.st_size == member.size and digest_of_chunks(read_chunks(descriptor)) == member.digest
-    return None if is_same else "was changed"
+    def _refusal(differences: list[Difference]) -> EvibagError:
+        heading = "The folder differs from its inventory:"
+        return refusal(heading, differences, "Remove what was added, or unpack the bundle again.")

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import re
+import stat
 from itertools import product
 from operator import eq
 from pathlib import Path
 
 from evibag.bundle import paths
 from evibag.bundle.archive import order, ustar, zstd
+from evibag.bundle.archive.accidents import plain_name, stand_in
+from evibag.bundle.archive.folder_check import Difference, missing
 from evibag.bundle.codes import Code
 from evibag.bundle.seals.marker import NAMES
 from evibag.cas.base.errors import EvibagError, shown
-from evibag.cas.base.tree import Tree
+from evibag.cas.base.tree import Tree, is_relative_path
 
 _WRAPPERS = {
     b"\x1f\x8b": ("gzip", "gunzip"),
@@ -48,18 +51,15 @@ def diagnose(head: bytes) -> EvibagError:
         return Code.BUNDLE_DAMAGED("The compressed bundle's first bytes are damaged.")
     for magic, (name, tool) in _WRAPPERS.items():
         if head.startswith(magic):
-            return Code.NOT_A_BUNDLE(f"This is a {name} file.", f"If it wraps a bundle, run `{tool}` and verify that.")
+            return Code.NOT_A_BUNDLE(
+                f"This is a {name} file.", f"If it wraps a bundle or a deposit, run `{tool}` and verify that."
+            )
     if zstd.is_compressed(head):
         return Code.NOT_A_BUNDLE(
             "This was compressed with zstd or pzstd after it was exported.", "Run `zstd -d` on it, and verify that."
         )
-    if re.match(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype|html|head|body|\?xml|error)", head[:200], re.IGNORECASE):
-        return Code.NOT_A_BUNDLE(
-            "This is a web page, probably an error or sign-in page that was saved in place of the bundle.",
-            "Open it to see what the server said, and download the bundle again.",
-        )
-    if head.startswith(b"version https://git-lfs"):
-        return Code.NOT_A_BUNDLE("This is a Git LFS pointer.", "Run `git lfs pull` to get the bundle.")
+    if found := stand_in(head):
+        return Code.NOT_A_BUNDLE(f"This is not the file itself: {found.cause}.", found.remedy)
     if len(head) < ustar.BLOCK and head[:6] in (paths.ATTESTATION[:6].encode(), paths.BAGIT[:6].encode()):
         return Code.BUNDLE_TRUNCATED("The bundle is cut off in its first header.")
     if head[257:262] != b"ustar":
@@ -79,10 +79,21 @@ def diagnose(head: bytes) -> EvibagError:
 
 def diagnose_folder(tree: Tree, name: Path) -> EvibagError:
     """The error for a folder that holds no envelope, saying what it seems to be."""
-    if tree.status(paths.BAGIT) and tree.status(paths.MANIFEST) and tree.status(paths.INVENTORY):
-        return Code.BUNDLE_DAMAGED(f"{paths.ENVELOPE} is missing.")
-    if tree.status("study_runs.parquet"):
-        return Code.BUNDLE_DAMAGED(f"{paths.DEPOSITED} is missing from the deposit {shown(name)}.")
+    entries = sorted(path for path, _ in tree.walk(enter=lambda _: False))
+    names = set(map(plain_name, entries))
+    if names >= set(map(plain_name, (paths.BAGIT, paths.MANIFEST, paths.INVENTORY))):
+        return missing(tree, paths.ENVELOPE).error()
+    if names & {paths.DEPOSITED, "study_runs.parquet"}:
+        cause = missing(tree, paths.DEPOSITED).accident
+        return Difference(f"{paths.DEPOSITED} is missing from the deposit {shown(name)}", cause).error()
+    for entry in filter(is_relative_path, entries):
+        status = tree.status(entry)
+        is_folder = status and stat.S_ISDIR(status.st_mode)
+        if is_folder and (tree.status(f"{entry}/{paths.DEPOSITED}") or tree.status(f"{entry}/{paths.ENVELOPE}")):
+            return Code.NOT_A_BUNDLE(
+                f"{shown(name)} is not an unpacked bundle or a deposit, but a folder in it seems to be.",
+                f"Give that folder: {shown(name / entry)}.",
+            )
     is_run = any(map(tree.status, NAMES))
     return Code.NOT_A_BUNDLE(
         f"{shown(name)} holds no {paths.ENVELOPE}, so it is not an unpacked bundle.",

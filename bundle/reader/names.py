@@ -24,6 +24,7 @@ from evibag.bundle.reader.contents import Contents
 from evibag.bundle.report.words import omission_in_words
 from evibag.bundle.seals.marker import Marker, parse_marker
 from evibag.bundle.trust import dsse
+from evibag.bundle.verifier.deposit_check import deposited_name, is_deposited
 from evibag.cas.base import strict_json
 from evibag.cas.base.digest import digest_of
 from evibag.cas.base.errors import CasCode, first_few, shown
@@ -213,6 +214,13 @@ def _by_digest(bundle: Contents, name: str, prefix: str) -> Iterator[Found]:
     return (Found(f"The file {shown(name)}", file) for file in files)
 
 
+def _in_deposit(bundle: Contents, name: str) -> list[Found]:
+    """The members of a study that a deposit holds under this file name."""
+    members = bundle.members("projection", paths.ABOUT) if bundle.envelope.runs else ()
+    copies = filter(is_deposited, members)
+    return [Found(f"The file {shown(name)}", member) for member in copies if deposited_name(member) == name]
+
+
 def _in_documents(bundle: Contents, name: str, path: str) -> Iterator[Found]:
     """The documents with the ID `name`, and the files that documents point to by `path`."""
     # JSON or a URI may spell the name with escapes.
@@ -269,8 +277,10 @@ def _only_match(names: Names, name: str, candidates: Iterable[Found]) -> Found |
 def find(names: Names, name: str) -> Found:
     """Find the file that a person means by `name`. A leading `./` marks a path in the run.
 
-    The first kind of match wins, cheapest first: a digest or long prefix, a path in the seal, and then an ID, a path
-    in a document or a short prefix. Raises `EvibagError` if no file matches, or several do.
+    The first kind of match wins, cheapest first: a digest or long prefix, a path in the seal, a name in a deposit,
+    and then an ID, a path in a document or a short prefix.
+
+    Raises `EvibagError` if no file matches, or several do.
     """
     bundle = names.bundle
     path, digest = name.removeprefix("./"), _DIGEST.fullmatch(name.strip().lower())
@@ -280,7 +290,7 @@ def find(names: Names, name: str) -> Found:
     else:
         sealed = (names.file(checksum) for checksum, listed in names.listed.items() if path in listed)
         candidates = [Found(f"The file {shown(path)}", file) for file in sealed if file]
-        candidates = candidates or [*_in_documents(bundle, name, path), *fitting]
+        candidates = candidates or _in_deposit(bundle, path) or [*_in_documents(bundle, name, path), *fitting]
     if found := _only_match(names, name, candidates):
         return found
     if bundle.envelope.runs:

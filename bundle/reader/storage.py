@@ -9,18 +9,18 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, nullcontext
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Protocol
 
-from evibag.bundle import paths
 from evibag.bundle.archive.containers import Archive, Folder, uncompressed
 from evibag.bundle.profiles import limits
 from evibag.bundle.reader.ranges import FileRanges, Ranges, Temporary
 from evibag.bundle.trust.keys import PublicKey
 from evibag.bundle.trust.rules import Trust
-from evibag.bundle.verifier.deposit_check import check_copies, is_deposit
+from evibag.bundle.verifier.deposit_check import check_copies, is_deposit, study_in
 from evibag.bundle.verifier.head import Head, read_head
 from evibag.bundle.verifier.one_pass import Verified, verify_container
 from evibag.cas.base.arguments import Url, open_named
@@ -48,7 +48,7 @@ def open_tar(path: Path) -> BinaryIO:
     """Open the bundle's file: `path` itself, the study in a deposit folder, or standard input."""
     if path == STDIN:
         return open(0, "rb", closefd=False)
-    return open_named(path / paths.DEPOSITED if is_deposit(path) else path)
+    return open_named(study_in(path) if is_deposit(path) else path)
 
 
 def open_url(url: Url, progress: Progress, *, whole: bool) -> closing[HttpFile]:
@@ -172,7 +172,8 @@ def verify_stored(
             return verified_stream(chunks), Slice.of(copy, held), compressed
     if is_unpacked(path):
         folder = Folder(held.enter_context(Tree(path, links=True)), path)
-        return verify_container(folder, trust, source_keys), Unpacked(folder), False
+        verified = verify_container(folder, trust, source_keys)
+        return replace(verified, not_checked=folder.not_checked), Unpacked(folder), False
     file = held.enter_context(open_tar(path))
     descriptor, size = file.fileno(), os.fstat(file.fileno()).st_size
     chunks, compressed = uncompressed(reporting(read_chunks(descriptor), progress, "Verifying", size or None))
@@ -184,6 +185,5 @@ def verify_stored(
         else:
             verified = verify_container(Archive(chunks, (descriptor, 0, size), progress), trust, source_keys)
     if is_deposit(path):
-        with Tree(path, links=True) as tree:
-            check_copies(tree, verified.deposited)
+        verified = replace(verified, not_checked=check_copies(path, verified.deposited))
     return verified, Slice.of(copy if in_order else FileRanges(descriptor), held), compressed

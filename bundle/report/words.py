@@ -199,6 +199,8 @@ def trust_facts(verified: Verified) -> Facts:
     facts = [("root", root), ("signed", signed), ("source", source)]
     if verified.deep is not None:
         facts.append(("schemas", f"{counted(verified.deep, 'document')} checked; no undisclosed failure"))
+    if verified.not_checked:
+        facts.append(("not checked", _first_labels(verified.not_checked, 20)))
     return facts
 
 
@@ -247,6 +249,8 @@ def verified_line(name: str, verified: Verified) -> str:
         notes.append(f"{withdrawn:,} withdrawn")
     if envelope.withheld == "include":
         notes.append("ships withheld files")
+    if verified.not_checked:
+        notes.append(f"not checked: {_first_labels(verified.not_checked)}")
     line = f"{name}: {said}" + (f" ({', '.join(notes)})" if notes else "")
     return f"Verified {line}" if verified.authenticated else f"Intact {line}. Integrity only."
 
@@ -279,4 +283,5 @@ def verified_json(path: str, verified: Verified) -> dict[str, Json]:
         "classes": [total.as_json() for total in envelope.classes],
         "format": envelope.profile.name,
         "deep": verified.deep,
+        "not_checked": verified.not_checked,
     }

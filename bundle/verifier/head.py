@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from evibag.bundle import paths
 from evibag.bundle.archive import order
+from evibag.bundle.archive.accidents import accident
 from evibag.bundle.archive.containers import Container, changed
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.envelope import Envelope, parse_envelope
@@ -53,7 +54,7 @@ def _refuse_damage(container: Container, files: dict[str, bytes | None]) -> None
         if listed and data is None:
             raise Code.BUNDLE_DAMAGED(f"{path} is missing.")
         if listed and listed[-1].decode() != hex_of(digest_of(data or b"")):
-            raise changed(path)
+            raise changed(path, accident(f"sha256:{listed[-1].decode()}", data))
 
 
 def _read_if_next(container: Container, path: str) -> bytes | None:

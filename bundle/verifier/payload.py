@@ -76,6 +76,8 @@ class Verified:
     """For a study, the root of the previous version, if its history was checked against that version."""
     deep: int | None = None
     """How many documents were checked against the bundle's schemas, if that was asked for."""
+    not_checked: tuple[str, ...] = ()
+    """For a folder, the additions that passed unchecked, such as `.git/`. A folder's name ends in a slash."""
 
     @property
     def authenticated(self) -> bool:

@@ -13,7 +13,7 @@ import posixpath
 import re
 import stat
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -113,7 +113,10 @@ class Tree:
     def link_refusal(self, path: str) -> EvibagError:
         """Return the error for a symbolic link at `path`, with the remedy that fits it."""
         if self._links:
-            return CasCode.NOT_REGULAR(f"{shown(path)} is a symbolic link that leads to no regular file.")
+            return CasCode.NOT_REGULAR(
+                f"{shown(path)} is a symbolic link that leads to no regular file.",
+                "Run `git annex get`." if self.is_annexed(path) else "Copy the folder from its source with `cp -RL`.",
+            )
         if self.is_annexed(path):
             return CasCode.NOT_REGULAR(
                 f"{shown(path)} is a symbolic link, as git-annex and DataLad leave every file.",
@@ -141,8 +144,11 @@ class Tree:
                 return None
             raise io_failure(error, f"look for {shown(path)}") from None
 
-    def walk(self, start: str = "") -> Iterator[tuple[str, bool]]:
-        """Yield the path of everything but folders under `start`, and whether it is a regular file."""
+    def walk(self, start: str = "", *, enter: Callable[[str], bool] = lambda _: True) -> Iterator[tuple[str, bool]]:
+        """Yield the path of everything but folders under `start`, and whether it is a regular file.
+
+        A folder that `enter` rejects is yielded as if it were a file.
+        """
         pending = [start]
         while pending:
             folder = pending.pop()
@@ -152,7 +158,7 @@ class Tree:
                 kinds = [(e.name, e.is_dir(follow_symlinks=False), self._is_file(e, descriptor)) for e in entries]
             for name, is_folder, is_file in kinds:
                 path = posixpath.join(folder, os.fsencode(name).decode("utf-8", "surrogateescape"))
-                if is_folder and is_relative_path(path):
+                if is_folder and is_relative_path(path) and enter(path):
                     pending.append(path)
                 else:
                     yield path, is_file or is_folder

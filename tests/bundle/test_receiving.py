@@ -119,8 +119,8 @@ def test_an_unpacked_folder_names_everything_that_differs(bundle, cli):
     assert {
         str(path.relative_to("bag")): path.read_bytes() for path in Path("bag").rglob("*") if path.is_file()
     } == Contents("bundle.tar").files
-    Path("bag/data/.DS_Store").touch()
-    assert "'data/.DS_Store' was added" in cli("verify", "bag", "--trust", "key.pub", code=1).err
+    Path("bag/data/notes").touch()
+    assert "'data/notes' was added" in cli("verify", "bag", "--trust", "key.pub", code=1).err
     first, second, _ = sorted(Path("bag/data/content").iterdir())[:3]
     first.write_bytes(first.read_bytes().swapcase())
     second.unlink()

@@ -15,6 +15,7 @@ from typing import NamedTuple, Self, TypeVar
 
 import msgspec
 
+from evibag.bundle.archive.accidents import EXPLAINED_UP_TO
 from evibag.bundle.evidence.documents import Sniffer, may_be_document
 from evibag.bundle.profiles import limits
 from evibag.cas.base.digest import Digest, algorithm_of, checksums_of, digest_of, hex_of, new_hasher
@@ -23,7 +24,7 @@ from evibag.cas.base.parallel import in_parallel, in_threads
 from evibag.cas.base.spool import Spool
 from evibag.cas.base.streams import Progress, passing_to
 from evibag.cas.store import Store
-from evibag.sources.codes import EXPLAINED_UP_TO, changed
+from evibag.sources.codes import changed
 from evibag.sources.snapshot import snapshot_line
 from evibag.sources.source import Omitted, Opened, Source
 from evibag.stages.values.sealed import PACKED_UP_TO
