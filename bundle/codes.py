@@ -17,6 +17,7 @@ class Code(Codes):
     )
     TRUST_UNSIGNED = "trust.unsigned", Exit.UNTRUSTED, "Use --pin with its digest, or have it signed."
     TRUST_SIGNATURE = "trust.signature", Exit.UNTRUSTED, "Check that you have the signer's public key."
+    TRUST_SIGNERS = "trust.signers", Exit.UNTRUSTED, "Ask the other signers to add their signatures with `evibag sign`."
     TRUST_PIN = (
         "trust.pin",
         Exit.UNTRUSTED,

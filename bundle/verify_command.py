@@ -7,8 +7,10 @@ import json
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 
+from evibag.bundle.metadata.limitations import allowed_codes
 from evibag.bundle.reader.verifying import verify
 from evibag.bundle.report.words import counted, verified_json, verified_line, verified_lines
 from evibag.bundle.trust.rules import Trust
@@ -27,15 +29,22 @@ def verify_each(
     *,
     deep: bool,
     follows: StrPath | None,
+    signers: int | None,
+    strict: bool,
+    allow: Sequence[str],
     as_json: bool,
     progress: Callable[[], AbstractContextManager[Progress]] = lambda: nullcontext(silent),
 ) -> int:
     """Verify each bundle, print the results, and return the exit code. A failure does not stop the others."""
+    # A mistake in these flags is reported once, and not for each bundle.
+    trust = trust.with_signers(signers)
+    allowed_codes(strict, allow)
+    check = partial(verify, trust_source=trust_source, deep=deep, follows=follows, strict=strict, allow=allow)
     many, results, errors = len(bundles) > 1, [], []
     for path in bundles:
         try:
             with progress() as report:
-                verified = verify(path, trust, trust_source=trust_source, deep=deep, follows=follows, progress=report)
+                verified = check(path, trust, progress=report)
         except EvibagError as error:
             errors.append(error)
             print(*error_lines(error, shown(path) if many else None), sep="\n", file=sys.stderr)
@@ -57,7 +66,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="evibag-verify.pyz",
         description="Check every byte of an evidence bundle, offline.",
-        epilog="Exit codes: 0 verified; 1 failed; 2 usage; 3 trust not established; 4 the environment failed.",
+        epilog="Exit codes: 0 verified; 1 failed; 2 usage; 3 trust not established; 4 the environment failed; "
+        "5 --strict met a limitation.",
     )
     add = parser.add_argument
     add("bundles", nargs="+", type=path_or_url, metavar="BUNDLE", help="a tar, a compressed tar, a folder, a URL, or -")
@@ -75,6 +85,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--deep", action="store_true", help="also check documents against their schemas (needs jsonschema-rs)")
     add("--follows", type=path_or_url, metavar="STUDY", help="also prove a study's history against this version")
+    add("--signers", type=int, metavar="N", help="require signatures by N different trusted keys")
+    add("--strict", action="store_true", help="exit 5 if the bundle, or a run of a study, has a limitation")
+    add("--allow", action="append", default=[], metavar="CODE", help="a limitation that --strict accepts")
     add("--json", action="store_true", help="print one JSON object")
     return parser
 
@@ -90,11 +103,8 @@ def main() -> None:
         trust = Trust.of(
             keys=given.trust, pin=given.pin, pin_file=given.pin_file, unauthenticated=given.unauthenticated
         )
-        sys.exit(
-            verify_each(
-                given.bundles, trust, given.trust_source, deep=given.deep, follows=given.follows, as_json=given.json
-            )
-        )
+        checks = {name: getattr(given, name) for name in ("deep", "follows", "signers", "strict", "allow")}
+        sys.exit(verify_each(given.bundles, trust, given.trust_source, as_json=given.json, **checks))
     except BrokenPipeError:
         sys.exit(reader_left())
     except KeyboardInterrupt:

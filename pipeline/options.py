@@ -10,11 +10,11 @@ from typing import TypedDict, Unpack
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.classes import CLASSES, SENSITIVITIES, UNDECLARED, WITHHELD
 from evibag.bundle.metadata.envelope import Envelope
-from evibag.bundle.metadata.limitations import BY_CODE, LimitationCount
+from evibag.bundle.metadata.limitations import LimitationCount, allowed_codes, not_allowed
 from evibag.bundle.metadata.mappings import MappingVersion, select
 from evibag.bundle.profiles.registry import RULES
-from evibag.cas.base.arguments import StrPath
-from evibag.cas.base.errors import CasCode, shown
+from evibag.cas.base.arguments import StrPath, as_list, require_one_of, words_in
+from evibag.cas.base.errors import CasCode
 from evibag.pipeline.stage_keys import release_of
 from evibag.stages.values.settings import Choices, Recorded
 
@@ -36,20 +36,6 @@ class Keywords(TypedDict, total=False):
     store: StrPath | None
 
 
-def _require_one_of(value: str | None, choices: Iterable[str], what: str) -> None:
-    if value is not None and value not in choices:
-        raise CasCode.USAGE(f"{shown(value)} is not {what}.", f"Choose from: {', '.join(choices)}.")
-
-
-def _listed(values: str | Iterable[str]) -> list[str]:
-    return [values] if isinstance(values, str) else list(values)
-
-
-def words_in(values: str | Iterable[str]) -> list[str]:
-    """Split repeated or comma-separated values into sorted, distinct, lower-case words."""
-    return sorted({word.strip().lower() for listed in _listed(values) for word in listed.split(",")})
-
-
 def _classes_omitted_by(name: str) -> set[str]:
     """A sensitivity stands for all stricter classes too. So does `internal` for `undeclared`, which may be internal."""
     if name in (WITHHELD, UNDECLARED):
@@ -60,10 +46,10 @@ def _classes_omitted_by(name: str) -> set[str]:
 
 def _choices(withheld: str | None, omit: list[str], globs: list[str]) -> Choices:
     """Check `--withheld`, `--omit` and `--omit-path` against each other."""
-    _require_one_of(withheld, ("include", "omit"), "a choice for withheld content")
+    require_one_of(withheld, ("include", "omit"), "a choice for withheld content")
     omitted: set[str] = set()
     for name in omit:
-        _require_one_of(name, (*CLASSES, _CONTENT), "a class")
+        require_one_of(name, (*CLASSES, _CONTENT), "a class")
         omitted |= _classes_omitted_by(name)
         if WITHHELD in omitted and withheld == "include":
             raise CasCode.USAGE(
@@ -95,17 +81,12 @@ class Options:
         if unknown := given.keys() - Keywords.__optional_keys__:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         compress, attestation = given.get("compress", "none"), given.get("attestation")
-        _require_one_of(compress, ("none", "zstd"), "a compression")
-        allowed = words_in(given.get("allow", ()))
-        for code in allowed:
-            _require_one_of(code, BY_CODE, "a limitation's code")
-        if allowed and not given.get("strict"):
-            raise CasCode.USAGE("--allow has a meaning only with --strict.")
+        require_one_of(compress, ("none", "zstd"), "a compression")
         return cls(
-            select(_listed(given.get("projections", ()))),
-            _choices(given.get("withheld"), words_in(given.get("omit", ())), _listed(given.get("omit_path", ()))),
+            select(as_list(given.get("projections", ()))),
+            _choices(given.get("withheld"), words_in(given.get("omit", ())), as_list(given.get("omit_path", ()))),
             compress,
-            frozenset(allowed) if given.get("strict") else None,
+            allowed_codes(given.get("strict", False), given.get("allow", ())),
             given.get("recheck", False),
             None if attestation is None else Path(attestation),
             given.get("store"),
@@ -124,7 +105,5 @@ class Options:
 
     def require_allowed(self, limitations: Iterable[LimitationCount]) -> None:
         """Under `--strict`, refuse any limitation that `--allow` does not name."""
-        if self.allowed is None:
-            return
-        if met := [f"{row.code} ({row.count:,})" for row in limitations if row.code not in self.allowed]:
-            raise Code.STRICT(f"Nothing was published, because of limitations that are not allowed: {', '.join(met)}.")
+        if met := not_allowed(limitations, self.allowed):
+            raise Code.STRICT(f"Nothing was published, because of limitations that are not allowed: {met}.")

@@ -5,9 +5,14 @@ To add one, add a row to `Limitation` and emit it from a stage. Messages, the pa
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple
+
+from evibag.cas.base.arguments import require_one_of, words_in
+from evibag.cas.base.errors import CasCode, printable
 
 _SEAL_IT = "If the run holds it, use `evibag seal --add`."
 _NOT_SEALED = "Ask the sender for it. Nothing here could show that what you get is the one that the run used."
@@ -323,3 +328,22 @@ class LimitationCount:
 def count_of(code: str, count: int) -> LimitationCount:
     """A count of a known code, with this release's meaning for it."""
     return LimitationCount(code, count, BY_CODE[code].meaning)
+
+
+def allowed_codes(strict: bool, allow: str | Iterable[str]) -> frozenset[str] | None:
+    """Check `--strict` and `--allow`, and return the codes that they accept. Without `--strict` that is None: all."""
+    codes = words_in(allow)
+    for code in codes:
+        require_one_of(code, BY_CODE, "a limitation's code")
+    if codes and not strict:
+        raise CasCode.USAGE("--allow has a meaning only with --strict.")
+    return frozenset(codes) if strict else None
+
+
+def not_allowed(limitations: Iterable[LimitationCount], allowed: frozenset[str] | None) -> str:
+    """List the codes that `allowed` does not accept, each with its total. The text is empty if there are none."""
+    totals = Counter[str]()
+    for each in limitations:
+        if allowed is not None and each.code not in allowed:
+            totals[each.code] += each.count
+    return ", ".join(f"{printable(code)} ({total:,})" for code, total in totals.items())

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import chain
 
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.history import check_follows
+from evibag.bundle.metadata.limitations import allowed_codes, not_allowed
 from evibag.bundle.reader.storage import verify_stored
 from evibag.bundle.trust.rules import INTEGRITY_ONLY, Trust, load_public_keys
 from evibag.bundle.verifier.one_pass import Verified
@@ -23,6 +25,9 @@ def verify(
     trust_source: StrPath | Iterable[StrPath] = (),
     deep: bool = False,
     follows: StrPath | None = None,
+    signers: int | None = None,
+    strict: bool = False,
+    allow: str | Iterable[str] = (),
     progress: Progress = silent,
 ) -> Verified:
     """Check every byte of a run's bundle or a study, and return what was established as a `Verified`.
@@ -35,15 +40,30 @@ def verify(
     `progress` is called as bytes are read.
     `follows` is the previous version of a study. It is verified too, by its root in the study's `previous` and with no
     other trust, and the study's account of it must be true.
+    `signers` is how many different trusted keys must have signed. `strict` refuses any limitation, of the bundle or of
+    a study's runs, whose code is not in `allow`.
 
-    Raises `EvibagError` if the bundle cannot be read, is damaged or malformed, or does not satisfy `trust`; if
-    `follows` is not the version before it (`history.not-previous`); or if it misstates that (`history.misstated`).
+    Raises `EvibagError` if the bundle cannot be read, is damaged or malformed, or does not satisfy `trust` and
+    `signers`; if `follows` is not the version before it (`history.not-previous`), or it misstates that version
+    (`history.misstated`); or if `strict` refuses it (`strict.limitation`).
     """
+    allowed = allowed_codes(strict, allow)
+    if str(bundle) == str(follows) == "-":
+        raise CasCode.USAGE("Standard input can give only one of the two versions.", "Give the other as a file.")
+    verified = _verify_bytes(bundle, trust.with_signers(signers), trust_source, deep, progress)
     if follows is not None:
-        if str(bundle) == str(follows) == "-":
-            raise CasCode.USAGE("Standard input can give only one of the two versions.", "Give the other as a file.")
-        verified = verify(bundle, trust, trust_source=trust_source, deep=deep, progress=progress)
-        return _prove_history(verified, follows, progress)
+        verified = _prove_history(verified, follows, progress)
+    if met := not_allowed(chain(verified.envelope.limitations, *verified.run_limitations.values()), allowed):
+        raise Code.STRICT(
+            f"The bundle is intact, but has limitations that are not allowed: {met}.",
+            "`evibag inspect` explains them. Accept each code with --allow CODE.",
+        )
+    return verified
+
+
+def _verify_bytes(
+    bundle: StrPath, trust: Trust, trust_source: StrPath | Iterable[StrPath], deep: bool, progress: Progress
+) -> Verified:
     if deep:
         # Only this needs the reader, which every other `verify` would pay to load.
         from evibag.bundle.reader.opening import verify_deeply

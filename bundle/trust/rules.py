@@ -1,7 +1,8 @@
 """Trust inputs, and the rules for them. Only `Trust.of` does any I/O.
 
 1. Nothing is relied on without a trust input, and `unauthenticated` must be asked for.
-2. Any one of the keys suffices, and so does any one of the pins. Keys and pins together must both hold.
+2. Any one of the keys suffices, unless `signers` asks for more, and so does any one of the pins. Keys and pins together
+   must both hold. A key counts once, however often it is listed or has signed.
 3. A key that comes with a run or a bundle is never a trust input.
 """
 
@@ -9,7 +10,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evibag.bundle.codes import Code
@@ -62,6 +63,7 @@ class Trust:
     """The keys and digests that you rely on to authenticate a run or a bundle. Make one with `Trust.of`.
 
         Trust.of(keys="lab.pub")           # signed by this key, or by any one of a list
+        Trust.of(keys="team", signers=2)   # signed by two different keys of a list
         Trust.of(pin="sha256:...")         # a run's seal.json, or a bundle's root
         Trust.of(unauthenticated=True)     # integrity only
 
@@ -71,6 +73,8 @@ class Trust:
     keys: tuple[PublicKey, ...] = ()
     pins: frozenset[Digest] = frozenset()
     unauthenticated: bool = False
+    signers: int | None = None
+    """How many different keys of `keys` must have signed. One, if this is None."""
 
     @classmethod
     def of(
@@ -80,18 +84,21 @@ class Trust:
         pin: str | Iterable[str] = (),
         pin_file: StrPath | None = None,
         unauthenticated: bool = False,
+        signers: int | None = None,
     ) -> Trust:
         """Read the trust inputs, and return them as a `Trust`.
 
         `keys` names one or more files of Ed25519 public keys. `pin` is one or more SHA-256 digests, and `pin_file` a
         file with a digest on each line, as `sha256sum` writes. `unauthenticated` checks integrity only.
+        `signers` is how many different ones of the keys must have signed.
 
         Raises `EvibagError` if nothing is given (`trust.missing`), a key is unusable (`key.unusable`), a file cannot
-        be read, a pin is malformed, or `unauthenticated` is combined with another input.
+        be read, a pin is malformed, `unauthenticated` is combined with another input, or there are fewer keys than
+        `signers`.
         """
         pins = {*map(parse_digest, [pin] if isinstance(pin, str) else pin)}
         listed = () if pin_file is None else _read_pins(Path(pin_file))
-        return cls(load_public_keys(keys), frozenset(pins.union(listed)), unauthenticated)
+        return cls(load_public_keys(keys), frozenset(pins.union(listed)), unauthenticated, signers)
 
     @classmethod
     def pinned(cls, digest: Digest) -> Trust:
@@ -103,6 +110,19 @@ class Trust:
             raise CasCode.USAGE("--unauthenticated contradicts --trust and --pin.", "Leave it out.")
         if not (self.keys or self.pins or self.unauthenticated):
             raise Code.TRUST_MISSING("No trust input was given, and a list of checksums is no authority by itself.")
+        if self.signers is None:
+            return
+        if self.signers < 1 or not self.keys:
+            raise CasCode.USAGE("--signers takes a number from 1 up, and needs --trust with the signers' public keys.")
+        if (different := len(set(self.keys))) < self.signers:
+            raise Code.TRUST_SIGNERS(
+                f"--signers {self.signers} needs that many different keys, and --trust gives {different}.",
+                "Give each signer's public key with --trust. A key counts once, however often it is listed.",
+            )
+
+    def with_signers(self, signers: int | None) -> Trust:
+        """Return a `Trust` that requires this many different keys to have signed, or this one for None."""
+        return self if signers is None else replace(self, signers=signers)
 
     def require_authentication(self, action: str) -> None:
         """Raise `EvibagError` (`trust.required`) if this checks integrity only. `action` starts the message."""
@@ -118,17 +138,22 @@ class Trust:
     def check_signature(self, attestation: Attestation | None, what: str) -> tuple[str, ...]:
         """Return the fingerprints of the trusted keys that signed `attestation`; none if no keys are trusted.
 
-        If keys are trusted, raises `EvibagError` when there is no attestation (`trust.unsigned`) or none of them
-        signed it (`trust.signature`). `what` names the signed thing in the message.
+        If keys are trusted, raises `EvibagError` when there is no attestation (`trust.unsigned`), none of them
+        signed it (`trust.signature`), or too few did (`trust.signers`). `what` names the signed thing in the message.
         """
         if not self.keys:
             return ()
         if attestation is None:
             raise Code.TRUST_UNSIGNED(f"{what} is not signed.")
-        if signers := attestation.signers(self.keys):
+        signers = attestation.signers(self.keys)
+        if len(signers) >= (self.signers or 1):
             return signers
-        tried = ", ".join(first_few([key.fingerprint for key in self.keys], 5))
-        raise Code.TRUST_SIGNATURE(f"{what} is not signed by a trusted key (tried {tried}).")
+        others = ", ".join(first_few([key.fingerprint for key in self.keys if key.fingerprint not in signers], 5))
+        if not signers:
+            raise Code.TRUST_SIGNATURE(f"{what} is not signed by a trusted key (tried {others}).")
+        raise Code.TRUST_SIGNERS(
+            f"{what} is signed by {len(signers)} of the {self.signers} trusted keys that are required, not by {others}."
+        )
 
 
 INTEGRITY_ONLY = Trust(unauthenticated=True)

@@ -182,6 +182,22 @@ def paths_or_urls(given: StrPath | Iterable[StrPath]) -> list[Path | Url]:
     return found
 
 
+def require_one_of(value: str | None, choices: Iterable[str], what: str) -> None:
+    """Raise a usage error, which lists the choices, if a value is given and is none of them."""
+    if value is not None and value not in choices:
+        raise CasCode.USAGE(f"{shown(value)} is not {what}.", f"Choose from: {', '.join(choices)}.")
+
+
+def as_list(values: str | Iterable[str]) -> list[str]:
+    """Return one value, or several, as a list."""
+    return [values] if isinstance(values, str) else list(values)
+
+
+def words_in(values: str | Iterable[str]) -> list[str]:
+    """Split repeated or comma-separated values into sorted, distinct, lower-case words."""
+    return sorted({word.strip().lower() for listed in as_list(values) for word in listed.split(",")})
+
+
 def names_folder(output: StrPath) -> bool:
     """True if `-o` names a folder to put the result in: one that exists, or any path that ends in `/`."""
     return os.fspath(output).endswith("/") or os.path.isdir(output)

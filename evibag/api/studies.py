@@ -22,13 +22,13 @@ from evibag.bundle.trust.keys import Passphrase
 from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verifier.deposit_check import deposited_name
 from evibag.bundle.verifier.one_pass import Verified, verify_container
-from evibag.cas.base.arguments import StrPath, one_or_many
+from evibag.cas.base.arguments import StrPath, one_or_many, words_in
 from evibag.cas.base.create_once import check_destination, publish_folder, require_free
 from evibag.cas.base.errors import CasCode, attempting, shown
 from evibag.cas.base.files import make_folders
 from evibag.cas.base.streams import Progress, ahead, file_chunks, passing_to, reporting, silent
 from evibag.pipeline.export import signer_for
-from evibag.pipeline.options import Keywords, Options, words_in
+from evibag.pipeline.options import Keywords, Options
 from evibag.pipeline.output_paths import Output
 from evibag.pipeline.studies.making import Study, StudyJob, make_study
 from evibag.pipeline.workers import Workers

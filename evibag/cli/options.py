@@ -29,6 +29,7 @@ sources = click.argument("sources", nargs=-1, required=True, type=BUNDLE, metava
 new_file = click.option("-o", "--output", required=True, metavar="PATH", help="A new file, or a folder to put it in.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 store = click.option("--store", type=PATH, help="The store's folder. Default: $EVIBAG_STORE, else your cache folder.")
+allow = click.option("--allow", multiple=True, metavar="CODE", help="A limitation that --strict accepts. Repeatable.")
 passphrase_file = click.option(
     "--passphrase-file", type=PATH, help="Read the key's passphrase from this file's first line."
 )
@@ -66,7 +67,7 @@ _EXPORT_FLAGS = (
         help="The root is the same either way.",
     ),
     click.option("--strict", is_flag=True, help="Publish nothing, and exit 5, if there is a limitation."),
-    click.option("--allow", multiple=True, metavar="CODE", help="A limitation that --strict accepts. Repeatable."),
+    allow,
     click.option(
         "--recheck", is_flag=True, help="Hash the source and run every stage again; fail if an output differs."
     ),
@@ -87,8 +88,11 @@ def export_flags(command: Command) -> Command:
     return command
 
 
-def trust(command: Command) -> Command:
-    """Add `--trust`, `--pin`, `--pin-file` and `--unauthenticated`, and pass them to the command as one `Trust`."""
+def trust(command: Command, *, required: bool = True) -> Command:
+    """Add `--trust`, `--pin`, `--pin-file` and `--unauthenticated`, and pass them to the command as one `Trust`.
+
+    Unless one is `required`, giving none of them means `--unauthenticated`.
+    """
 
     @click.option(
         "--trust",
@@ -107,9 +111,13 @@ def trust(command: Command) -> Command:
     def with_trust(
         keys: tuple[Path, ...], pin: tuple[str, ...], pin_file: Path | None, unauthenticated: bool, **rest: Any
     ) -> Any:
+        unauthenticated |= not (required or keys or pin or pin_file)
         return command(trust=Trust.of(keys=keys, pin=pin, pin_file=pin_file, unauthenticated=unauthenticated), **rest)
 
     return with_trust
+
+
+optional_trust = functools.partial(trust, required=False)
 
 
 def read_passphrase(file: Path) -> bytes:

@@ -1,7 +1,7 @@
 """The commands that read a finished bundle.
 
-`verify` and `unpack` check all of it, and `ls` and `cat` only what they read. `inspect` and `diff` authenticate
-nothing, and say so.
+`verify` and `unpack` check all of it, and `ls` and `cat` only what they read. `inspect` authenticates nothing, nor
+does `diff` without a trust input, and they say so.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -50,24 +50,21 @@ if TYPE_CHECKING:
     metavar="STUDY",
     help="Also prove a study's history against the version before it.",
 )
+@click.option("--signers", type=click.IntRange(1), metavar="N", help="Require signatures by N different trusted keys.")
+@click.option("--strict", is_flag=True, help="Exit 5 if the bundle, or a run of a study, has a limitation.")
+@options.allow
 @options.as_json
-def verify(
-    bundles: tuple[Path | Url, ...],
-    trust: Trust,
-    trust_source: tuple[Path, ...],
-    deep: bool,
-    follows: Path | Url | None,
-    as_json: bool,
-) -> int:
+def verify(bundles: tuple[Path | Url, ...], trust: Trust, trust_source: tuple[Path, ...], **flags: Any) -> int:
     """Check every byte of a bundle or a study: a tar, a compressed tar, a folder, a URL, or - for stdin.
 
     \b
       evibag verify trial-7.tar --trust sender.pub
       evibag verify trial-7.tar --pin sha256:... --trust-source lab.pub --deep
       evibag verify study-1.1.tar --trust sender.pub --follows study-1.0.tar
+      evibag verify study.tar --trust me.pub --trust coauthor.pub --signers 2 --strict
       evibag verify bundles/*.tar --trust sender.pub
     """
-    return verify_each(bundles, trust, trust_source, deep=deep, follows=follows, as_json=as_json, progress=progress)
+    return verify_each(bundles, trust, trust_source, progress=progress, **flags)
 
 
 @click.command()
@@ -302,21 +299,26 @@ def _class_in_words(total: ClassTotal | None) -> str | None:
     return f"{files} shipped ({size}), {total.omitted:,} left out"
 
 
-def _run_change(a: RunRow | None, b: RunRow | None) -> str:
-    """Word how a run differs between study A and study B."""
+def _run_changes(a: RunRow | None, b: RunRow | None) -> Iterator[str]:
+    """Word each way in which a run differs between study A and study B."""
     if a is None or b is None:
-        return f"only in {'A' if a else 'B'}"
+        yield f"only in {'A' if a else 'B'}"
+        return
+    if a.label != b.label:
+        yield f"labelled {shown(a.label)} in A"
     if a.state != b.state:
-        return f"{a.state} → {b.state}"
-    if not a.root:
-        return f"{words.why_not_included(a)} → {words.why_not_included(b)}"
-    if a.root == b.root:
-        places = (f"role {shown(run.role or 'none')}, condition {shown(run.condition or 'none')}" for run in (a, b))
-        return f"the same bundle; {' → '.join(places)}"
-    if a.seal == b.seal:
-        return "the same seal, in another bundle"
-    before, after = map(words.status_in_words, (a, b))
-    return "another seal" + ("" if before == after else f"; {before} → {after}")
+        yield f"{a.state} → {b.state}" + ("" if b.root else f" ({words.why_not_included(b)})")
+    elif (a.reason, a.note) != (b.reason, b.note):
+        yield f"{words.why_not_included(a)} → {words.why_not_included(b)}"
+    elif a.root and a.seal == b.seal:
+        yield "the same bundle" if a.root == b.root else "the same seal, in another bundle"
+    if a.seal != b.seal and (a.state == b.state or (a.seal and b.seal)):
+        before, after = map(words.status_in_words, (a, b))
+        yield "another seal" + ("" if before == after else f"; {before} → {after}")
+    elif a.state == b.state and a.run_id != b.run_id:
+        yield f"run ID {shown(a.run_id or 'none')} → {shown(b.run_id or 'none')}"
+    if (a.role, a.condition) != (b.role, b.condition):
+        yield " → ".join(f"role {shown(r.role or 'none')}, condition {shown(r.condition or 'none')}" for r in (a, b))
 
 
 def _difference_lines(found: Difference) -> Iterator[str]:
@@ -340,7 +342,7 @@ def _difference_lines(found: Difference) -> Iterator[str]:
                 yield f"  {name}: {a or 'none'} → {b or 'none'}"
     if found.runs:
         yield f"Runs that differ: {len(found.runs):,}"
-        changed = [f"{shown(label)}: {_run_change(*pair)}" for label, pair in found.runs.items()]
+        changed = [f"{shown(label)}: {'; '.join(_run_changes(*pair))}" for label, pair in found.runs.items()]
         yield from (f"  {line}" for line in first_few(changed, 50))
     of_runs = {paths.inner_path(run.root) for pair in found.runs.values() for run in pair if run and run.root}
     members = found.members
@@ -353,21 +355,27 @@ def _difference_lines(found: Difference) -> Iterator[str]:
         if listed := [path for path in listed if path not in of_runs]:
             yield f"Members {title}"
             yield from (f"  {line}" for line in first_few(listed))
-    yield ("No differences. " if found.identical else "") + "Neither bundle was authenticated."
+    trusted = "Both bundles were authenticated." if found.authenticated else "Neither bundle was authenticated."
+    yield f"No differences. {trusted}" if found.identical else trusted
 
 
 @click.command()
 @click.argument("a", type=options.BUNDLE)
 @click.argument("b", type=options.BUNDLE)
+@options.optional_trust
+@click.option("--exit-code", is_flag=True, help="Exit 1 if they differ.")
 @options.as_json
-def diff(a: Path | Url, b: Path | Url, as_json: bool) -> None:
+def diff(a: Path | Url, b: Path | Url, trust: Trust, exit_code: bool, as_json: bool) -> int:
     """Show how two bundles or studies differ: runs, members, classes, limitations, signatures and releases.
 
     \b
       evibag diff trial-7.tar with-tables.tar
+      evibag diff published.tar rebuilt.tar --trust lab.pub --exit-code
+
+    With a trust input, both must satisfy it. Without one, they are checked for integrity only.
     """
     with progress() as shows:
-        found = evibag.diff(a, b, progress=shows)
+        found = evibag.diff(a, b, trust, progress=shows)
     details = {
         "members": vars(found.members),
         "classes": {name: [total and total.as_json() for total in pair] for name, pair in found.classes.items()},
@@ -375,3 +383,4 @@ def diff(a: Path | Url, b: Path | Url, as_json: bool) -> None:
         "identical": found.identical,
     }
     emit(as_json, vars(found) | details, _difference_lines(found))
+    return int(exit_code and not found.identical)

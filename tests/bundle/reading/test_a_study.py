@@ -1,5 +1,7 @@
 """Reading a study, and the runs within it."""
 
+import os
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -84,7 +86,19 @@ def test_inspect_names_the_run_that_is_absent_and_looks_into_another(study, cli)
     assert "the required field output_contract is missing" in said and "pinned" not in said
 
 
-def test_diff_goes_by_label(study, cli):
+def test_diff_goes_by_seal_before_label(cli):
+    for number in (1, 2, 3):
+        study_run(Path(f"runs/{number}"), f"run-{number}", "low", number)
+    evibag.study("runs", "a.tar", ANYONE, jobs=1)
+    shutil.rmtree("runs/2")
+    os.rename("runs/1", "runs/2")
+    evibag.study("runs", "b.tar", ANYONE, jobs=1)
+    pairs = {key: [run and run.label for run in pair] for key, pair in evibag.diff("a.tar", "b.tar").runs.items()}
+    assert pairs == {"2": ["1", "2"], "2 (in A)": ["2", None]}
+    assert "'2': labelled '1' in A; the same bundle\n" in cli("diff", "a.tar", "b.tar").out
+
+
+def test_diff_then_goes_by_label(study, cli):
     study_run(Path("runs/high/1"), "high-1", "high", None)
     study_run(Path("runs/low/1"), "low-1", "low", None, legacy=True)
     study_run(Path("runs/new"), "new", "low", 3)
