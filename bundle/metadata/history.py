@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from evibag.bundle import paths
@@ -93,8 +93,9 @@ def check_rows(rows: Sequence[RunRow], previous: Sequence[Digest]) -> None:
         raise Code.BUNDLE_MALFORMED(f"The earlier versions in {paths.ENVELOPE} do not agree with {paths.RUNS}.")
     seals = Counter(row.seal for row in rows if row.seal and row.state in (INCLUDED, WITHDRAWN))
     continued = Counter(before.label for row in rows for before in row.was)
+    labels = {row.label for row in rows if row.state != REPEATED}
     for row in rows:
-        if fault := _fault_in(row, seals, continued):
+        if fault := _fault_in(row, seals, continued) or _false_rerun(row, labels):
             raise Code.BUNDLE_MALFORMED(f"In {paths.RUNS}, the run {shown(row.label)} {fault}.")
 
 
@@ -115,11 +116,17 @@ def _fault_in(row: RunRow, seals: Counter[Digest], continued: Counter[str]) -> s
             return "was withdrawn, and is no longer withdrawn for that reason"
         if before.seal != row.seal and (before.state == INCLUDED or (before.state == WITHDRAWN and before.seal)):
             return "had another seal in the previous version"
-    # Otherwise a withdrawal could pose as the first attempt at some other run, and so lower the expected count.
-    yielded = yielded_label(row)
-    if yielded and row.was and not any(before.label in (yielded, row.label) for before in row.was):
-        return f"never had the label {shown(yielded)}"
     return None
+
+
+def _false_rerun(row: RunRow, labels: Container[str]) -> str | None:
+    """Refuse a withdrawal that poses as the first attempt at some other run, which would lower the expected count."""
+    yielded, had = yielded_label(row), {before.label for before in row.was}
+    if yielded is None or not had or row.label in had:
+        return None
+    if yielded not in had:
+        return f"never had the label {shown(yielded)}"
+    return None if yielded in labels else f"gave up the label {shown(yielded)}, which no run has taken"
 
 
 def check_follows(rows: Sequence[RunRow], old_rows: Sequence[RunRow]) -> None:

@@ -135,7 +135,7 @@ def status_in_words(run: RunRow) -> str:
 def why_not_included(run: RunRow) -> str:
     """A clause saying why a study has no bundle for this run."""
     if run.state == WITHDRAWN:
-        return f"the publisher withdrew it: {escaped(run.note or '')}"
+        return f"the publisher withdrew it, saying '{escaped(run.note or '')}'"
     if run.state == "absent":
         return f"{_EXPECTED_BY.get(run.reason or '', 'it was expected')}, but it was not found"
     if run.state == "refused":

@@ -186,6 +186,7 @@ FORGERIES = [
     (7, "another seal", lambda s: s.runs["early"].pop("seal")),
     (7, "another seal", lambda s: s.runs["kept"]["was"][0].pop("seal")),
     (8, "never had the label", lambda s: s.runs["early"].update(label=f"new@{s.runs['early']['seal'][7:15]}")),
+    (8, "no run has taken", lambda s: (s.runs.pop("bad"), s.runs["kept"].update(names=["bad"]))),
     (9, "follows no other", disown),
     (9, f"follows {OTHER}", lambda s: s.envelope["previous"].__setitem__(slice(1), [OTHER])),
     (9, "2 versions back", lambda s: s.envelope["previous"].reverse()),
