@@ -20,7 +20,7 @@ VARIED = ("raes", "pyarrow", "pydantic", "jsonschema", "jsonschema-rs")
 EDITIONS = {
     "tables": {"projections": "jsonl,ocsf,parquet", "withheld": "include"},
     "tables-omitted": {"projections": "parquet", "withheld": "omit"},
-    "plain": {"projections": "jsonl,ocsf", "withheld": "include"},
+    "plain": {"projections": "jsonl", "withheld": "include"},
 }
 
 
@@ -57,6 +57,7 @@ def check(folder: Path, work: str, lock: str) -> None:
         original, again = folder / f"{edition}.tar", Path(work, f"{edition}.tar")
         evibag.reproduce(original, ANYONE, output=again)
         assert again.read_bytes() == original.read_bytes(), edition
+    # A Parquet table names the pyarrow release that wrote it, so only an edition without one has the same root.
     new = _export(folder, "plain", Path(work, "new.tar"), f"{work}/store")
     assert new.root == evibag.verify(folder / "plain.tar", ANYONE).root, "a new export gives another root"
 

@@ -228,9 +228,12 @@ def _unauthenticated(bundle: Path) -> Iterator[Origin]:
 
 
 def _survey_of_files(path: Path | None, asked: Surveying) -> Survey:
-    """Survey every file in a run's folder or archive, without its seal. The survey is empty if none can be read."""
+    """Survey a run's files without its seal, or a damaged bundle's inventory. It is empty if nothing can be read."""
     with suppress(EvibagError):
-        if path and not is_bundle(path):
+        if path and is_bundle(path):
+            with open_bundle(path, INTEGRITY_ONLY, lazy=True) as bundle:
+                return Survey({checksum: row.file_class for checksum, row in bundle.by_checksum.items() if row.file_class})
+        if path:
             with Tree(path, links=True) if path.is_dir() else open_run(path) as files:
-                return survey_unchecked(files, asked.algorithms)
+                return survey_unchecked(files, path, asked)
     return Survey({})

@@ -55,9 +55,8 @@ def source_for(origin: Origin) -> Source:
     return BundleSource(origin.files, origin.proving)
 
 
-def store_survey(task: Task, survey: Survey, origin: Origin) -> Digest:
-    """Store the survey of `origin`, and return its digest."""
-    survey.from_bundle = not isinstance(origin.files, RunFiles)
+def store_survey(task: Task, survey: Survey) -> Digest:
+    """Store a survey, and return its digest."""
     return task.objects.put(msgspec.json.encode(survey, order="deterministic"))
 
 
@@ -83,7 +82,7 @@ def run(task: Task, origin: Origin) -> None:
         edition = choose_files(task, intake, parsed)
         if origin.surveying and not edition.closure.unread:
             # A note and not a port, so that the later stages have the same keys in a study as in an export of the run.
-            task.notes[SURVEY.name] = store_survey(task, edition.survey(), origin)
+            task.notes[SURVEY.name] = store_survey(task, edition.survey())
         write_outputs(task, store, origin.seal, parsed, edition)
         note_snapshot(task, intake)
 

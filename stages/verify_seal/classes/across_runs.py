@@ -42,7 +42,10 @@ class Survey(msgspec.Struct):
     archives: list[SurveyedArchive] = []
     matched: list[Digest] = []
     """The files that `--omit-path` matches."""
-    from_bundle: bool = False
+    inline: list[str] = []
+    """The checksums of the content that its records hold in themselves."""
+    study: Digest | None = None
+    """The root of the source study that it lies in, if any. The collector sets it."""
 
 
 SURVEY = ValuePort("survey.json", Survey)
@@ -55,17 +58,19 @@ class StudyClasses:
         self.classes: dict[str, str] = {}
         self._strictest = PUBLIC
         self._matched: set[Digest] = set()
-        carried, explained, archives = set[str](), set[str](), list[tuple[str, SurveyedArchive]]()
+        carried: set[tuple[Digest | None, str]] = set()
+        explained: set[tuple[Digest | None, str]] = set()
+        archives: list[tuple[str, SurveyedArchive]] = []
         for survey in surveys():
             self._add(survey)
             self._strictest = strictest_class({self._strictest, survey.strictest, *survey.classes.values()})
             self._matched.update(survey.matched)
-            carried.update(survey.carried)
-            if survey.from_bundle:
-                explained.update(checksum for checksum, _ in _own_classes(survey, UNDECLARED))
+            carried.update((survey.study, digest) for digest in survey.carried)
+            if survey.study:
+                explained.update((survey.study, checksum) for checksum, _ in _own_classes(survey, UNDECLARED))
             archives += ((survey.classes[each.digest], each) for each in survey.archives)
-        # The run that caused these is no longer among the sources, so its class is taken to be the strictest.
-        self.classes.update(dict.fromkeys(carried - explained, WITHHELD))
+        # No run of their own study accounts for these, so the class that caused them is taken to be the strictest.
+        self.classes.update((digest, WITHHELD) for _, digest in carried - explained)
         self._lenient = self._lenient_members(archives, surveys)
         while found := [each.digest for name, each in archives if self._exposes(name, each)]:
             self.classes.update(dict.fromkeys(found, WITHHELD))

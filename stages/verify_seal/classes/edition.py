@@ -136,6 +136,7 @@ class Edition:
             survey.aliases.update(dict.fromkeys(file.checksums, file.digest))
         survey.archives = [SurveyedArchive(file.digest, self.contents(file)) for file in self.archives()]
         survey.matched = sorted(file.digest for file in self.matched_by_globs() if file.size)
+        survey.inline = sorted({each.checksum for held in self.inline.values() for each in held if each.size})
         if self.rules.withholds_anything:
             survey.strictest = WITHHELD
         return survey
@@ -213,12 +214,13 @@ class Edition:
             if not name.startswith(start):
                 break
             if matches(name):
-                if file not in self.grades and file not in self._secrets:
+                if file in self.grades or file in self._secrets:
+                    found.append(file)
+                elif not self.closure.unchecked:
                     raise Code.OMIT_REFUSED(
                         f"--omit-path {shown(glob)} matches {shown(name)}, a document, which always ships.",
                         "Narrow the glob. `--omit content` leaves out all but the documents and the seal.",
                     )
-                found.append(file)
         if not found and not self._choices.shared:
             raise Code.OMIT_UNMATCHED(f"--omit-path {shown(glob)} matches no sealed file that can be left out.")
         if not found:

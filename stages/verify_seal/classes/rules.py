@@ -103,18 +103,18 @@ class ClassRules:
     def _find_lost_records(self, documents: list[Facts], others: list[Signs]) -> None:
         """Decide whether any record is missing from the documents, and whether its content can be told anyway."""
         named = Counter[str | None]()
-        for each in documents:
-            if each.named_records:
-                named |= Counter[str | None](each.named_records)
+        for listed in (*(each.named_records for each in documents), *(each.named_records for each in others)):
+            if listed:
+                named |= Counter[str | None](listed)
         absent = named - Counter([name for each in documents for name in each.record_ids]) if named else named
         elsewhere = [name for each in documents for name in each.loose_record_ids]
         elsewhere += (name for each in others for name in each.record_ids)
         self._has_lost_record = (
             bool(absent - Counter(elsewhere))
-            or any(len(self._opaque(self._closure.named_by(each.withheld))) < each.broken_records for each in others)
+            or any(len(self._opaque(self._closure.named_by(each.content))) < each.broken_records for each in others)
             or any(map(self._hides_unknown_content, self._loose))
         )
-        in_doubt = any(each.may_withhold and not self._closure.named_by(each.withheld) for each in others)
+        in_doubt = any(each.may_withhold and not self._closure.named_by(each.content) for each in others)
         self._blob_folders: set[str] | None = None
         if absent or in_doubt or self._has_lost_record:
             # The run's top folder holds all sorts of files, so lying there makes no file a blob.

@@ -197,6 +197,7 @@ class Closure:
 
     def __init__(self, intake: Intake, listings: Listings, *, unchecked: bool = False) -> None:
         self.listed: dict[str, File] = {}
+        self.unchecked = unchecked
         self._intake = intake
         self._listings = listings
         self._files: list[File] = []

@@ -50,12 +50,15 @@ def disclosure_of(record: Json) -> Disclosure:
     return _disclosure(sensitivity, labels, requirement if type(requirement) is str else None)
 
 
-_FIELDS = ("raw_content", "redaction_state")
-_DECIDING = (*_FIELDS, "sensitivity", "capture_requirement_ref")
+_DECIDING = ("raw_content", "redaction_state", "sensitivity", "capture_requirement_ref")
+_ONLY_IN_RECORDS = ("evidence_record_id", "schema_version", "sensitivity", "capture_requirement_ref")
 _DIGITS = re.compile(rb"(?<![0-9a-fA-F])[0-9a-fA-F]{64,128}+")
 _RECORD_ID = re.compile(rb'evidence_record_id\\?"\s*:\s*\\?"([^"\\]{1,4096})')
 _QUOTED = re.compile(rb"""uri\\?["']?\s*[:=]\s*(?:\\?"([^"\n]{1,4096})|'?([^\s',}]{1,4096}))""")
-
+_CONTENT_URI = re.compile(rb"""content_uri\\?["']?\s*[:=]\s*(?:\\?"[^"\n]{1,4096}"|'?[^\s"',}]{1,4096}[\s',}])""")
+_CONTENT_CHECKSUM = re.compile(rb"content_checksum[^}]{0,256}?[0-9a-fA-F]{64,128}+")
+_RECORD_LIST = re.compile(rb'"evidence_record_refs"\s*:\s*\[([^\]]*)')
+_REF_ID = re.compile(rb'"ref_id"\s*:\s*"([^"\\]{1,4096})"')
 
 NO_POINTER = Pointer(None, None, None)
 
@@ -74,7 +77,7 @@ class Records:
 
     parsed: bool = True
     ids: list[str | None] = field(default_factory=list)
-    """One for each record."""
+    """One for each record. It is None for a record that has no ID, or no pointer to its content."""
     withholding: int = 0
     withheld: list[Pointer] = field(default_factory=list)
     loose: list[Loose] = field(default_factory=list)
@@ -112,6 +115,18 @@ def named_in_text(chunks: Iterable[bytes]) -> list[Pointer]:
     ]
 
 
+def content_in_text(chunks: Iterable[bytes]) -> list[Pointer]:
+    """Return a pointer for each whole `content_uri` and `content_checksum` in broken JSON."""
+    patterns = _CONTENT_URI, _CONTENT_CHECKSUM
+    return named_in_text(found for text in chunks for pattern in patterns for found in pattern.findall(text))
+
+
+def records_listed_in(text: bytes) -> list[str]:
+    """Return the record IDs that the text of an unreadable run document lists."""
+    names = (name for listed in _RECORD_LIST.findall(text) for name in _REF_ID.findall(listed))
+    return [name.decode(errors="replace") for name in names]
+
+
 def anything_named_in(record: Json) -> list[Pointer]:
     """Return every checksum and path that a record with a damaged pointer may mean."""
     content = record.get("raw_content")
@@ -121,10 +136,17 @@ def anything_named_in(record: Json) -> list[Pointer]:
     return named + [Pointer(None, text, None) for text in texts if type(text) is str]
 
 
+def _looks_like_a_record(value: Json) -> bool:
+    """Tools such as web search also have a field `raw_content`, so text under that name alone makes no record."""
+    if "redaction_state" in value or type(value.get("raw_content")) in (dict, list):
+        return True
+    return "raw_content" in value and not value.keys().isdisjoint(_ONLY_IN_RECORDS)
+
+
 def _add_records(text: bytes, found: Records) -> None:
     def visit(pairs: list[tuple[str, Json]]) -> Json:
         record = dict(pairs)
-        if not record.keys().isdisjoint(_FIELDS):
+        if _looks_like_a_record(record):
             # Parsers disagree on which of two keys counts, so every one does.
             overridden = ((key, value) for key, value in pairs if key in _DECIDING and value is not record[key])
             versions = [record, *(record | {key: value} for key, value in overridden)]
@@ -136,7 +158,7 @@ def _add_records(text: bytes, found: Records) -> None:
                     pointers.append(pointer)
             if not pointers and ("raw_content" in record or "evidence_record_id" in record):
                 found.loose += (Loose(disclosure_of(version), NO_POINTER, inline=False) for version in versions)
-            found.ids.append(record_id_of(record))
+            found.ids.append(record_id_of(record) if pointers else None)
             if any(map(documents.withholds, versions)):
                 found.withholding += 1
                 usable = pointers and all(pointer.checksum for pointer in pointers)
