@@ -232,7 +232,9 @@ def _survey_of_files(path: Path | None, asked: Surveying) -> Survey:
     with suppress(EvibagError):
         if path and is_bundle(path):
             with open_bundle(path, INTEGRITY_ONLY, lazy=True) as bundle:
-                return Survey({checksum: row.file_class for checksum, row in bundle.by_checksum.items() if row.file_class})
+                return Survey(
+                    {checksum: row.file_class for checksum, row in bundle.by_checksum.items() if row.file_class}
+                )
         if path:
             with Tree(path, links=True) if path.is_dir() else open_run(path) as files:
                 return survey_unchecked(files, path, asked)

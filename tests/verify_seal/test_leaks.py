@@ -167,7 +167,26 @@ def test_empty_members_do_not_count_and_zlib_is_known_by_its_name(builder):
     assert (classed(empty)[0], classed(raw)[0]) == ("undeclared", "withheld")
 
 
+def cut_before_content(record):
+    """The record's text, which still names another sealed file."""
+    text = compact({"source": {"uri": "mcp-side/ocsf.jsonl", "ref_digest": sha256(b"report")}} | record)
+    return text[: text.index(b'"raw_content') + 16]
+
+
 LOSSES = {
+    "cut before its content": lambda b, record: b.write("r.json", cut_before_content(record)),
+    "cut from JSON Lines": lambda b, record: (
+        b.write("records.jsonl", compact(b.record_document(b.blob(b"1", listed=True))) + b'\n{"capture'),
+        b.record_ids.clear(),
+    ),
+    "only in an index": lambda b, record: b.write(
+        "index.json",
+        [{"evidence_record_id": record["evidence_record_id"], "redaction_state": "none", "sensitivity": "public"}],
+    ),
+    "named by a broken run document": lambda b, record: (
+        b.write("run.json", compact(b.run_document())[:-1]),
+        b.record_ids.clear(),
+    ),
     "deleted": lambda b, record: None,
     "replaced by another": lambda b, record: (b.record(b"other"), b.record_ids.pop()),
     "emptied": lambda b, record: (b.write("evidence/records/r.json", b""), b.record_ids.pop()),
@@ -190,6 +209,13 @@ def test_a_lost_record_may_have_withheld_any_undescribed_file_but_the_logs(build
     export(builder.seal(), withheld="include")
     assert [classed(each)[0] for each in (TRUTH, log, report)] == ["withheld", "undeclared", "internal"]
     assert classed(notes)[0] == ("withheld" if loss else "undeclared")
+
+
+def test_a_tool_result_or_a_placeholder_is_no_lost_record(builder):
+    log = builder.write("mcp-side/tool-calls.jsonl", b'{"result":{"url":"u","raw_content":"a page"}}\n{"tool":"x"}\n')
+    notes, _ = builder.write("notes.txt", b"notes"), builder.write("evidence/records/.gitkeep", b"")
+    export(builder.seal(), withheld="include")
+    assert classed(log)[0] == classed(notes)[0] == "undeclared"
 
 
 @pytest.mark.parametrize(
@@ -271,6 +297,26 @@ def test_a_run_that_is_not_included_still_withholds_and_the_ground_carries_over(
     (c := new_run("c")).record(TRUTH, sensitivity="restricted")
     evibag.study(["first.tar", "runs/c"], "next.tar", Trust.of(pin=[first.root, c.seal().pin]), withheld="omit", jobs=1)
     assert TRUTH not in Path("next.tar").read_bytes() + stored_bytes()
+
+
+@pytest.mark.parametrize("fault", ["gone", "changed", "an editor's copy", "a damaged bundle", "matched by a glob"])
+def test_a_refused_run_withholds_what_its_seal_or_its_paths_show(fault):
+    a, b = map(new_run, "ab")
+    name = {"an editor's copy": "evaluator/truth~", "matched by a glob": "keys/flag"}.get(fault, "evaluator/truth")
+    a.write(name, TRUTH), b.write("notes", TRUTH), b.write("keys/other", b"other")
+    trusted = [b.seal().pin, a.seal().pin]
+    if fault == "gone":
+        Path("runs/a", name).unlink()
+    elif fault == "changed":
+        Path("runs/a", name).write_bytes(TRUTH + b"\r\n")
+    elif fault == "a damaged bundle":
+        trusted[1] = evibag.export("runs/a", "a.tar", ANYONE, withheld="include", store="other").root
+        Path("runs/a.tar").write_bytes(Path("a.tar").read_bytes().replace(b"the log of", b"the lag of"))
+        Path("runs/a").rename("a")
+    else:
+        Path("runs/a/seal.json").unlink(), trusted.pop()
+    evibag.study("runs", "out.tar", Trust.of(pin=trusted), withheld="omit", omit_path="keys", incomplete=True, jobs=1)
+    assert TRUTH not in Path("out.tar").read_bytes()
 
 
 def test_a_glob_omits_the_same_bytes_from_every_run_of_a_study():
