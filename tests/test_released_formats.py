@@ -14,7 +14,7 @@ import evibag
 from evibag import Trust
 from evibag.bundle.metadata.classes import CLASSES
 from evibag.bundle.profiles.registry import BUNDLE_V1, READ, RULES, STUDY_V1, WRITTEN
-from evibag.releases import not_installed
+from evibag.releases.fetching import not_installed
 from tests.bundles import sha256
 from tools import build_verifier
 

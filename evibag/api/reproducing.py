@@ -29,7 +29,8 @@ from evibag.pipeline.executor import StageRun
 from evibag.pipeline.output_paths import Output
 from evibag.pipeline.rebuild import MismatchError, rebuild_and_compare
 from evibag.pipeline.stage_keys import release_of
-from evibag.releases import Releases, call_under, is_plain, not_installed, unsupported
+from evibag.releases.calling import call_under
+from evibag.releases.fetching import Releases, is_plain, not_installed, unsupported
 
 _COMMITS = {"1.0.0": "243ec2c", "2.0.0": "7328424"}
 _PINNED_LIBRARIES = ("jsonschema", "jsonschema-rs", "pyarrow", "pydantic", "raes")

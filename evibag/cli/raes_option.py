@@ -50,7 +50,7 @@ def _given() -> dict[str, Any]:
 
 def _switch_to(release: str, scheduler: str | None) -> None:
     """Replace this process by the same command under that RAES release, unless it is the installed one."""
-    from evibag.releases import environment_with, is_supported, not_installed, range_in_words
+    from evibag.releases.fetching import environment_with, is_supported, not_installed, range_in_words
 
     if not is_supported("raes", release):
         raise CasCode.USAGE(
@@ -114,7 +114,7 @@ def _better_release(result: Exported) -> str | None:
     nonconforming = result.envelope.runs or any(row.code == Limitation.NONCONFORMING.code for row in result.limitations)
     if not (nonconforming and named and named != result.envelope.libraries["raes"]):
         return None
-    from evibag.releases import is_supported
+    from evibag.releases.fetching import is_supported
 
     return named if is_supported("raes", named) else None
 

@@ -118,7 +118,7 @@ def test_a_release_that_has_no_wheel_is_not_built():
         entry.size = len(code)
         sdist.addfile(entry, io.BytesIO(code))
     with refused("releases.unavailable", "offers no wheel"):
-        releases.environment_with({"raes": "3.0.98"})
+        fetching.environment_with({"raes": "3.0.98"})
     assert not os.path.exists("built")
 
 
@@ -145,7 +145,7 @@ def test_pips_index_is_asked_and_its_password_is_never_shown(monkeypatch, capfd)
         Path("pip.conf").write_text(f"[global]\nindex-url = http://lab:s3cret@127.0.0.1:{server.server_port}/t0ken/\n")
         monkeypatch.setenv("PIP_CONFIG_FILE", "pip.conf")
         with pytest.raises(evibag.EvibagError) as caught:
-            releases.environment_with({"raes": OLD})
+            fetching.environment_with({"raes": OLD})
         server.shutdown()
     assert ("/t0ken/raes/", f"Basic {base64.b64encode(b'lab:s3cret').decode()}") in asked
     assert caught.value.exit_code == 4
@@ -169,14 +169,14 @@ def test_pips_settings_hold_and_a_release_is_fetched_once(monkeypatch):
             "trusted-host =\n  localhost\n  127.0.0.1\nrequire-virtualenv = true\n[install]\nuser = true\n"
         )
         monkeypatch.setenv("PIP_CONFIG_FILE", "pip.conf")
-        first = releases.environment_with({"raes": OLD})
+        first = fetching.environment_with({"raes": OLD})
         server.shutdown()
-    assert releases.environment_with({"raes": OLD}) == first
+    assert fetching.environment_with({"raes": OLD}) == first
     (folder,) = Path("cache/evibag-releases").absolute().iterdir()
     assert first["PYTHONPATH"].startswith(f"{folder}:") and (folder / f"raes-{OLD}.dist-info").is_dir()
     folder.parent.chmod(0o777)
     with refused("releases.unavailable", "only you can write"):
-        releases.environment_with({"raes": OLD})
+        fetching.environment_with({"raes": OLD})
 
 
 def written_with(path, release, faulty=True):

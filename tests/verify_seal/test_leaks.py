@@ -179,6 +179,9 @@ LOSSES = {
         b.write("records.jsonl", compact(b.record_document(b.blob(b"1", listed=True))) + b'\n{"capture'),
         b.record_ids.clear(),
     ),
+    "another version remains": lambda b, record: b.write(
+        "r.json", record | {"record_version": "0.9", "raw_content": b.blob(b"earlier", listed=True)}
+    ),
     "only in an index": lambda b, record: b.write(
         "index.json",
         [{"evidence_record_id": record["evidence_record_id"], "redaction_state": "none", "sensitivity": "public"}],

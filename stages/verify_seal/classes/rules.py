@@ -53,6 +53,22 @@ def _is_a_captured_plan(use: Use) -> bool:
     return any(not in_blobs(name) and places.CAPTURE_PLANS.search(name) for name in use.names)
 
 
+def _named_in_another_version(documents: list[Facts]) -> set[str]:
+    """Return the IDs of the records that are named in a version which no document has."""
+    named = {
+        pair for each in documents for pair in zip(each.named_records, each.named_versions, strict=True) if pair[1]
+    }
+    for each in documents if named else ():
+        named.difference_update(zip(each.record_ids, each.record_versions, strict=True))
+    unversioned = (
+        name
+        for each in documents
+        for name, version in zip(each.record_ids, each.record_versions, strict=True)
+        if not version
+    )
+    return {name for name, _ in named}.difference(unversioned) if named else set()
+
+
 def stricter(one: Grade | None, other: Grade | None) -> Grade | None:
     """Return the stricter grade. Of two with one class, the ground that comes first in `Ground` wins."""
     if one is None or other is None or one == other:
@@ -111,6 +127,7 @@ class ClassRules:
         elsewhere += (name for each in others for name in each.record_ids)
         self._has_lost_record = (
             bool(absent - Counter(elsewhere))
+            or not _named_in_another_version(documents).issubset(elsewhere)
             or any(len(self._opaque(self._closure.named_by(each.content))) < each.broken_records for each in others)
             or any(map(self._hides_unknown_content, self._loose))
         )

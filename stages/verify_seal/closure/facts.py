@@ -70,8 +70,12 @@ class Facts(msgspec.Struct, gc=False):
     """It holds a capture plan that may hide something, in a place where plans are not read."""
     record_ids: Sequence[str | None] = ()
     """The ID of each evidence record in it."""
+    record_versions: Sequence[str] = ()
+    """The version of each of those records, or an empty string."""
     named_records: Sequence[str] = ()
     """The record IDs that a run or a measure in it refers to, once for each version."""
+    named_versions: Sequence[str] = ()
+    """The version that each of those references asks for, or an empty string."""
     planned: Mapping[str, str] | None = None
     """For a capture plan whose meaning is plain, each requirement's visibility."""
     run_records: Sequence[RunRecord] = ()
@@ -120,6 +124,7 @@ class _Reading:
         self.also_withholds: list[Pointer] = []
         self.loose: list[Loose] = []
         self.record_ids: list[str | None] = []
+        self.record_versions: list[str] = []
         self.named_records: dict[tuple[str, str], None] = {}
         self.run_records: list[RunRecord] = []
         self.runs: list[tuple[int | None, str]] = []
@@ -135,6 +140,7 @@ class _Reading:
         holders, owners = documents.holders_in(document), {}
         for record in documents.records_in(contract, document):
             self.record_ids.append(record_id_of(record))
+            self.record_versions.append(_shared(str(record.get("record_version") or "")))
             self.disclosures[disclosure := disclosure_of(record)] = None
             raw = record.get("raw_content")
             own = holders if len(holders) == 1 and holders[0] is raw else documents.holders_in(raw)
@@ -169,7 +175,9 @@ class _Reading:
             also_withholds=tuple(self.also_withholds),
             loose=tuple(self.loose),
             record_ids=tuple(self.record_ids),
+            record_versions=_shared(tuple(self.record_versions)),
             named_records=tuple(name for name, _ in self.named_records),
+            named_versions=tuple(_shared(version) for _, version in self.named_records),
             run_records=tuple(self.run_records),
         )
 

@@ -1,4 +1,4 @@
-"""Fetching other releases of RAES and pyarrow with pip, and calling a function in a process that has them.
+"""Fetching other releases of RAES and pyarrow with pip.
 
 Only this module chooses what is fetched: one of two libraries, at a plain release number in the supported range, as
 wheels, from the index that pip is set to use. They go into a cache, never into the running environment. No module is
@@ -8,35 +8,28 @@ imported from the working folder, and pip's output is never repeated, since it m
 from __future__ import annotations
 
 import os
-import pickle
 import re
-import signal
 import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar, cast
 
 import platformdirs
 
 from evibag.bundle.codes import Code
 from evibag.bundle.report.words import releases_in_words
 from evibag.cas.base.errors import EvibagError, attempting, shown
-from evibag.cas.base.parallel import caught
-from evibag.cas.base.streams import Progress
 from evibag.pipeline.stage_keys import release_of
 
 Releases = Mapping[str, str]
-Value = TypeVar("Value")
 
 SUPPORTED = {"raes": 2, "pyarrow": 22}
 """The libraries that may shape a bundle, and the lowest major release of each. No release is too new."""
 
 _PLAIN = re.compile(r"(0|[1-9][0-9]{0,3})(\.(0|[1-9][0-9]{0,3})){2}")
-_CALL, _OUTCOME = "call.pickle", "outcome.pickle"
 _RESTARTED = "EVIBAG_RELEASES_FETCHED"
 """Set in a process that was given fetched releases, so that it never starts a further one."""
 
@@ -133,67 +126,17 @@ def environment_with(releases: Releases) -> dict[str, str]:
     if error := unsupported(releases):
         raise error
     if os.environ.get(_RESTARTED):
-        raise _not_in_effect(releases)
-    working, ours = Path.cwd(), Path(__file__).parents[1]
+        raise not_in_effect(releases)
+    working, ours = Path.cwd(), Path(__file__).parents[2]
     searched = [str(path) for path in map(Path.absolute, map(Path, sys.path)) if path != working or path == ours]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(searched), "PYTHONSAFEPATH": "1"}
     fetched = _fetch(releases, environment)
     return environment | {"PYTHONPATH": os.pathsep.join([str(fetched), *searched]), _RESTARTED: "1"}
 
 
-def _not_in_effect(releases: Releases) -> EvibagError:
+def not_in_effect(releases: Releases) -> EvibagError:
     """Return the error for a process that was started with fetched releases and still imports others."""
     return Code.RELEASES_UNAVAILABLE(
         f"{releases_in_words(releases)} was fetched, but Python finds another release in its place.",
         f"Delete {shown(_cache_folder(releases))} and try again, or install that release in an environment of its own.",
     )
-
-
-def call_under(wanted: Releases, call: Callable[[], Value], folder: Path, progress: Progress) -> Value:
-    """Return `call()`, as run in a process that has the `wanted` releases, or raise the `EvibagError` that it raised.
-
-    The call and its outcome pass as pickles in `folder`, which must be private to this user. Stdin is left to the call.
-    """
-    progress(f"Fetching {releases_in_words(wanted)}", 0, None)
-    environment = environment_with(wanted)
-    progress(f"Running under {releases_in_words(wanted)}", 0, None)
-    (folder / _CALL).write_bytes(pickle.dumps((wanted, call)))
-    # The child keeps our descriptors, since a path from a shell's `<(...)` names one.
-    process = subprocess.Popen([sys.executable, "-m", __name__, folder], env=environment, close_fds=False)
-    try:
-        process.wait()
-    finally:
-        process.terminate()
-        process.wait()
-    if process.returncode:
-        raise Code.RELEASES_UNAVAILABLE(
-            f"The process with {releases_in_words(wanted)} ended with status {process.returncode}.",
-            "It may have run out of memory, or those releases may not run on this Python.",
-        )
-    outcome = pickle.loads((folder / _OUTCOME).read_bytes())
-    if isinstance(outcome, EvibagError):
-        raise outcome
-    return cast(Value, outcome)
-
-
-def _make_call(folder: Path) -> object:
-    """In the child: make the call that is in `folder`, if the fetched releases are the ones in use."""
-    wanted, call = pickle.loads((folder / _CALL).read_bytes())
-    return _not_in_effect(wanted) if not_installed(wanted) else call()
-
-
-def _serve(folder: Path) -> int:
-    """In the child: write the call's outcome to `folder`, and return the exit status."""
-    # A terminal signals both processes. The child obeys only the parent's SIGTERM, so its clean-up is not interrupted.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        (folder / _OUTCOME).write_bytes(pickle.dumps(caught(lambda: _make_call(folder))))
-    except (KeyboardInterrupt, OSError):
-        return 1
-    return 0
-
-
-if __name__ == "__main__":
-    sys.exit(_serve(Path(sys.argv[1])))

@@ -1,0 +1,1 @@
+"""Running under other releases of RAES and pyarrow."""
