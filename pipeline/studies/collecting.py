@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Container, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -36,7 +36,15 @@ from evibag.pipeline.export_graph import Rooted
 from evibag.pipeline.options import Options
 from evibag.pipeline.studies.earlier import surveys_of
 from evibag.pipeline.studies.expected import Expected, Lacking, Run, no_such_label, refused
-from evibag.pipeline.studies.members import Handover, Outcome, Work, Worker, is_about_the_run, work_through
+from evibag.pipeline.studies.members import (
+    Handover,
+    Outcome,
+    Work,
+    Worker,
+    added_but_omitted,
+    is_about_the_run,
+    work_through,
+)
 from evibag.pipeline.studies.summaries import ExportedRun
 from evibag.pipeline.workers import Workers
 from evibag.sources.matching import ABSENT, FOUND, REPEATED, Sighting, match
@@ -46,6 +54,7 @@ from evibag.stages.values import ports
 from evibag.stages.values.settings import Choices, Surveying
 from evibag.stages.values.study import Collected
 from evibag.stages.verify_seal.classes.across_runs import StudyClasses, Survey
+from evibag.stages.verify_seal.classes.archives import contents_of
 
 _MOST_RUNS_IN_A_BLOCK = 16
 _FEWEST_BLOCKS = 64
@@ -159,6 +168,15 @@ class Collector:
     added: Mapping[str, bytes]
     progress: Progress
 
+    @cached_property
+    def _added_names(self) -> dict[str, str]:
+        """The name of each added file, by its checksum and, if it is an archive, by those of its members."""
+        return {
+            checksum: name
+            for name, data in self.added.items()
+            for checksum in (digest_of(data), *contents_of([name], len(data), [data], ()).checksums)
+        }
+
     def collect(self, expected: Expected) -> Collection:
         """Export every run that can be. Raise `EvibagError` for a fault that is not one run's."""
         exported, decided = self._compare(expected)
@@ -180,21 +198,29 @@ class Collector:
         choices = self.options.choices
         unusable = (Run(f"{each.path}/", None, each.path.absolute()) for each in expected.lacking if each.path)
         runs = [*expected.runs, *unusable]
-        if not expected.earlier and (len(runs) < 2 or (expected.classed_together and not choices.omit_paths)):
+        omits = choices.withheld == "omit" or choices.omit or choices.omit_paths
+        if not expected.earlier and (len(runs) < 2 or expected.classed_together) and not omits:
             return {}, {}
         stored, exported = self._survey(runs, Surveying((), choices.omit_paths))
+        studies = {run.label: run.study for run in runs}
         roots = {root for run in exported.values() if (root := run.collected.row.root)}
         inherited = [each for study in expected.earlier for each in surveys_of(study, expected.withdrawn, roots)]
 
         def surveys() -> Iterator[Survey]:
-            return (msgspec.json.decode(self.store.read(digest), type=Survey) for digest in stored.values())
+            for label, digest in stored.items():
+                yield structs.replace(msgspec.json.decode(self.store.read(digest), type=Survey), study=studies[label])
 
         if (classes := StudyClasses(lambda: chain(surveys(), inherited))).algorithms:
             stored, _ = self._survey(runs, Surveying(classes.algorithms, choices.omit_paths))
             classes = StudyClasses(lambda: chain(surveys(), inherited))
         unshipped = set(choices.omit) if choices.withheld == "include" else {*choices.omit, WITHHELD}
-        decided, to_forget = {}, set[Digest]()
+        kept_out = {checksum: name for checksum, name in classes.classes.items() if name in unshipped}
+        for checksum in sorted(kept_out.keys() & self._added_names.keys()):
+            raise added_but_omitted(self._added_names[checksum], kept_out[checksum])
+        decided, to_forget, shipping = {}, set[Digest](), {run.label for run in expected.runs}
         for label, survey in zip(stored, surveys(), strict=True):
+            if label in shipping:
+                _refuse_inline(label, survey, kept_out)
             withheld = {} if expected.classed_together and not inherited else classes.to_withhold(survey)
             omitted = classes.to_omit(survey)
             to_forget.update(digest for digest, name in withheld.items() if name in unshipped)
@@ -239,7 +265,7 @@ class Collector:
 
     def _in_blocks(self, runs: Sequence[Run], work: Sequence[Work]) -> Generator[tuple[list[int], Any], None, None]:
         """Yield the indexes of each block of runs, with its list of outcomes or the error that ended the block."""
-        added, store = {digest_of(data): name for name, data in self.added.items()}, self.store.fresh()
+        added, store = self._added_names, self.store.fresh()
 
         def call(block: list[int], place: Store | Handover) -> partial[list[Outcome | EvibagError]]:
             return partial(work_through, [work[index] for index in block], place, self.options, added)
@@ -266,6 +292,17 @@ def _last_change(path: Path) -> float:
     with suppress(OSError):
         return path.stat().st_ctime
     return 0.0
+
+
+def _refuse_inline(label: str, survey: Survey, kept_out: Mapping[str, str]) -> None:
+    """Refuse a run whose record holds in itself what the study omits from another run."""
+    for checksum in survey.inline:
+        if checksum in kept_out and kept_out[checksum] != survey.classes.get(checksum):
+            raise Code.OMIT_REFUSED(
+                f"A record of {shown(label)} holds {checksum} in its own payload_summary, which cannot be left out. "
+                f"Another run classes those bytes as {kept_out[checksum]}.",
+                "Sealed bytes are never altered. Let that class ship, or do not share this run.",
+            )
 
 
 def _forget_content(store: Store, digests: Container[Digest]) -> bool:

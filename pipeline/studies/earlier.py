@@ -105,7 +105,8 @@ def surveys_of(study: Bundle, withdrawn: Container[Digest], unchanged: Container
     if carried:  # The run that caused each one keeps its own class, if it is still there.
         every = (_strict_classes(study, row.label)[0] for row in rows)
         classes = _strictest(chain([classes], ({key: own[key] for key in own if key in carried} for own in every)))
-    return [Survey(classes, from_bundle=True), Survey({}, carried=sorted(carried))] if classes or carried else []
+    surveys = [Survey(classes, study=study.root), Survey({}, carried=sorted(carried), study=study.root)]
+    return surveys if classes or carried else []
 
 
 def _strictest(each_runs: Iterable[Mapping[str, str]]) -> dict[str, str]:

@@ -47,6 +47,8 @@ class Run(NamedTuple):
     """None if it is open in this process, inside a study or from a pipe, so that it cannot be sent to a worker."""
     root: Digest | None = None
     """The root of the bundle that it comes from, which a pin may name."""
+    study: Digest | None = None
+    """The root of the source study that it lies in."""
 
 
 class Lacking(NamedTuple):
@@ -240,7 +242,8 @@ class Sources:
         taken = [row for row in included if row.seal not in supplied and row.seal not in expected.withdrawn]
         for row in taken:
             places.append(Found(self.studies[study].path / row.label, prefix + row.label))
-            expected.runs.append(Run(prefix + row.label, partial(_open_inner_run, study, row.label, choices)))
+            opener = partial(_open_inner_run, study, row.label, choices)
+            expected.runs.append(Run(prefix + row.label, opener, study=study.root))
         supplied.update(row.seal for row in taken if row.seal)
         if len(taken) < len(included):
             expected.earlier.append(study)

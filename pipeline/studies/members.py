@@ -88,8 +88,8 @@ class Worker:
     store: Store
     handover: Handover | None
     options: Options
-    added: Mapping[Digest, str]
-    """The names of the files that are added to the study, by digest."""
+    added: Mapping[str, str]
+    """The names of the files that are added to the study, by the digest of each and of any members."""
 
     @cached_property
     def _summaries(self) -> Summaries:
@@ -188,18 +188,22 @@ class Worker:
     def _refuse_to_add_what_is_withheld(self, made: Task) -> None:
         for row in made.rows(ports.FINDINGS, containing=b'omitted"'):
             if row.digest and row.digest in self.added and is_stricter(row.file_class or WITHHELD, UNDECLARED):
-                raise Code.ADD_REFUSED(
-                    f"The added file {shown(self.added[row.digest])} is a {row.file_class or WITHHELD} file of this "
-                    "run, which this edition omits.",
-                    "Do not add it. If it comes from the source study, --add another file of that name in its place.",
-                )
+                raise added_but_omitted(self.added[row.digest], row.file_class or WITHHELD)
+
+
+def added_but_omitted(name: str, file_class: str) -> EvibagError:
+    """Return the error for an added file that would ship what the edition leaves out."""
+    return Code.ADD_REFUSED(
+        f"The added file {shown(name)} is or holds a {file_class} file of a run, which this edition omits.",
+        "Do not add it. If it comes from the source study, leave it out with --drop.",
+    )
 
 
 Work = Callable[[Worker], Outcome]
 
 
 def work_through(
-    block: Sequence[Work], place: Store | Handover, options: Options, added: Mapping[Digest, str]
+    block: Sequence[Work], place: Store | Handover, options: Options, added: Mapping[str, str]
 ) -> list[Outcome | EvibagError]:
     """Do the work for a block of runs: in the study's store, or with a `Handover` in this machine's own store."""
     handover = place if isinstance(place, Handover) else None

@@ -18,8 +18,9 @@ from pathlib import Path
 import pytest
 
 import evibag
-from evibag import Trust, releases
+from evibag import Trust
 from evibag.cas.base.arguments import pasteable
+from evibag.releases import fetching
 from tests.bundles import Contents, refused
 from tests.conftest import REPO
 from tests.indexes import isolate, offer
@@ -224,7 +225,7 @@ def test_a_pasted_word_comes_back_whole(word):
 def test_the_supported_range_and_the_lowest_lock_are_the_declared_ones():
     declared = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]["dependencies"]
     bounds = {found[1]: found for each in declared if (found := re.fullmatch(r"([\w-]+)>=([\d.]+)(?:,<(\d+))?", each))}
-    for name, lowest in releases.SUPPORTED.items():
+    for name, lowest in fetching.SUPPORTED.items():
         assert (bounds[name][2].split(".")[0], bounds[name][3]) == (str(lowest), None)
     locked = dict(re.findall(r"^([\w-]+)==(\S+)", (REPO / ".ci/locks/lowest.txt").read_text(), re.MULTILINE))
     for name in ("raes", "pyarrow", "pydantic", "jsonschema", "jsonschema-rs"):

@@ -300,6 +300,9 @@ def test_a_run_that_is_not_included_still_withholds_and_the_ground_carries_over(
     (c := new_run("c")).record(TRUTH, sensitivity="restricted")
     evibag.study(["first.tar", "runs/c"], "next.tar", Trust.of(pin=[first.root, c.seal().pin]), withheld="omit", jobs=1)
     assert TRUTH not in Path("next.tar").read_bytes() + stored_bytes()
+    bundle = evibag.export("runs/c", "c.tar", ANYONE, store="other")
+    evibag.study(["first.tar", "c.tar"], "other.tar", Trust.of(pin=[first.root, bundle.root]), withheld="omit", jobs=1)
+    assert TRUTH not in Path("other.tar").read_bytes()
 
 
 @pytest.mark.parametrize("fault", ["gone", "changed", "an editor's copy", "a damaged bundle", "matched by a glob"])
@@ -320,6 +323,32 @@ def test_a_refused_run_withholds_what_its_seal_or_its_paths_show(fault):
         Path("runs/a/seal.json").unlink(), trusted.pop()
     evibag.study("runs", "out.tar", Trust.of(pin=trusted), withheld="omit", omit_path="keys", incomplete=True, jobs=1)
     assert TRUTH not in Path("out.tar").read_bytes()
+
+
+@pytest.mark.parametrize("fault", ["in an archive", "of an unsealed run", "from the source study"])
+def test_an_added_file_cannot_ship_what_the_study_omits(fault):
+    a, b = map(new_run, "ab")
+    a.record(TRUTH, redaction_state="withheld")
+    Path("extra.dat").write_bytes(TRUTH if "unsealed" in fault else gz(TRUTH))
+    source, trust, add = "runs", pins(b) if "unsealed" in fault else pins(a, b), ["extra.dat"]
+    if "unsealed" in fault:
+        a.seal(marker=False)
+    whole = evibag.study(source, "all.tar", trust, withheld="include", add=add, incomplete=True, jobs=1)
+    if "source" in fault:
+        source, trust, add = "all.tar", Trust.of(pin=whole.root), []
+    with refused("study.add-refused", "'extra.dat' is or holds a withheld file"):
+        evibag.study(source, "less.tar", trust, withheld="omit", add=add, incomplete=True, jobs=1)
+
+
+def test_a_study_cannot_omit_what_another_run_holds_inline():
+    a, b = map(new_run, "ab")
+    a.record(b"a flag", redaction_state="withheld")
+    b.record({"content_uri": "urn:x", "content_checksum": checksum(b"a flag"), "payload_summary": "a flag"})
+    trust = pins(a, b)
+    whole = evibag.study("runs", "all.tar", trust, withheld="include", jobs=1)
+    for source, trusted in (("runs", trust), ("all.tar", Trust.of(pin=whole.root))):
+        with refused("omit.refused", "A record of 'b' holds"):
+            evibag.study(source, "less.tar", trusted, withheld="omit", jobs=1)
 
 
 def test_a_glob_omits_the_same_bytes_from_every_run_of_a_study():

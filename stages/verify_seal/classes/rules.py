@@ -53,20 +53,13 @@ def _is_a_captured_plan(use: Use) -> bool:
     return any(not in_blobs(name) and places.CAPTURE_PLANS.search(name) for name in use.names)
 
 
-def _named_in_another_version(documents: list[Facts]) -> set[str]:
+def _named_in_another_version(documents: list[Facts]) -> set[str | None]:
     """Return the IDs of the records that are named in a version which no document has."""
-    named = {
-        pair for each in documents for pair in zip(each.named_records, each.named_versions, strict=True) if pair[1]
-    }
-    for each in documents if named else ():
-        named.difference_update(zip(each.record_ids, each.record_versions, strict=True))
-    unversioned = (
-        name
-        for each in documents
-        for name, version in zip(each.record_ids, each.record_versions, strict=True)
-        if not version
-    )
-    return {name for name, _ in named}.difference(unversioned) if named else set()
+    named = set[tuple[str | None, str]]()
+    for each in documents:
+        named.update(zip(each.named_records, each.named_versions, strict=True))
+    present = {pair for each in documents for pair in zip(each.record_ids, each.record_versions, strict=True)}
+    return {name for name, version in named - present if version and (name, "") not in present}
 
 
 def stricter(one: Grade | None, other: Grade | None) -> Grade | None:
