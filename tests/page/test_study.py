@@ -174,6 +174,7 @@ def test_the_page_has_the_history_and_a_reason_stays_text(browser, study, tmp_pa
     first, second, third = three_versions(tmp_path)
     browser.open(evibag.inspect(third.path, html=tmp_path / "3.html").html)
     assert "4 of 6 expected" in on_screen(browser)
+    assert "7 runs listed" in browser.rows("conditions")[0]
     assert browser.texts("#history dd code")[:2] == [second.root, first.root]
     assert browser.texts("#history q") == [ESCAPED_REASON, EARLY_REASON]
     assert browser.texts("#history td:nth-child(2)") == ["withdrawn", "withdrawn earlier", "changed", "added", "added"]

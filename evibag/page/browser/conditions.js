@@ -16,10 +16,12 @@ function conditionPicture(runs) {
     .sort(([one], [other]) => !one - !other || inOrder(one, other))
     .map(([name, members]) => ({ name, members, endings: byEnding(members) }));
   const largest = items.flatMap(({ endings }) => endings).reduce((most, { length }) => Math.max(most, length), 0);
+  // A copy, and a withdrawn run that was run again, have a mark but are not expected runs.
+  const counts = runs.items.length === runs.expected ? "expected" : "listed";
   const cells = ({ name, members, endings }) => {
     const title = () => sourced(name) || "No condition given";
     const row = (alike) => html("div", { class: "ending" }, runs.endingLink(alike, title()), marksOf(alike, largest));
-    return [[html("strong", {}, title()), aside(`${counted(members.length, "run")} expected`)], endings.map(row)];
+    return [[html("strong", {}, title()), aside(`${counted(members.length, "run")} ${counts}`)], endings.map(row)];
   };
   const headings = ["Condition", "Runs, by their own status and outcome"];
   const listing = new Listing({ style: "conditions", headings, noun: "condition", items, cells, pageSize: 20 });
