@@ -225,7 +225,7 @@ class Store:
         """Store the concatenation of `chunks`."""
         rest = _coalesced(chunks)
         first = next(rest, b"")
-        if len(first) < _LONG_CHUNK:  # So it is the only one.
+        if len(first) < _LONG_CHUNK:  # Only the last chunk can be short, so this is the whole object.
             return Blob(self.put(first), len(first))
         blob, staged = self.stage(chain((first,), rest))
         self.admit(blob, staged)

@@ -35,8 +35,8 @@ Value = TypeVar("Value")
 
 _ATTEMPTS = 4
 _LARGE_INPUT = 4 << 20  # Bytes. With less, a stage takes about as long as importing its libraries.
-_LONG_STAGE = 0.5  # Seconds. A shorter one frees too little memory to be worth releasing.
-_PRELOAD, _COMPUTE = range(2)  # The numbers of a worker's two calls.
+_LONG_STAGE = 0.5  # Seconds. A shorter stage frees too little memory to be worth returning to the system.
+_PRELOAD, _COMPUTE = range(2)  # The item numbers of a worker's two calls: import the libraries, then run.
 _imported_by_workers: set[str] = set()
 
 

@@ -1,4 +1,4 @@
-"""Exporting one run, or one bundle again, and planning such an export without running it."""
+"""Exporting one run, from its own files or from an earlier bundle, and planning such an export without running it."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class Job:
         return Output(self.output, self.into_folder).path_for(root, self.options.compress == "zstd")
 
     def check_output(self) -> None:
-        """Refuse an output whose name would mislead, or that is inside the source or the store."""
+        """Refuse an output whose suffix does not fit its format, or that is inside the source or the store."""
         Output(self.output, self.into_folder).check([self.source], self.options.compress == "zstd", self.options.store)
 
     def portable(self) -> Job:
@@ -111,7 +111,7 @@ def signer_for(key: StrPath | None, passphrase: Passphrase) -> Signer | None:
 
 @contextmanager
 def _prepared(job: Job, progress: Progress) -> Iterator[tuple[Executor, Rooted]]:
-    """Authenticate the source and open the store. Yield an executor, and the graph as far as the root."""
+    """Authenticate the source and open the store. Yield an executor, and the graph up to `inventory`."""
     options, root = job.options, store_path(job.options.store)
     with attempting("export"), open_origin(job.source, job.trust, options, progress) as origin:
         if is_within(root, job.source):
@@ -142,7 +142,7 @@ def publish(executor: Executor, last: Node, path_for: Callable[[Digest], Path], 
 
 
 def _holds_root(path: Path, root: Digest) -> bool:
-    # Imported here: loading the verifier would add a tenth to a warm export.
+    # Imported here: loading the verifier would make a cached export 10% slower.
     from evibag.bundle.reader.verifying import verify
 
     with suppress(EvibagError):
@@ -157,7 +157,7 @@ def key_ids_of(made: Task, sealers: Iterable[str]) -> tuple[str, ...]:
 
 
 def root_of(job: Job) -> Digest:
-    """Export as far as the root, and return it. This lets a worker do a signed export without holding the key."""
+    """Run the stages up to `inventory` and return the root, for the caller to sign. So a worker needs no key."""
     job.check_output()
     with _prepared(job, silent) as (executor, graph):
         return executor.run(graph.inventory).digest(ports.ENVELOPE)

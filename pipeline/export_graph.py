@@ -26,7 +26,7 @@ VALIDATORS = ("raes", "pydantic", "jsonschema", "jsonschema-rs", "rfc8785")
 
 
 class Rooted(NamedTuple):
-    """A graph as far as the bundle's root."""
+    """The nodes of a graph up to `inventory`, the stage that computes the bundle's root."""
 
     evidence: Node
     """Stores the evidence: a run's sealed files, or a study's runs."""

@@ -117,7 +117,7 @@ def forget(store: Store, runs: Iterable[str]) -> gc.Removed:
     for run in runs:
         with attempting(f"read {shown(run)}"):
             found |= _seals_by_path(store, records, Path(run)) if Path(run).exists() else _seals_by_digest(records, run)
-    # A run that was exported both by its marker and by an attestation goes by both.
+    # A record may name a run by both its marker and its attestation. Forget the run under both digests.
     found.update(*(result.origin for result in records if not found.isdisjoint(result.origin)))
     removed = gc.forget(store, found)
     if gc.is_in_use(store):

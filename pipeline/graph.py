@@ -17,16 +17,16 @@ class Node:
 
     name: str
     module: str
-    """Holds the stage's `run`. It is loaded only if the stage runs."""
+    """The name of the module that defines the stage's `run`. It is imported only if the stage runs."""
     needs: tuple[Node, ...] = ()
     """The nodes whose ports it reads."""
     libraries: tuple[str, ...] = ()
-    """Their releases are part of its key. A pure stage that has any may run in a worker process."""
+    """The libraries whose releases are part of the stage's key. A pure stage that has any may run in a worker."""
     settings: Row | None = None
     world: World | None = None
     """None for a pure stage, whose record is always fresh."""
     check: Callable[[Task], None] | None = None
-    """May refuse its outputs, whether they are new or recorded. Nothing after it then runs."""
+    """Called on the stage's outputs, new or cached. If it raises, no later stage runs."""
 
     @cached_property
     def graph(self) -> list[Node]:

@@ -37,7 +37,7 @@ class Keywords(TypedDict, total=False):
 
 
 def _classes_omitted_by(name: str) -> set[str]:
-    """A sensitivity stands for all stricter classes too. So does `internal` for `undeclared`, which may be internal."""
+    """Return what `--omit name` omits. A sensitivity adds all stricter classes, and `internal` adds `undeclared`."""
     if name in (WITHHELD, UNDECLARED):
         return {name}
     stricter = {WITHHELD, *SENSITIVITIES[0 if name == _CONTENT else SENSITIVITIES.index(name) :]}

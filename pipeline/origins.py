@@ -34,7 +34,7 @@ def bundle_origin(bundle: Bundle, choices: Choices, progress: Progress) -> Origi
         raise CasCode.USAGE(
             "That is a study, not a run's bundle.", "`evibag study STUDY -o NEW` makes another edition of it."
         )
-    # Format 1 shipped some files that are withheld now, so its choice does not cover them.
+    # Format 1 shipped some files that are now classed as withheld, so its `--withheld` choice is not carried over.
     earlier = envelope.withheld if envelope.profile.classes else None
     if choices.withheld == "include" and earlier == "omit":
         raise Code.WITHHELD_GONE("The bundle omitted its withheld content, which cannot be asked back.")

@@ -53,7 +53,7 @@ class Output:
         return self.path / f"evidence-{hex_of(root)[:32]}{tar_suffix(compressed)}"
 
     def check(self, sources: Iterable[Path], compressed: bool, store: StrPath | None = None) -> None:
-        """Refuse a name that would mislead, and a place inside a source or the store."""
+        """Refuse a suffix that names another format, and a path inside a source or the store."""
         path = self.path_for(Digest("sha256:"), compressed)
         check_destination(path, sources)
         suffix = path.suffix.lower()

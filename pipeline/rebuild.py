@@ -80,7 +80,7 @@ def rebuild_and_compare(
 ) -> Rebuilt:
     """Rebuild `original`, from `source` if given, and write it to any `output`. Raise `MismatchError` if it differs."""
     attestation, written = original.attestation, None
-    # The verifier has shown that this attestation's subject is the root, which the rebuilt one must equal first.
+    # Reuse the original attestation: it signs the original root, and the rebuilt root must equal that.
     signer = (lambda root: attestation) if attestation else None
     # What the bundle omits is given by digest, run by run.
     asked = Options.of(projections=set(original.envelope.projections) - {CATALOGUE}, withheld="include")
@@ -252,7 +252,7 @@ def _expected_runs(study: Bundle, source: Path | None, held: ExitStack, progress
     if source and (absent := [label for label in labels if label not in sources]):
         raise _not_its_source(source, f"has no run with the label {shown(absent[0])}")
     runs = [Run(label, partial(_member_origin, study, label, sources[label], source or Path())) for label in labels]
-    # In an edition a class may have risen for want of an omitted document, and that does not reach other runs.
+    # Without an omitted document, a file may be classed more strictly. That must not spread to the other runs.
     classed_together = bool(unseen) and study.envelope.rules == RULES
     expected = Expected(runs, carried=list(rows_of_source(study)), classed_together=classed_together)
     return replace(expected, previous=study.envelope.previous, files_at=study.envelope.files_at), unseen

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from importlib.resources.abc import Traversable
 
 _SHARED_FOLDERS = ("cas", "bundle", "sources", "stages/values")
-_ERROR_TABLES = ("codes.py", "errors.py")  # These only word failures, and a failure is never an output.
+_ERROR_TABLES = ("codes.py", "errors.py")  # Left out of keys: an error's text is never a stage's output.
 
 
 def _short_digest(data: bytes) -> str:

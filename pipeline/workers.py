@@ -47,7 +47,7 @@ class _DaskPool:
         self._last_answered: dict[int, Any] = {}
 
     def submit(self, number: int, call: Call) -> None:
-        """Start a call. One with the number that was just answered is drawn to the worker that answered it."""
+        """Start a call. If `number` was just answered, Dask prefers the worker that answered it."""
 
         # The scheduler unpickles each task, and may lack evibag. So this function is local, and its call is bytes.
         def export(pickled: bytes, *_earlier: object) -> object:

@@ -249,7 +249,7 @@ class _Search:
             is_tried = is_attested or not is_run_archive(path) or may_hold_a_run(path)
         elif not os.access(path, os.R_OK):
             if is_attested and not os.path.exists(path):
-                return Discovered(passed_over=[path])  # The attestation stands for it.
+                return Discovered(passed_over=[path])  # The run is reported as lost through its attestation.
             cause = "It cannot be read" if os.path.exists(path) else "It is a link to nothing"
             return self._lost(path, f"{cause}, and may hold runs.", "Make it readable, or move it away.")
         elif not (is_named or _begins_as_an_archive(path)):

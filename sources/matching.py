@@ -1,13 +1,13 @@
-"""One run, one row: matching all the names by which a study knows its runs. `match` is a pure function.
+"""Deciding which mentions of runs are the same run, so that a study has one row for each. `match` is a pure function.
 
-Two sightings are the same run if:
+A sighting is one mention of a run in one list, such as the sources or the pins. Two sightings are the same run if:
 
-1. they share a digest, since one marker is one run;
+1. they share a digest, such as that of a marker, which only one run can have;
 2. or they come from different lists, and share a label or a run ID without having different seals.
 
-A pin or a RAES member that is then left over is counted as a run that lacks such a name, if there is one. That gives
-the smallest number of runs that explains everything. The row has that name among its `names` to show that it is not
-proved, and a later match weighs it again.
+A pin that is left over is assumed to be a missing run that has no seal, if there is one, and a member of the RAES study
+to be one that has no run ID. That gives the fewest runs that explain every sighting. The assumed pin or ID is also put
+in the row's `names`, which marks it as unproved, so that a later `match` can undo the assumption.
 """
 
 from __future__ import annotations
@@ -26,8 +26,8 @@ from evibag.cas.base.digest import Digest
 
 ABSENT, REPEATED = "absent", "repeated"
 FOUND, ATTESTATIONS, PINS, MEMBERS = "found", "attestations", "pins", "members"
-"""The lists of sightings, besides each study's rows: what the sources hold or their containers list, attestations
-whose run is gone, pins, and the members of the RAES study that are no included run."""
+"""Values of `Sighting.source`: the runs that the sources hold or list, attestations whose run is gone, unmatched pins,
+and the RAES study's members that match no included run. An earlier study's rows are a list of their own."""
 
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 _RANK = {state: rank for rank, state in enumerate((WITHDRAWN, INCLUDED, "refused", "unsealed", ABSENT, REPEATED))}
@@ -40,11 +40,11 @@ class Sighting(NamedTuple):
     source: str
     """The name of the list. Its entries are different runs, unless they share a digest."""
     digests: tuple[Digest, ...] = ()
-    """Besides `row.seal`, any that only this run has: its attestation's, its bundle's root, its sealed files'."""
+    """Digests besides `row.seal` that identify the run: of its attestation, its bundle's root or its sealed files."""
 
     @property
     def is_placed(self) -> bool:
-        """False if its label is only a pin or a run ID, and no place among the sources."""
+        """True if the label says where the run is or was among the sources. False if it is only a pin or a run ID."""
         return self.row.reason not in ("pin", "study")
 
 
@@ -56,15 +56,15 @@ class Match(NamedTuple):
 
 
 def pinned(pin: str) -> Sighting:
-    """Describe a pin that no source has."""
+    """Return the sighting for a pinned digest that matches no source."""
     return Sighting(RunRow(pin, ABSENT, seal=Digest(pin), reason="pin"), PINS)
 
 
 def _without_assumptions(sighting: Sighting) -> Iterator[Sighting]:
-    """Split a row into what was proved of its run, and each name that an earlier match only counted as that run."""
+    """Undo an earlier match's assumptions: yield each assumed pin or run ID as a sighting, and the row without them."""
     row = sighting.row
     if row.reason == "pin":
-        row = replace(row, seal=Digest(row.label))  # Format 1 has it only as the label.
+        row = replace(row, seal=Digest(row.label))  # Format 1 records a pin only as the label.
     for pin in filter(_DIGEST.fullmatch, row.names):
         yield pinned(pin)._replace(source=sighting.source)
         names = tuple(name for name in row.names if name != pin)
@@ -110,7 +110,7 @@ class _Run:
         return [each.row.label for each in self.sightings if each.row.label]
 
     def _entries(self) -> set[tuple[str, str]]:
-        """The kinds of name that each list gives the run. Format 1 could have a row for each name of one run."""
+        """Each (list, kind of name) that the run has. In format 1, a run's label, seal and ID may each have a row."""
         return {
             (each.source, kind)
             for each in self.sightings
@@ -119,7 +119,7 @@ class _Run:
         }
 
     def _is_sure_of_its_seal(self) -> bool:
-        """False if only a refused run or a stray attestation claims it: mending or sealing that run may change it."""
+        """True if the run has a seal that is final. A refused run's or a stray attestation's may yet be replaced."""
         return any(
             each.row.seal and each.source != ATTESTATIONS and each.row.state not in ("refused", "unsealed")
             for each in self.sightings
@@ -132,7 +132,7 @@ class _Run:
             return False
         if not (self.is_placed and other.is_placed) and len({self.run_id, other.run_id} - {None}) > 1:
             return False
-        if WITHDRAWN in states:  # Whatever lies under its label with another seal, or with none, is a rerun.
+        if WITHDRAWN in states:  # A run found at a withdrawn run's label, without its seal, is a rerun.
             return INCLUDED not in states and (seals == {None} or (None in seals and ABSENT in states))
         return not (self._is_sure_of_its_seal() and other._is_sure_of_its_seal())
 
@@ -159,7 +159,7 @@ class _Run:
         row = replace(row, label=label, names=tuple(sorted(names - {label})), was=tuple(was))
         if row.state in (INCLUDED, REPEATED):
             return row
-        # A withdrawn row keeps its seal for ever, so it takes no unproved one.
+        # No later version can change a withdrawn row's seal, so an assumed pin must not become that seal.
         sealed = [each.row for each in own] if row.state == WITHDRAWN else every
         placed = next((each for each in every if each.role or each.condition), row)
         ended = next((each for each in every if each.status), row)
@@ -175,7 +175,7 @@ class _Run:
 
 
 def _is_a_copy(sighting: Sighting) -> bool:
-    """True for a run that lies among the sources, or did when a source study was made."""
+    """True if the sighting can be a `repeated` row: its files are in the sources, or a source study lists a copy."""
     row = sighting.row
     return not row.was and (row.state == REPEATED or (sighting.source == FOUND and row.state != ABSENT))
 
@@ -205,7 +205,7 @@ def _pair(
     keys: Callable[[_Run], Iterable[object]],
     fits: Callable[[_Run, _Run], bool],
 ) -> dict[_Run, _Run]:
-    """Give each seeker the first free holder that fits it and shares a key with it."""
+    """Pair each of `seekers` with the first unpaired run in `holders` that shares a key with it and `fits` it."""
     waiting: dict[object, dict[_Run, None]] = defaultdict(dict)
     for holder in holders if seekers else ():
         for key in keys(holder):
@@ -228,7 +228,7 @@ def _joined(seekers: Sequence[_Run], holders: Sequence[_Run], keys: Callable[[_R
 
 
 def _by_name(runs: Sequence[_Run]) -> list[_Run]:
-    """Take one list after another, and join its runs to those so far: by label, and then by run ID."""
+    """Merge the runs of each list into those of the lists before it, matching by label and then by run ID."""
     by_source = defaultdict(list)
     for run in runs:
         by_source[run.sightings[0].source].append(run)
@@ -236,7 +236,7 @@ def _by_name(runs: Sequence[_Run]) -> list[_Run]:
     for source in sorted(by_source, key=lambda source: (source != FOUND, source == MEMBERS)):
         holders = [run for run in known if source != MEMBERS or run.first.state != INCLUDED]
         left = _joined(by_source[source], holders, _Run.labels)
-        # Replicates may share an ID, so a run that has its own label goes by its ID only if a single other run has it.
+        # Replicates may share an ID, so a labelled run is matched by ID only if just one known run has that ID.
         sharing = Counter(run.run_id for run in holders)
         vague = {run for run in left if run.seal or not run.run_id or (run.is_placed and sharing[run.run_id] > 1)}
         unknown = {*vague, *_joined([run for run in left if run not in vague], holders, lambda run: [run.run_id])}
@@ -251,7 +251,7 @@ def _ending(run: _Run, words: int) -> list[object]:
 
 
 def _by_count(runs: Sequence[_Run]) -> list[_Run]:
-    """Count each RAES member that is left as a lacking run that has no ID, and each pin as one that has no seal."""
+    """Assume that each unmatched RAES member is a missing run with no ID, and each unmatched pin one with no seal."""
     lacking = [run for run in runs if run.first.state not in (INCLUDED, REPEATED)]
     lacking.sort(key=lambda run: (run.first.state != ABSENT, run.first.label or run.run_id))
     members = [run for run in lacking if not run.is_placed and not run.seal]
@@ -269,7 +269,7 @@ def _by_count(runs: Sequence[_Run]) -> list[_Run]:
 
 
 def _with_distinct_labels(matches: Iterable[Match]) -> list[Match]:
-    """Where rows have one label, a run that is there keeps it. A withdrawn one takes `@` and digits, others `#2`."""
+    """Make labels unique. An included run keeps its own; a withdrawn one becomes `LABEL@DIGITS`, others `LABEL#2`."""
     by_label: dict[str, Match] = {}
     displaced = []
     for each in sorted(matches, key=lambda each: (each.row.state == WITHDRAWN, _RANK[each.row.state])):

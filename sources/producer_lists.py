@@ -175,7 +175,7 @@ class Container:
                 raise SealCode.CONTRADICTED(
                     f"{shown(self.marker_path)} and the run's own {name} give {shown(path)} different content."
                 )
-        # A container that lists a run's files in place of its marker leaves out markers, and nothing else.
+        # If the container does not list the run's marker, it must list every file in that marker, except other markers.
         unlisted = [path for path in own if path not in listed and path.rpartition("/")[2] not in NAMES]
         if unlisted and name not in listed:
             how = "is not listed there, but is in the run's marker"

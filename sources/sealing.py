@@ -241,7 +241,7 @@ class Sealer:
                 if self.all_files or (self.add and not if_present):
                     raise Code.SEAL_EMPTY(f"{shown(run)} holds nothing to seal.")
                 raise Code.SEAL_EMPTY(f"{shown(run)} has no {' or '.join(NAMES)}, and no files were chosen.")
-            # A list that a record captured describes some other place.
+            # A checksum list that is a record's content describes files elsewhere, so it is not checked.
             captured = {path for path, file in reached.items() if file.captured}
             unchecked = check_lists(files, signed, captured | {name})
             unsealed = unsealed_files(run, files, signed)

@@ -19,7 +19,7 @@ from evibag.cas.base.streams import ahead, read_chunks
 from evibag.cas.base.tree import Tree, settled_signature, signature_of
 from evibag.sources.run_archive import RunArchive
 
-_BLOCK = 2 << 20  # About 10,000 lines, which are worth a worker.
+_BLOCK = 2 << 20  # About 10,000 lines: enough work to be worth sending to a worker.
 
 
 def snapshot_line(name: str, digest: str = "", signature: str = "") -> bytes:

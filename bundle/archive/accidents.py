@@ -88,7 +88,7 @@ def accident(checksum: str | None, data: bytes | None, sizes: tuple[int, int] | 
     `data` is the file's bytes, or None if it is too large. `sizes`, if known, are its size and its listed size.
     """
     if sizes and sizes[0] == sizes[1]:
-        return None  # Every accident changes the size.
+        return None  # Each accident that is recognised below would have changed the size.
     if data and (found := (checksum and _text_conversion(checksum, data)) or stand_in(data)):
         return found
     if data == b"":

@@ -23,7 +23,7 @@ def _fields_after_name(folder: str, size: int, kind: bytes, bag: str) -> tuple[b
 
 
 def _byte_sum(data: bytes) -> int:
-    # Adler-32's low half is one plus the sum of the bytes, modulo 65,521. No header's ASCII comes near that.
+    # Adler-32's low half is one plus the sum of the bytes, modulo 65,521. A header's sum is always less.
     return (adler32(data) & 0xFFFF) - 1
 
 
@@ -31,7 +31,7 @@ def header(path: str, size: int, bag: str = BAG, kind: bytes = b"0") -> bytes:
     """The header of the file at `path` in the bag's folder. From 8 GiB up, a PAX extension gives its size."""
     if size >= PAX_FROM:
         field = b" size=%d\n" % size
-        extension = b"%d%b" % (len(field) + 2, field)  # Its own length has two digits.
+        extension = b"%d%b" % (len(field) + 2, field)  # A PAX record's length includes its own two digits.
         return header("PaxHeader", len(extension), bag, b"x") + extension.ljust(BLOCK, b"\0") + header(path, 0, bag)
     folder, _, text = path.rpartition("/")
     before, after, partial_sum = _fields_after_name(folder, size, kind, bag)

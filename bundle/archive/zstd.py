@@ -4,8 +4,8 @@ The format is `contrib/seekable_format/zstd_seekable_compression_format.md` in z
 table is a skippable frame.
 
 `decompress` does not use the table. It expands one block, at most 128 KiB, at a time and only as far as the caller
-reads, so expansion is bounded by the sizes that the inventory declares and not by a ratio. It also takes what other
-compressors make of the same tar: any frames, a window as large as `zstd -d` accepts, and zeros after the last frame.
+reads, so expansion is bounded by the sizes that the inventory declares and not by a ratio. It also reads the output of
+other compressors: frames of any size, a window as large as `zstd -d` accepts, and zeros after the last frame.
 """
 
 from __future__ import annotations
@@ -27,8 +27,8 @@ from evibag.cas.base.streams import CHUNK, Cursor
 MAGIC = b"\x28\xb5\x2f\xfd"
 WINDOW_BYTES = 128 << 20
 FRAME_BYTES = 7 << 19
-"""How much of the tar each frame holds: 3.5 MiB. One file of a study's run takes at most nine frames to read, which
-then fit in 32 MiB. Smaller frames would more often repeat the schemas that a study's runs share."""
+"""How much of the tar each frame holds: 3.5 MiB. Reading one file of a study's run takes at most nine frames, which
+fit the reader's 32 MiB cache. Smaller frames would more often repeat the schemas that a study's runs share."""
 
 _SKIPPABLE = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")
 _RUN_LENGTH_BLOCK = 1
@@ -70,8 +70,8 @@ def compress(chunks: Iterable[bytes], threads: int | None = None) -> Iterator[by
     def framed(data: bytes) -> tuple[bytes, int]:
         frame = zstd.compress(data, options=options)
         if len(frame) * 24 < len(data):
-            # In a study of very small runs a frame is mostly one copy of their schemas. A higher level wins back
-            # what the repetition in each frame costs, and is quick on such data.
+            # In a study of very small runs a frame is mostly one copy of their schemas. Each frame must store
+            # that copy again. A higher level makes up for those bytes, and is quick on such data.
             frame = zstd.compress(data, options=options | {setting.compression_level: 5})
         return frame, len(data)
 
@@ -85,7 +85,7 @@ def compress(chunks: Iterable[bytes], threads: int | None = None) -> Iterator[by
 
 
 class SeekTable(NamedTuple):
-    """What a seek table claims. Nothing authenticates it."""
+    """The frame offsets and sizes in a seek table. The bundle's root does not cover them, so they may be wrong."""
 
     starts: array[int]
     """The offset of each frame in the file, and then that of the table."""
@@ -122,7 +122,7 @@ def read_seek_table(read: Callable[[int, int], Iterable[bytes]], size: int) -> S
 
 
 def expand_frame(frame: bytes, size: int) -> bytes | None:
-    """Expand one frame. Returns None, having expanded no more, unless it is a sound frame of exactly `size` bytes."""
+    """Expand one frame. Returns None unless it is valid and holds exactly `size` bytes. Stops just past `size`."""
     zstd = _library()
     decoder = zstd.ZstdDecompressor()
     try:
@@ -167,7 +167,7 @@ def _frame(cursor: Cursor, zstd: ModuleType) -> Iterator[bytes]:
         block = _take(cursor, 3)
         header = int.from_bytes(block, "little")
         last, kind, size = bool(header & 1), header >> 1 & 3, header >> 3
-        # A block of zeros is an empty one, which no compressor writes before the last.
+        # Three zero bytes are an empty block that is not the last. No compressor writes one, so this is damage.
         if not header:
             raise zstd.ZstdError
         pending += decoder.decompress(block + _take(cursor, 1 if kind == _RUN_LENGTH_BLOCK else size))

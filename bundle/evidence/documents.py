@@ -96,7 +96,7 @@ def holders_in(value: Json) -> list[Json]:
     pending = [value] if type(value) in _CONTAINERS else []
     for part in pending:
         if type(part) is dict:
-            has_content = "content_checksum" in part or "content_uri" in part  # Rare, and cheaper to ask than `get`.
+            has_content = "content_checksum" in part or "content_uri" in part  # Rare; `in` is faster than `get`.
             if ("uri" in part and "checksum" in part) or (has_content and any(map(part.get, _CONTENT_KEYS))):
                 found.append(part)
             part = part.values()

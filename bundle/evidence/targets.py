@@ -260,7 +260,7 @@ class Targets:
             own = self._candidates.get((kind, name, within)) if within else None
             found = own.choose(reference) if own and own.choose(reference)[1] else candidates.choose(reference)
         if kind == "manifest" and found[0] == MISMATCH:
-            # A manifest's version is its contract, so one of another version is another component's.
+            # A manifest's version names its contract, so another version means another component, not a mismatch.
             alike = candidates and candidates.choose(Reference(kind, name, reference.version))[0] != MISMATCH
             return found if alike else (EXTERNAL, None)
         return found

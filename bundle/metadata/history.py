@@ -1,4 +1,4 @@
-"""A study's history, as its rows tell it: what changed since the previous version, and the rules that the rows obey.
+"""What changed since a study's previous version, and the rules for it. A row's `was` holds the run's previous rows.
 
 `check_rows` needs only the study itself. `check_follows` shows that each row's `was` is true. Together they prove
 that no run of the previous version was dropped or replaced. The rules are under "Versions" in docs/format.md.
@@ -47,7 +47,7 @@ def former(row: RunRow) -> FormerRow:
 
 
 def replaced_label(row: RunRow) -> str:
-    """Return the label that a withdrawn row takes when a rerun takes its own."""
+    """Return `LABEL@<8 hex digits>`, the new label of a withdrawn row whose label has passed to a rerun."""
     return f"{row.label}@{(row.seal or digest_of(row.encode()))[7:15]}"
 
 
@@ -58,7 +58,7 @@ def yielded_label(row: RunRow | FormerRow) -> str | None:
 
 
 def run_count(rows: Sequence[RunRow]) -> RunCount:
-    """Count a study's runs. A copy is no run, and a withdrawn run and the rerun that took its label are one."""
+    """Count a study's runs. `repeated` rows do not count, and a withdrawn run and its rerun count as one."""
     runs = [row for row in rows if row.state != REPEATED]
     taken = {name for row in runs if yielded_label(row) is None for name in (row.label, *row.names)}
     expected = sum(yielded_label(row) not in taken for row in runs)
@@ -71,13 +71,13 @@ def change_of(row: RunRow) -> str | None:
         return None
     if all(before.state != row.state for before in row.was):
         return "added" if row.state == INCLUDED else "withdrawn"
-    # A copy that was listed beside the run is not the run under another label.
+    # A former `repeated` row was a copy of the run, so its different label does not mean that the run was renamed.
     others = {before for before in row.was if before.state != REPEATED} - {former(row)}
     return "changed" if row.state == INCLUDED and others else None
 
 
 def main_former(row: RunRow) -> FormerRow:
-    """Return the one of a row's `was` that had the run's evidence or its withdrawal, or else the first."""
+    """Return the entry of `row.was` that was included or withdrawn, or else the first entry."""
     return min(row.was, key=lambda before: before.state not in (INCLUDED, WITHDRAWN))
 
 
@@ -100,7 +100,7 @@ def check_rows(rows: Sequence[RunRow], previous: Sequence[Digest]) -> None:
 
 
 def _fault_in(row: RunRow, seals: Counter[Digest], continued: Counter[str]) -> str | None:
-    """Return the first rule that a row breaks, in words that follow its label."""
+    """Return the first rule that a row breaks, as the end of a sentence that begins "the run LABEL"."""
     if row.state == WITHDRAWN and not (row.note or "").strip():
         return "is withdrawn without a reason"
     if (row.state != WITHDRAWN and row.note is not None) or (row.state != INCLUDED and row.shipped):
@@ -120,7 +120,7 @@ def _fault_in(row: RunRow, seals: Counter[Digest], continued: Counter[str]) -> s
 
 
 def _false_rerun(row: RunRow, labels: Container[str]) -> str | None:
-    """Refuse a withdrawal that poses as the first attempt at some other run, which would lower the expected count."""
+    """Return the fault if a row is newly named `LABEL@…` but never had LABEL, or has no rerun: that can hide a run."""
     yielded, had = yielded_label(row), {before.label for before in row.was}
     if yielded is None or not had or row.label in had:
         return None
@@ -145,7 +145,7 @@ def check_follows(rows: Sequence[RunRow], old_rows: Sequence[RunRow]) -> None:
 
 
 def _misstated(old: RunRow, before: FormerRow, row: RunRow) -> list[str]:
-    """Return the fields of `old` that `row` gets wrong. A withdrawn row has no bundle to bear out its own fields."""
+    """Return the fields of `old` that `row` gets wrong. A withdrawn row must also keep its ID, status and outcome."""
     fields = [name for name, claimed in vars(before).items() if claimed != getattr(old, name)]
     if row.state == WITHDRAWN and old.state in (INCLUDED, WITHDRAWN):
         fields += (

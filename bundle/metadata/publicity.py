@@ -17,7 +17,7 @@ def check_classes(names: Collection[str]) -> None:
 
 
 def require_publishable(envelope: Envelope, publish: Collection[str], what: str) -> None:
-    """Raise `publish.undecided` unless `publish` names every class. `what` is the action, for the message."""
+    """Raise `publish.undecided` unless `publish` names each non-public class that ships. `what` names the action."""
     check_classes(publish)
     # Format 1 has no classes, so it may ship any.
     shipped = [total.name for total in envelope.classes if total.files] if envelope.profile.classes else CLASSES

@@ -56,7 +56,7 @@ class Bundle(Contents):
         """Close the bundle's file and delete its temporary file, if any. Runs opened by `run` stay open."""
         self._held.close()
         self._storage = CLOSED
-        # These refer back to the bundle, and a study's thousands of runs must not wait for the cycle collector.
+        # Drop the attributes that refer back to the bundle, so that it is freed without the cycle collector.
         for name in ("by_checksum", "names"):
             vars(self).pop(name, None)
 

@@ -56,7 +56,7 @@ class Contents:
         self.attestation = head.attestation
         """The bytes of the bundle's DSSE attestation, or None if it is unsigned."""
         self._storage, self._verified = storage, verified
-        # The manifest's size takes a pass over the inventory, and nothing before the tail depends on it.
+        # Finding the manifest's size takes a pass over the inventory. Only the tar's last files need it, so use 0.
         listed = Blob(self.envelope.inventory, self.envelope.inventory_size), Blob(self.envelope.manifest, 0)
         self._unsized_tag_files = order.TagFiles(head.attestation, head.data, *listed)
         self._head = place(self._unsized_tag_files.head(), 0)

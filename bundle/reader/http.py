@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from httpx2 import URL, Response
 
 SILENCE = 20.0
-"""Seconds for which a server may send nothing. It gets one more try."""
+"""Seconds for which a server may send nothing. After such a timeout the request is tried only once more."""
 PAUSES = (0.2, 0.5, 1.0, 2.0, 4.0)
 """Seconds before each new try, unless the server asks for more. The count starts again whenever new bytes arrive."""
 LONGEST_WAIT = 300
@@ -164,7 +164,7 @@ class HttpFile:
                     return response
                 response.close()
                 request = response.next_request
-                # A target that was given the URL's credentials is reached through the URL each time.
+                # Do not remember a redirect target that was sent the URL's credentials: start from the URL each time.
                 self._target = None if "authorization" in request.headers else request.url
         except (httpx2.InvalidURL, httpx2.UnsupportedProtocol, httpx2.LocalProtocolError, ValueError):
             raise Code.URL_INVALID(f"{self._name} is no valid http(s) URL, or redirects to none.") from None
@@ -189,7 +189,7 @@ class HttpFile:
             message = f"The server of {self._name} is busy or failing (HTTP {response.status_code}){asked}."
             return _Setback(Code.URL_FAILED(message), wait)
         self._target = None
-        if remembered:  # A signed address has expired, and the URL gives a new one.
+        if remembered:  # The remembered redirect may be a signed URL that expired, so ask for a new one.
             return self._request(start, end)
         raise self._refusal(response, answer is not None)
 

@@ -254,7 +254,7 @@ def _only_match(names: Names, name: str, candidates: Iterable[Found]) -> Found |
     for found in candidates:
         if found.inline is not None and found.holder:
             inline_holders.add(found.holder.digest)
-        # A pointer to content that its record holds inline finds no file, and is no second candidate.
+        # A pointer to content that its record holds inline matches no file. Do not count it as a second match.
         if found.digest or not (found.holder and found.holder.digest in inline_holders):
             distinct.setdefault(found.digest, found)
     if len(distinct) < 2:

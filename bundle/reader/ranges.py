@@ -80,7 +80,7 @@ class StreamedTar:
         cursor = self._cursor
         if end <= cursor.position:
             return
-        if self._failure:  # The stream ended with it, and would now seem to be merely short.
+        if self._failure:  # Raise the same error again, or the failed stream would look merely cut off.
             raise self._failure
         try:
             if self._again and offset - cursor.position > _SKIPPED_BYTES:
@@ -162,7 +162,7 @@ def _pieces(file: Ranges, bounds: Callable[[int], int], numbers: range) -> Itera
 
 
 def buffered(file: Ranges, size: int, held: ExitStack) -> Ranges:
-    """Read an uncompressed tar of `size` bytes in whole blocks, for a `file` in which each read is a request."""
+    """Read an uncompressed tar of `size` bytes in cached blocks, for a `file` whose every read is an HTTP request."""
     return Blocks(lambda numbers: _pieces(file, lambda number: number * CHUNK, numbers), CHUNK, size, held)
 
 

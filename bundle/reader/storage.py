@@ -69,7 +69,7 @@ class Storage(Protocol):
 
 
 class _Shared:
-    """Open files and connections, which are closed when their last holder is: a study, or one of its runs."""
+    """Open files and connections, shared by a study and its open runs. The last of those to close closes them."""
 
     def __init__(self, resources: ExitStack) -> None:
         self._resources, self._holders, self._lock = resources, 0, threading.Lock()
@@ -125,7 +125,7 @@ class _SliceStart(Archive):
 
 
 class Download(Archive):
-    """A tar that is arriving from a URL. A wrong key or pin must not cost the rest of a large download."""
+    """A tar that is arriving from a URL. After a wrong key or pin, little more is downloaded to explain the error."""
 
     skimmed_bytes = 64 << 20
 
@@ -158,7 +158,7 @@ def verify_stored(
 ) -> tuple[Verified, Storage, bool]:
     """Verify the bundle at `path`. Return (result, storage, compressed). The storage lasts as long as `held`.
 
-    With `keep`, a tar that is compressed, piped or at a URL is copied to a temporary file. Its storage needs that.
+    With `keep`, a tar that is compressed, piped or at a URL is copied to a temporary file, for the storage to read.
     """
     copy = Temporary(held)
 

@@ -27,7 +27,7 @@ class Event(NamedTuple):
 
 
 def _differences(row: RunRow) -> list[str]:
-    """Say how a row differs from those that it continues."""
+    """Say how a run's row differs from its rows in the previous version, which are in `row.was`."""
     if not row.was:
         return []
     before, found = main_former(row), []
@@ -52,7 +52,7 @@ def events_of(rows: Sequence[RunRow], previous: Sequence[Digest]) -> list[Event]
             events.append(Event("withdrawn" if change or not previous else _EARLIER, label, escaped(row.note or "")))
         elif change:
             events.append(Event(change, label, "; ".join(_differences(row))))
-        # These are in no list of `changes`, but may alter the expected count.
+        # "relisted" covers merged rows and any other difference that `Changes` omits. It may alter the expected count.
         if (len(row.was) > 1 and change not in ("added", "changed")) or (not change and _differences(row)):
             events.append(Event("relisted", label, "; ".join([f"is {row.state}", *_differences(row)])))
     return sorted(events, key=lambda event: _KINDS.index(event.kind))

@@ -7,7 +7,7 @@ import re
 from evibag.bundle.metadata.limitations import BY_CODE
 from evibag.bundle.metadata.rows import LimitationRow
 
-# `{}` is the field at the row's place, or `a value` if the place does not end in a name.
+# `{}` is the field that the row's JSON Pointer `at` ends in, or `a value` if it does not end in a field's name.
 OF_A_VALUE = {
     "wrong-type": "{} has the wrong type",
     "not-allowed": "{} is not one of the allowed values",
@@ -109,7 +109,7 @@ FAILED_CHECKS = {
     "run-join": "the record does not agree with its run",
     "visibility": "the record does not agree with its capture plan",
 }
-# Format 1 gave the schema's keyword or pydantic's error type, in lowercase.
+# In bundles of format 1, a `reason` is a JSON Schema keyword or a pydantic error type, in lowercase.
 _FORMAT_1 = {
     old: new
     for new, olds in {

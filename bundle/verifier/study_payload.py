@@ -140,7 +140,7 @@ class StudyPayload(Payload[StudyFindings]):
             if isinstance(run, EvibagError):
                 raise EvibagError(run.code, f"The run {shown(row.label)}: {run.message}", run.hint, run.exit_code)
             if not self.envelope.profile.has_history:
-                # Format 1 does not record this, and a later version's `was` is compared with it.
+                # Format 1 does not record `shipped`. Fill it in, to compare with the `was` of the study's next version.
                 row = self._rows[row.label] = replace(row, shipped=run.row.shipped)
             if run.row != replace(row, label="", role=None, condition=None, note=None, names=(), was=()):
                 raise Code.BUNDLE_UNBOUND(

@@ -204,7 +204,7 @@ class _Worker:
             self._spawned.kill()
             self._spawned.wait()
         else:
-            with suppress(ProcessLookupError, ChildProcessError):  # A host that reaps every child may have been first.
+            with suppress(ProcessLookupError, ChildProcessError):  # The host program may have reaped it already.
                 os.kill(self._pid, signal.SIGKILL)
                 os.waitpid(self._pid, 0)
         self.requests.close()
@@ -248,7 +248,7 @@ class Pool:
             return
         worker = min(self._workers, key=lambda worker: len(worker.unanswered))
         worker.unanswered.append(number)
-        with suppress(BrokenPipeError):  # That it has died shows when its answer is read.
+        with suppress(BrokenPipeError):  # `next_answer` reports the worker's death.
             worker.requests.send(item)
 
     def next_answer(self) -> tuple[int, bytes | None]:
@@ -261,7 +261,7 @@ class Pool:
         for worker in [worker for worker in self._workers if worker.answers in ready]:
             try:
                 answer = worker.answers.recv_bytes()
-            except (EOFError, OSError):  # The second, if it died part of the way through an answer.
+            except (EOFError, OSError):  # OSError if the worker died part of the way through an answer.
                 self._answered += ((number, None) for number in worker.unanswered)
                 self._workers.remove(worker)
                 worker.kill()
@@ -291,7 +291,7 @@ def in_parallel(function: Callable[[Item], Value], items: Iterable[Item]) -> Ite
     with closing(Pool(size, work)) as pool:
         for index in range(len(listed)):
             while index not in waiting:
-                # A second item for each worker keeps it busy while the caller is; the last go to whoever is free.
+                # Queue two items a worker, so none waits for a busy caller. The last few wait for a free worker.
                 while submitted < len(listed) and waiting_bytes < _MOST_WAITING_BYTES:
                     if running >= pool.size * (2 if len(listed) - submitted > size else 1):
                         break

@@ -1,7 +1,8 @@
-"""ALD bundles on disk and in private buckets. Nothing is written until the whole bundle has passed its checks.
+"""Packing, verifying and unpacking ALD bundles (docs/ald.md), and saving them in private buckets.
 
-In a bucket, each bundle's prefix is named for its digest, and every object is read back. The bundle is uploaded last,
-so a prefix that holds it is complete. Saving again finishes an interrupted save.
+Nothing is written until the whole bundle has passed its checks. In a bucket, each bundle's prefix is named for its
+digest, and every object is read back. The bundle is uploaded last, so a prefix that holds it is complete. Saving again
+finishes an interrupted save.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ from evibag.remote.providers import connect
 
 _BUNDLE = "bundle.json"
 _SAVED_NAME = re.compile(rf"(?:.*/)?ald-([0-9a-f]{{64}})/{re.escape(_BUNDLE)}")
-_SPACING_FACTOR = 4  # The limits on a recipe and a receipt do not count spacing, so their files may be larger.
+_SPACING_FACTOR = 4  # The limits on a recipe and a receipt ignore whitespace, so their files may be larger.
 
 
 def _check_output(output: StrPath) -> None:

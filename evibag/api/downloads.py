@@ -22,7 +22,7 @@ Result = TypeVar("Result", bound="DataclassInstance")
 
 
 def _download(url: Url, folder: Path, progress: Progress) -> Path:
-    """Save a file under the URL's last name, from which a study takes a run's label."""
+    """Save a file under the last segment of the URL's path, since a study labels a run by its file's name."""
     from evibag.bundle.reader.storage import open_url  # It loads the verifier, which a warm export does not need.
 
     name = re.sub(r"[^\w.-]", "_", unquote(url.public.rpartition("/")[2]), flags=re.ASCII)[-200:].lstrip(".")
@@ -38,7 +38,7 @@ class LocalSources:
 
     paths: list[Path]
     urls: dict[Path, Url]
-    """The URL of each that was downloaded."""
+    """The URL of each downloaded source, by its local path."""
 
     def renamed(self, result: Result) -> Result:
         """Return an export's result, failure or plan with the URL as its `source`, if that was downloaded."""
@@ -48,7 +48,7 @@ class LocalSources:
 
 @contextmanager
 def local_sources(sources: StrPath | Iterable[StrPath], progress: Progress) -> Iterator[LocalSources]:
-    """Download each source that is a URL, unchecked, to a private file that lasts for the block."""
+    """Download each source that is a URL, without verifying it, to a private file that is deleted on exit."""
     local = LocalSources([], {})
     with ExitStack() as held:
         for source in paths_or_urls(sources):

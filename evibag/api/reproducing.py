@@ -109,7 +109,7 @@ class _Judge:
 
     def _command(self, program: str, *flags: str) -> str:
         """The command that reproduces this bundle with `program`."""
-        # A root that nobody vouched for must not come back as a pin.
+        # Suggest `--pin` only for an authenticated root, or the advice would make an unchecked root trusted.
         trust = ["--pin", self.verified.root] if self.verified.authenticated else ["--trust", "KEY.pub"]
         source = ["--from", as_argument(self.source)] if self.source else []
         return pasteable([program, "reproduce", as_argument(self.name), *trust, *source, *flags])
@@ -182,7 +182,7 @@ def _rebuild(original: Bundle, request: Request, compressed: bool, progress: Pro
             rebuilt = rebuild_and_compare(original, source, path, "zstd" if compressed else "none", progress)
     except MismatchError as mismatch:
         verdict = _Judge(verified, request.bundle, request.source).verdict(str(mismatch))
-        # A fault in evibag is no ground against a bundle.
+        # If evibag itself crashed, raise that, and do not report that the bundle is at fault.
         if mismatch.crash and (verdict.exit_code != Exit.ENVIRONMENT or os.environ.get("EVIBAG_DEBUG")):
             raise mismatch.crash from None
         raise verdict from None

@@ -165,7 +165,7 @@ def export(
             job = Job(run, Path(output), names_folder(output), trust, asked)
             done = local.renamed(run_job(job, signer, shows))
         advice = raes_option.advice([done], output, job.into_folder)
-        # A run that is named directly may be one of many in a list of pins. A folder is to hold them all.
+        # Report unmatched pins only for a folder of runs. A run named directly may be one of many that are pinned.
         pins = Pins(trust, discovered)
         unmatched = sorted(trust.pins - pins.trust_for(discovered.found[0]).pins) if run != sources[0] else []
         lines = [*_export_lines(done), *_unmatched_lines(unmatched), *advice]

@@ -125,7 +125,7 @@ def run() -> None:
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         signal.signal(signal.SIGHUP, _hung_up)
     for name in ("stdout", "stderr"):
-        # Python gives None for one that the caller closed.
+        # The stream is None if the parent process closed it.
         setattr(sys, name, stream := getattr(sys, name) or open(os.devnull, "w"))  # noqa: SIM115
         stream.reconfigure(errors="backslashreplace")
     code = main(sys.argv[1:])

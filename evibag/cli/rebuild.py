@@ -70,7 +70,7 @@ def sign(
 
 
 def _releases_used(done: Reproduced) -> str:
-    """Word the library releases that the rebuild used, and any that the bundle records instead."""
+    """Name the library releases that the rebuild used, and the bundle's recorded releases where they differ."""
     if other := {name: release for name, release in done.recorded.items() if release != done.used[name]}:
         return f"{releases_in_words(done.used)}; the bundle records {releases_in_words(other)}"
     return f"{releases_in_words(done.used)}, as recorded{' and fetched' if done.fetched else ''}"

@@ -54,7 +54,7 @@ def _missing_in_words(missing: Missing) -> str:
 
 
 def _not_sealed(sealed: SealedRun) -> str:
-    """Word how many of the run's files are not attested, naming any of the backend's logs."""
+    """Say how many of the run's files are not attested, and name those in the folder of the backend's OCSF log."""
     count, logs = counted(len(sealed.unsealed), "file"), sealed.unsealed_logs
     if not logs:
         return count
@@ -63,13 +63,13 @@ def _not_sealed(sealed: SealedRun) -> str:
 
 
 def _advice(sealed: Sequence[SealedRun], all_files: bool) -> Iterator[str]:
-    """Say how to seal the files that were left. With `--all`, each has already been listed with its reason."""
+    """Say how to seal the files that are still unsealed. With `--all`, each has already been listed with its reason."""
     if not all_files and any(each.unsealed for each in sealed):
         yield "To seal more of a run, move its attestation away and seal again with --add PATH or --all."
 
 
 def _total(sealed: Sequence[SealedRun], failed: int) -> str:
-    """Word the last line of a batch."""
+    """Return the last line for a batch: how many runs were sealed or failed, and how many files are unsealed."""
     total = f"Sealed {len(sealed):,} of {counted(len(sealed) + failed, 'run')}; {failed:,} failed."
     files, logs = sum(len(each.unsealed) for each in sealed), sum(len(each.unsealed_logs) for each in sealed)
     including = f", including {logs:,} of the backend's logs" if logs else ""

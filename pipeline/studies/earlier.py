@@ -18,11 +18,11 @@ from evibag.stages.verify_seal.classes.across_runs import Survey
 
 
 def rows_of_source(study: Bundle, prefix: str = "", *, keep_history: bool = True) -> Iterator[Sighting]:
-    """Yield a source study's rows. An included run's has only its names and its past: its export gives the rest."""
+    """Yield a source study's rows. An included run's row keeps only its names and history: its export adds the rest."""
     for row in study.runs():
         if row.root:
             row = RunRow(row.label, ABSENT, row.run_id, seal=row.seal, names=row.names, was=row.was)
-        # Studies whose labels collide are one list, so that a run of one is not taken for a run that another lacks.
+        # Entries of one list never match by name. So colliding studies share a list, which keeps their runs apart.
         sighting = Sighting(row if keep_history else replace(row, was=()), "merged" if prefix else study.root)
         if prefix and sighting.is_placed:
             renamed = replace(sighting.row, label=prefix + row.label, names=(*row.names, row.label))
@@ -78,7 +78,7 @@ def about_files(
 
 
 def _strict_classes(study: Bundle, label: str) -> tuple[dict[str, str], list[Digest]]:
-    """Return the strict classes that a run gives by itself, and its files that another run made withheld."""
+    """Return a run's own classes above `undeclared`, by digest, and the files that it withholds due to another run."""
     own, carried = dict[str, str](), []
     with study.run(label) as run:
         files: list[Member | LimitationRow] = [*(member for member, _ in run.inventory.scan('"class"')), *run.omitted()]
@@ -91,10 +91,10 @@ def _strict_classes(study: Bundle, label: str) -> tuple[dict[str, str], list[Dig
 
 
 def surveys_of(study: Bundle, withdrawn: Container[Digest], unchanged: Container[Digest]) -> list[Survey]:
-    """Return what an earlier study adds to the classes of the new one, beyond the runs that are exported from it.
+    """Return the file classes that an earlier study imposes on the new one, besides those of the runs taken from it.
 
-    That is the classes of its runs that are now `withdrawn`, given by seal, and each file that it withheld because of
-    another run. A run whose root is among the `unchanged` has been surveyed as it is there, and need not be read.
+    They come from its runs whose seal is now in `withdrawn`, and from each file that it withheld because of another
+    run. A run whose root is in `unchanged` has already been surveyed from that same bundle, and need not be read.
     """
     rows = [row for row in study.runs() if row.root]
     classes = _strictest(_strict_classes(study, row.label)[0] for row in rows if row.seal in withdrawn)
@@ -102,7 +102,7 @@ def surveys_of(study: Bundle, withdrawn: Container[Digest], unchanged: Container
     if any(total.name == WITHHELD for total in study.envelope.classes):
         for row in rows:
             carried.update(() if row.root in unchanged else _strict_classes(study, row.label)[1])
-    if carried:  # The run that caused each one keeps its own class, if it is still there.
+    if carried:  # Also keep each such file's class from the run that caused the withholding, if that is in the study.
         every = (_strict_classes(study, row.label)[0] for row in rows)
         classes = _strictest(chain([classes], ({key: own[key] for key in own if key in carried} for own in every)))
     surveys = [Survey(classes, study=study.root), Survey({}, carried=sorted(carried), study=study.root)]

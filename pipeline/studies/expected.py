@@ -1,7 +1,7 @@
 """The runs that a study expects: those that its sources hold, those that they only name, and those that it withdraws.
 
-A source is a run, a folder of runs, an archive, a bundle or another study. This module lists every sighting of a run,
-and chooses the ones to export. `sources/matching.py` makes the rows from them.
+A source is a run, a folder of runs, an archive, a bundle or another study. This module lists every mention of a run (a
+`Sighting`), and chooses the runs to export. `sources/matching.py` makes the rows from them.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ class Run(NamedTuple):
 
     label: str
     open: Callable[[], AbstractContextManager[Origin]] | None
-    """Authenticates it. None if that is already known to fail."""
+    """Opens and authenticates the run. None if that is already known to fail."""
     path: Path | None = None
     """None if it is open in this process, inside a study or from a pipe, so that it cannot be sent to a worker."""
     root: Digest | None = None
@@ -57,7 +57,7 @@ class Lacking(NamedTuple):
     sighting: Sighting
     error: EvibagError | None = None
     path: Path | None = None
-    """Where it lies. What it withholds still counts for the other runs."""
+    """The run's files, if any. Content that they mark as withheld is withheld in the other runs too."""
 
 
 @dataclass
@@ -67,15 +67,15 @@ class Expected:
     runs: list[Run] = field(default_factory=list)
     lacking: list[Lacking] = field(default_factory=list)
     carried: list[Sighting] = field(default_factory=list)
-    """The rows of earlier studies. The runs that those lack are already disclosed."""
+    """The rows of the source studies and of the previous version, which have already disclosed their missing runs."""
     withdrawn: set[Digest] = field(default_factory=set)
     """The seals of the withdrawn runs."""
     unplaced: list[str] = field(default_factory=list)
-    """The labels given to `--withdraw` that only a member of the RAES study can have."""
+    """The `--withdraw` labels that match no source or earlier row. Each must name a member of the RAES study."""
     earlier: list[Bundle] = field(default_factory=list)
-    """The earlier studies whose classes count, though not all their runs are exported from them."""
+    """The earlier studies with runs that are not taken from them. Their file classes still apply to this study."""
     classed_together: bool = False
-    """True if the runs are those of one study, whose classes already take each other into account."""
+    """True if every run comes from one source study, in which the runs' classes were already compared."""
     previous: tuple[Digest, ...] = ()
     files_at: str | None = None
 
@@ -84,7 +84,7 @@ def refused(label: str, path: Path | None, error: EvibagError, state: str | None
     """Describe a run that cannot be used, with the ID and the seal that its own files claim."""
     state = state or ("unsealed" if error.code in _UNSEALED else "refused")
     seals, run_id = (claimed_seals(path), claimed_run_id(path)) if path else ((), None)
-    # A marker that matches no pin may be a pinned one that was changed, so the row is left free to take that pin.
+    # A marker that matches no pin may be a pinned marker that was altered. Record no seal, so that the pin can match.
     seal = seals[0] if seals and error.code != Code.TRUST_PIN.code else None
     return Lacking(Sighting(RunRow(label, state, run_id, seal=seal, reason=error.code), FOUND, seals), error, path)
 
@@ -104,7 +104,7 @@ class Sources:
     discovered: Discovered
     pins: Pins
     found: list[tuple[Found, Trust, Digest | None]]
-    """Each source that is no study, with its own trust input, and its root if it is a bundle."""
+    """Each source that is not a study, with the keys and pins that apply to it, and its root if it is a bundle."""
     studies: dict[Bundle, Found]
 
     @classmethod
@@ -159,13 +159,13 @@ class Sources:
         return expected
 
     def _name_of(self, study: Bundle) -> str:
-        """The name of a source study's file. In a deposit every study has the same, so there it is the folder's."""
+        """A source study's file name, or its folder's name in a deposit, where every study's file has the same name."""
         found = self.studies[study]
         is_deposit = found.path.name == paths.DEPOSITED and "/" not in found.label
         return _normalized(replace(found, label=own_name(found.path.parent)) if is_deposit else found).label
 
     def _unusable(self, old: Bundle | None) -> Iterator[Lacking]:
-        """Yield what a folder, a container, an attestation, a broken link or a pin names, and is no sound source."""
+        """Yield each run that is missing or unusable, though a folder, container, attestation, link or pin names it."""
         for found in map(_normalized, (*self.discovered.expected, *self.discovered.unsealed)):
             error = found.error or Code.SEAL_ABSENT("It has no marker and no attestation.")
             lacking = refused(found.label, found.path, error, None if found.path.exists() else ABSENT)
@@ -180,7 +180,7 @@ class Sources:
         yield from (Lacking(pinned(pin)) for pin in self.pins.unmatched)
 
     def _withdraw(self, expected: Expected, withdraw: Mapping[str, str]) -> None:
-        """Add a sighting for each withdrawal. Its label means the run of an earlier study, if that has a seal."""
+        """Add a sighting for each withdrawal. A label names an earlier study's sealed run before any source."""
         named = [*expected.carried, *(each.sighting for each in expected.lacking)]
         rows = {each.row.label: each.row for each in sorted(named, key=lambda each: not each.row.seal)[::-1]}
         found = {each.label: each.path for each, _, _ in self.found}
@@ -210,7 +210,7 @@ class Sources:
     def _add_found(
         self, expected: Expected, places: list[Found], options: Options, held: ExitStack, portable: bool
     ) -> set[Digest]:
-        """Add the sources that are no studies. Return their seals, as far as a source study makes those matter."""
+        """Add the sources that are not studies. Return their seals, which only a source study or withdrawal needs."""
         supplied = set[Digest]()
         sightings = (*expected.carried, *(each.sighting for each in expected.lacking))
         withdrawn_labels = {each.row.label for each in sightings if each.row.state == WITHDRAWN and not each.row.seal}
@@ -259,7 +259,7 @@ def _normalized(found: Found) -> Found:
 
 
 def _run_at(path: Path, label: str, trust: Trust, options: Options, held: ExitStack) -> Run:
-    """A run may be opened twice, to survey and to export it. A pipe can be read only once, so it is kept open."""
+    """Return the run at `path`. A pipe is opened now and kept open, since the survey and the export both read it."""
     opener = partial(open_origin, path, trust, options, silent)
     if path.is_fifo() or path == Path("-"):
         origin = held.enter_context(opener())

@@ -1,6 +1,6 @@
 """Making one bundle of a whole study: find the runs, check the added files, export the runs, and run the study's graph.
 
-There is no state to resume from but the store: run it again, and each finished run is found there.
+To resume an interrupted study, run it again: each finished run is cached in the store, and there is no other state.
 """
 
 from __future__ import annotations
@@ -79,7 +79,7 @@ class Study(Exported):
     cached: frozenset[str]
     """The labels of the runs for which no stage ran."""
     passed_over: tuple[Path, ...]
-    """What the source folders hold that shows no sign of being a run."""
+    """The paths in the source folders that were skipped because they do not look like runs."""
 
     @property
     def previous(self) -> tuple[Digest, ...]:
@@ -94,7 +94,7 @@ class Study(Exported):
 
 @dataclass(frozen=True)
 class StudyJob:
-    """All that is asked of one study."""
+    """The arguments for making one study."""
 
     sources: Sequence[Path]
     output: Output
@@ -127,7 +127,7 @@ def make_study(job: StudyJob, workers: Workers, progress: Progress) -> Study:
         added, handover = _added_files(job.add, sources.studies, job.drop), None
         expected = sources.expected(old, withdraw, options, held, portable=remote)
         for label in expected.unplaced:
-            # Members are matched once the runs are exported. Most typing errors need not wait for that.
+            # The label can only name a member of the RAES study. If none was added, fail before exporting any run.
             if not any(paths.STUDY.encode() in data for data in added.values()):
                 raise no_such_label(label)
         if remote:
@@ -135,7 +135,7 @@ def make_study(job: StudyJob, workers: Workers, progress: Progress) -> Study:
             handover = Handover(held.enter_context(scratch(folder, folder=True))[0])
         collector = Collector(held.enter_context(capped_store(store_root)), options, workers, handover, added, progress)
         attempt = partial(_collect_and_publish, job, expected, collector, tuple(discovered.passed_over))
-        # The study's stages drop any object that they find damaged. If it is a run's, only that run's graph remakes it.
+        # A study's stage drops a damaged object, but cannot remake one of a run's. So a retry exports the runs again.
         for _ in range(_RETRIES):
             try:
                 return attempt()
@@ -146,7 +146,7 @@ def make_study(job: StudyJob, workers: Workers, progress: Progress) -> Study:
 
 
 def _open_previous(old: StrPath, trust: Trust) -> Bundle:
-    """Open the version that the study follows. Only its root, its rows and what else is read of it are checked."""
+    """Open the version that the study follows. It is opened lazily, so only the parts that are read are checked."""
     try:
         opened = open_bundle(old, trust, lazy=True)
     except EvibagError as refusal:

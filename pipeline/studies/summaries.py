@@ -68,7 +68,7 @@ class Summaries:
         self._stages = ""
 
     def _key(self, label: str, sealed: Result, later: Sequence[Node]) -> str:
-        """Cover the record of `verify-seal`, and each later stage's code, settings, libraries and place."""
+        """A key over the label, `verify-seal`'s record, and each later stage's code, settings, libraries and needs."""
         if not self._stages:
             self._stages = repr([(key_parts(node, {}).key, [each.name for each in node.needs]) for node in later])
         return repr((label, sealed.parts.key, sorted(sealed.outputs.items()), self._stages))

@@ -135,7 +135,7 @@ class TableFile:
 
     def add(self, leading: Leading, batch: Batch) -> None:
         """Append a batch of one run's rows."""
-        # A full group waits until now, when the caller's copies of a large document are gone.
+        # Write a full row group only now, when the caller has freed its copies of the last large document.
         if self._rows >= _GROUP_ROWS or self._weight >= _GROUP_WEIGHT:
             self.end_group()
         self._rows_by_run[leading] += batch.rows

@@ -153,7 +153,7 @@ def _documents_with_rows(sealed: Sealed) -> Iterator[tuple[SealedDocument, int]]
                 holders.append(document)
         positions = count(len(file.items or ()))
         for holder in holders:
-            # An unversioned record is evidence, since its content ships; but in a document with a row it is a value.
+            # A nested record with no `schema_version` gets a row, unless the document that holds it has its own.
             unversioned = None if holder.contract in MAIN_TABLES else paths.RECORD
             for contract, value in _nested_in(cells.decode(holder.text, holder.flaw), unversioned):
                 text = cells.spell(value).encode()

@@ -135,7 +135,7 @@ class _ReusingRun(RunPayload):
                     self._numbers[block] = len(self._numbers)
                     hasher.update(b"%d %b" % (block.size, inventory.read(block.offset, block.size)))
                 yield block
-        # The key is the envelope, with those rows' digest in place of all that a projection changes.
+        # The key is the envelope without the fields that projections change, plus the digest of the rows hashed above.
         digest = finish(hasher)
         envelope = replace(
             self.envelope, projections=(), libraries={}, members=0, inventory=digest, inventory_size=0, manifest=digest

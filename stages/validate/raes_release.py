@@ -212,7 +212,7 @@ def caching_output_contracts() -> Iterator[None]:
 def _fault(value: Json, error: Json) -> Fault:
     """The fault for one of pydantic's errors: either a rule of RAES's, or a value that pydantic refused."""
     is_rule, steps = error["type"] in ("value_error", "assertion_error"), []
-    # A step of pydantic's that is not in the value labels the branch of a union. Only a rule is followed into it.
+    # A `loc` step that is not in the value names a union's branch. Only a rule's error is located past that step.
     for step in error["loc"]:
         if holds(value, step):
             steps.append(step)

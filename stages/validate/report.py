@@ -52,7 +52,7 @@ class Tally:
         """By check, contract, outcome, and the reason why the check was not run."""
 
     def add(self, other: Tally) -> None:
-        """Add the counts and findings of another block."""
+        """Add the counts and findings of another tally, made for another block of documents."""
         self.findings += other.findings
         self._counts.update(other._counts)
 
@@ -72,7 +72,7 @@ class Tally:
         self.findings += (finding(Limitation.CHECK_FAILED, digest, pointer_to(position), check, why) for why in reasons)
 
     def attempt(self, check: str, place: Place, model: raes.Model, run: Callable[[], Sequence[str] | None]) -> None:
-        """Record the reasons that `run` returns. The check counts as not run if `model` is None, or on `NotRun`."""
+        """Record the faults that `run` returns. Count "not run" on `NotRun`, or if no `model` could be built."""
         try:
             if model is None:
                 raise raes.NotRun("The document does not conform.")

@@ -30,7 +30,7 @@ def _writable(name: str, row: type[Kind], **names: str) -> type[Kind]:
     hints, fields = get_type_hints(row), []
     for field in sorted(dataclasses.fields(cast(Any, row)), key=lambda field: names.get(field.name, field.name)):
         default = msgspec.NODEFAULT if field.default is dataclasses.MISSING else field.default
-        # A default is left out only if it is a tuple, as it was declared.
+        # msgspec omits an empty default only if it decodes as a tuple too, so declare the field as one.
         kind = tuple[get_args(hints[field.name])[0], ...] if default == () else hints[field.name]  # type: ignore[misc]
         fields.append((field.name, kind, default))
     return cast(type[Kind], msgspec.defstruct(name, fields, bases=(Row,), module=__name__, kw_only=True, rename=names))

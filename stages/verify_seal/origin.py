@@ -50,7 +50,7 @@ class Origin(World):
             ports.ACCOUNT: encode(self.seal.account),
             ports.MARKER: self.seal.marker,
             ports.RUN_ATTESTATION: self.seal.attestation,
-            # A bundle's omissions are inputs of the gathering, and its root covers them.
+            # What a source bundle omits affects this stage's output, so its root, which covers that, is an input.
             ports.SOURCE_ROOT: None
             if isinstance(self.files, RunFiles)
             else f"{self.files.root} {self.proving}".encode(),

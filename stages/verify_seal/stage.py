@@ -66,7 +66,7 @@ def note_snapshot(task: Task, intake: Intake) -> None:
         absent = b"".join(map(snapshot_line, sorted(intake.source.absent)))
         intake.snapshot.append(absent)
         task.notes[SNAPSHOT] = task.objects.add(intake.snapshot.chunks()).digest
-        # The seal fixes all the rest. A file that came or went makes another source, not another output from this one.
+        # Only the set of absent files can vary under one seal. If it changed, `--recheck` must accept new outputs.
         task.notes[SAW] = digest_of(absent)
 
 
@@ -76,7 +76,7 @@ def _store_of(task: Task) -> Store:
 
 
 def run(task: Task, origin: Origin) -> None:
-    """Gather the closure of `origin`'s seal."""
+    """Check and store the files that `origin`'s seal lists, and those that its documents point to: the closure."""
     store, parsed = _store_of(task), ParsedSeal.of(origin.seal)
     with Intake(source_for(origin), store, origin.progress, defer=True) as intake:
         edition = choose_files(task, intake, parsed)
@@ -88,7 +88,7 @@ def run(task: Task, origin: Origin) -> None:
 
 
 def run_alone(task: Task) -> None:
-    """Gather the closure again from this stage's recorded output."""
+    """For `stage run`: run the stage again on its own recorded output, in place of the source."""
     assert task.earlier
     marker, attestation = (
         task.read(port) if task.has(port) else None for port in (ports.MARKER, ports.RUN_ATTESTATION)

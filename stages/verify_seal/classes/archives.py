@@ -229,7 +229,7 @@ class _Scan:
                     rest = decompressor.unused_data
                     return
                 if len(expanded) == CHUNK:
-                    data = getattr(decompressor, "unconsumed_tail", b"")  # Only zlib hands its input back.
+                    data = getattr(decompressor, "unconsumed_tail", b"")  # bz2 and lzma keep unread input.
                 elif not (data := cursor.take(_INPUT_BYTES)):
                     raise EOFError
 

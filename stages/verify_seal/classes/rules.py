@@ -77,7 +77,7 @@ class ClassRules:
 
     def __init__(self, closure: Closure, intake: Intake, signs: dict[File, Signs], secrets: set[File]) -> None:
         self._closure = closure
-        # An omitted record only seems lost. The classes that were given while it could be read carry over.
+        # A record that an edition omitted is not lost: the classes that it gave in the earlier export carry over.
         self._sees_every_record = not (intake.source.hides_records or closure.unread)
         self._signs = signs
         self._secrets = secrets
@@ -99,7 +99,7 @@ class ClassRules:
         plans = [each.planned for each in facts if each.role == paths.ROLE_OF_CONTRACT[paths.CAPTURE_PLAN]]
         self._planned: dict[str | None, str] = {}
         for name, visibility in (pair for plan in filter(None, plans) for pair in plan.items()):
-            # A record that names no requirement may be of any.
+            # The key None is for a record that names no requirement, since it may belong to any of them.
             for key in (name, None):
                 self._planned[key] = max(self._planned.get(key, visibility), visibility, key=VISIBILITIES.index)
         self._unreadable_plan = (
@@ -127,7 +127,7 @@ class ClassRules:
         in_doubt = any(each.may_withhold and not self._closure.named_by(each.content) for each in others)
         self._blob_folders: set[str] | None = None
         if absent or in_doubt or self._has_lost_record:
-            # The run's top folder holds all sorts of files, so lying there makes no file a blob.
+            # The run's top folder holds all sorts of files, so it never counts as a folder of content.
             contents = (use.names for use in self._closure.uses.values() if use.disclosures)
             self._blob_folders = {posixpath.dirname(name) for names in contents for name in names} - {""}
 

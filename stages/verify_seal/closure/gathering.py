@@ -1,8 +1,8 @@
 """Finding the closure: the files that a seal lists, and every file that a sealed RAES document points to.
 
 A record's content is opaque. Even if it looks like a document, its pointers are not followed and it can withhold
-nothing, since captured bytes may come from an attacker. So a document is visited after all that point to it. Pointers
-hold digests, so there is always such an order.
+nothing, since captured bytes may come from an attacker. So a file is visited only after every document that points
+to it. Pointers hold digests, so they form no cycle and there is always such an order.
 """
 
 from __future__ import annotations
@@ -67,17 +67,17 @@ class Use(msgspec.Struct, gc=False):
     """How many of its names the seal lists."""
     listed_by: tuple[str, ...] = ()
     producer: bool = False
-    """The producer's marker binds it, directly or through documents."""
+    """True if the producer's marker lists the file, or lists a document whose pointers lead to it."""
     ocsf: bool = False
     disclosures: Collection[Disclosure] = ()
-    """What each record says whose content it is. Empty if it is no record's content."""
+    """What each record that has this file as its content says about it. Empty if there is no such record."""
     captured_at: set[str] | None = None
     """For a listed file, the paths at which it is a record's content. The empty path stands for all."""
     checksums: tuple[str, ...] = ()
     media_type: str | None = None
     sensitivity: str | None = None
     facts: Facts | None = None
-    """What its bytes say, unless it is opaque."""
+    """The contracts and pointers that were parsed from the file. None if it is opaque."""
     is_document: bool = False
 
     def declare(self, checksum: str | None, media_type: str | None) -> None:
@@ -89,7 +89,7 @@ class Use(msgspec.Struct, gc=False):
 
     @property
     def opaque(self) -> bool:
-        """True if the file is never parsed as a document. One that is sealed at a path of its own always is."""
+        """True if the file is never parsed as a document. Content that is also sealed at another path is parsed."""
         if not self.disclosures:
             return self.ocsf or (bool(self.names) and all(map(in_blobs, self.names)))
         captured = self.captured_at
@@ -189,7 +189,7 @@ class _Trace:
 
 
 class Closure:
-    """Creating one fetches the listed files, and then what their documents point to, until nothing is new.
+    """A run's closure. Creating it fetches the listed files, and follows their documents' pointers to the end.
 
     With `unchecked`, the listings name every file of a run that may be damaged. Pointers are then matched with those
     files, and are neither followed nor enforced.
@@ -273,7 +273,7 @@ class Closure:
         self.uses = self._trace.uses
 
     def learn_algorithms(self, checksums: Iterable[str | None]) -> bool:
-        """Make every file resolvable under the algorithms of these checksums. True if any algorithm was new."""
+        """Hash every fetched file with these checksums' algorithms too, for `resolve`. True if any was new."""
         learned = self._intake.learn_algorithms(filter(None, checksums), self._files)
         if learned:
             for file in self._files:
@@ -281,7 +281,7 @@ class Closure:
         return learned
 
     def _register(self, file: File) -> File:
-        """Return the first file that was fetched with these bytes."""
+        """Index a file by its checksums. Return it, or the file with the same bytes that was fetched earlier."""
         known = self._by_checksum.get(file.digest)
         if known is None:
             known = self._by_checksum[file.digest] = file
@@ -307,7 +307,7 @@ class Closure:
                 verb = "is sealed" if each.checksums else "was to be sealed"
                 raise Code.SOURCE_ABSENT(f"{shown(each.names[0])} {verb}, but it is not in the run.")
             self.listed[each.names[0]] = self._register(file)
-        # If nothing points to the large files, their paths alone say which to parse, and that spares a whole trace.
+        # Large files are still unparsed. If no pointer names one, paths alone say which to parse, saving a `retrace`.
         waiting = {path: file for path, file in self.listed.items() if file.unparsed}
         claims = (claim for file in self._files if file.facts for claim in file.facts.claims)
         if waiting and not any((target := self.resolve(claim.checksum)) and target.unparsed for claim in claims):
