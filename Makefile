@@ -30,7 +30,7 @@ example: $(VENV)/product-ready
 	$(BIN)/evibag seal build/example/runs --key build/example/key >/dev/null
 	$(BIN)/evibag study build/example/runs -o build/example/study.tar --trust build/example/key.pub \
 		--key build/example/key --add docs/example-study/CITATION.cff --add docs/example-study/rai.json \
-		--add build/example/study.json --store build/example/store
+		--add build/example/study.json --files-at https://harbour.example/gate-trials/files --store build/example/store
 	$(BIN)/evibag deposit build/example/study.tar build/example/public --trust build/example/key.pub --publish internal
 	$(BIN)/evibag verify build/example/public --trust build/example/key.pub
 

@@ -19,7 +19,7 @@ from evibag.bundle import paths
 from evibag.bundle.codes import Code
 from evibag.bundle.comparing import compare_members
 from evibag.bundle.metadata.classes import Ground
-from evibag.bundle.metadata.envelope import CATALOGUE, parse_envelope
+from evibag.bundle.metadata.envelope import CATALOGUES, parse_envelope
 from evibag.bundle.metadata.limitations import OMISSIONS, Limitation
 from evibag.bundle.metadata.rows import Member, parse_members
 from evibag.bundle.profiles.registry import RULES
@@ -83,7 +83,7 @@ def rebuild_and_compare(
     # Reuse the original attestation: it signs the original root, and the rebuilt root must equal that.
     signer = (lambda root: attestation) if attestation else None
     # What the bundle omits is given by digest, run by run.
-    asked = Options.of(projections=set(original.envelope.projections) - {CATALOGUE}, withheld="include")
+    asked = Options.of(projections=set(original.envelope.projections) - CATALOGUES, withheld="include")
     options, expected = replace(asked, replayed=original.envelope), None
     with ExitStack() as held:
         if original.verified.is_study:

@@ -1,6 +1,7 @@
 """Read a deposit with other people's tools, and compare what they load with its Parquet files.
 
-`.ci/checkers` installs those tools and runs this. It imports nothing of evibag's, and can reach no host.
+`.ci/checkers` installs those tools and runs this. It imports nothing of evibag's, and can reach no host but
+the server that it starts on loopback.
 """
 
 import hashlib
@@ -8,7 +9,10 @@ import io
 import json
 import sys
 import tempfile
+import threading
 from datetime import datetime
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from importlib.resources import files
 from pathlib import Path
 
@@ -30,7 +34,10 @@ def expect(holds: object, otherwise: str) -> None:
         sys.exit(f"FAILED: {otherwise}")
 
 
-def refuse_network(event: str, _: object) -> None:
+def refuse_network(own: tuple[str, int], event: str, arguments: tuple) -> None:
+    """An audit hook that allows only the address of this script's own server."""
+    if (event == "socket.connect" and arguments[1] == own) or (event == "socket.getaddrinfo" and arguments[:2] == own):
+        return
     if event in ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto"):
         sys.exit("FAILED: a checker tried to use the network.")
 
@@ -65,8 +72,40 @@ def same(loaded: object, stored: object) -> bool:
     return type(loaded) is type(stored) and (loaded == stored or loaded == float(stored))
 
 
-def check_croissant(folder: Path, tables: dict[str, pyarrow.Table]) -> str:
-    dataset, values = mlcroissant.Dataset(folder / "croissant.json"), 0
+class Host(SimpleHTTPRequestHandler):
+    """Stands in for the host that `--files-at` names: serves the deposit, with this server's address for that one."""
+
+    def do_GET(self):
+        if self.path != "/croissant.json":
+            return super().do_GET()
+        text = Path(self.directory, "croissant.json").read_text("utf-8")
+        moved = text.replace(f'"contentUrl": "{files_at(json.loads(text))}', f'"contentUrl": "{url_of(self.server)}')
+        self.send_response(200)
+        self.end_headers()
+        return self.wfile.write(moved.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+def url_of(server: ThreadingHTTPServer) -> str:
+    return f"http://127.0.0.1:{server.server_port}/"
+
+
+def files_at(croissant: dict) -> str:
+    return croissant["isBasedOn"]["contentUrl"].removesuffix("study.tar.zst")
+
+
+def croissant_sources(folder: Path, server: ThreadingHTTPServer) -> dict[str, object]:
+    """Each way to give croissant.json to mlcroissant. Relative addresses load only from a file."""
+    path, url = folder / "croissant.json", f"{url_of(server)}croissant.json"
+    if not files_at(json.loads(path.read_bytes())):
+        return {"a file": path}
+    return {"a URL": url, "parsed JSON": requests.get(url, timeout=10).json()}
+
+
+def check_croissant(how: str, source: object, tables: dict[str, pyarrow.Table]) -> str:
+    dataset, values = mlcroissant.Dataset(source), 0
     names = sorted(record_set.id for record_set in dataset.metadata.record_sets)
     expect(names == sorted(tables), f"Croissant's record sets are {names}, and the tables are {sorted(tables)}.")
     for record_set in dataset.metadata.record_sets:
@@ -80,7 +119,7 @@ def check_croissant(folder: Path, tables: dict[str, pyarrow.Table]) -> str:
             for field, path in paths.items():
                 expect(same(record[field], value_at(row, path)), f"mlcroissant misreads {field} in row {number}.")
         values += len(records) * len(paths)
-    return f"mlcroissant: {len(names)} record sets are valid, and their {values:,} values are the tables'"
+    return f"mlcroissant, from {how}: {len(names)} record sets are valid, and their {values:,} values are the tables'"
 
 
 def check_card(folder: Path, tables: dict[str, pyarrow.Table]) -> str:
@@ -127,10 +166,13 @@ def check_crate(folder: Path, cache: Path) -> str:
 
 
 def main(folder: Path) -> None:
-    sys.addaudithook(refuse_network)
+    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(Host, directory=folder))
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    sys.addaudithook(partial(refuse_network, server.server_address))
     tables = {path.stem: pyarrow.parquet.read_table(path) for path in folder.glob("*.parquet")}
     expect(any(map(len, tables.values())), "The folder has no table with rows.")
-    print(check_croissant(folder, tables), flush=True)
+    for how, source in croissant_sources(folder, server).items():
+        print(check_croissant(how, source, tables), flush=True)
     print(check_card(folder, tables), flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         print(check_crate(folder, Path(scratch, "contexts")))

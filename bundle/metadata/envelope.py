@@ -20,7 +20,9 @@ from evibag.cas.base.canonical import canonical_document
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.strict_json import Json
 
-CATALOGUE = "catalogue@1"
+CATALOGUE = "catalogue@2"
+CATALOGUES = frozenset({"catalogue@1", CATALOGUE})
+"""Each version of the catalogue's mapping that a study may hold."""
 """The mapping of a study that has a CITATION.cff. It is not asked for by name."""
 
 
@@ -161,7 +163,7 @@ def parse_envelope(data: bytes) -> Envelope:
         previous=tuple(value.get("previous", ())),
         files_at=value.get("files_at"),
     )
-    if unknown := set(envelope.projections) - {*map(str, MAPPINGS), CATALOGUE}:
+    if unknown := set(envelope.projections) - {*map(str, MAPPINGS), *CATALOGUES}:
         raise Code.BUNDLE_NEWER(f"The bundle declares the mapping {min(unknown)}, which this release does not know.")
     names = [library["name"] for library in value["libraries"]]
     if names != sorted(envelope.libraries) or (source and not _consistent(envelope.account)):

@@ -32,6 +32,9 @@ from evibag.pipeline.options import Keywords, Options
 from evibag.pipeline.output_paths import Output
 from evibag.pipeline.studies.making import Study, StudyJob, make_study
 from evibag.pipeline.workers import Workers
+from evibag.stages.catalogue import hosts
+from evibag.stages.catalogue.about import CITATION, read_citation
+from evibag.stages.catalogue.deposit import FILE_NAMES, not_written
 
 MOST_FILES = 100
 """Zenodo's limit for one record."""
@@ -47,6 +50,7 @@ def study(
     follows: StrPath | None = None,
     withdraw: Mapping[str, str] | Iterable[tuple[str, str]] = (),
     drop: str | Iterable[str] = (),
+    files_at: str | None = None,
     key: StrPath | None = None,
     passphrase: Passphrase = None,
     jobs: int | None = None,
@@ -63,6 +67,8 @@ def study(
 
     `follows` is the study's previous version, which must satisfy `trust`. Each run that it includes must be among
     the sources with the same seal, or in `withdraw`, which maps the label of each run to leave out to the reason.
+
+    `files_at` is the URL of the folder where the deposit's files will lie, which gives Croissant absolute addresses.
     The other keywords are those of `export_many`.
 
     Returns a `Study`. Raises `EvibagError`, having published nothing.
@@ -75,7 +81,7 @@ def study(
     dropped = [drop] if isinstance(drop, str) else list(drop)
     with local_sources(sources, progress) as local:
         job = StudyJob(local.paths, Output.of(output), trust, asked, added, incomplete, signer)
-        job = replace(job, follows=follows, withdraw=withdrawals, drop=dropped)
+        job = replace(job, follows=follows, withdraw=withdrawals, drop=dropped, files_at=files_at)
         return local.renamed(make_study(job, workers, progress))
 
 
@@ -92,6 +98,10 @@ class Deposited:
     """Those that were added to the study, which no class covers."""
     key_ids: tuple[str, ...]
     """Every key whose ID the deposit holds: those that signed the study, and those that sealed its runs."""
+    not_written: Mapping[str, tuple[str, ...]]
+    """Each file that the catalogue lacks, with what CITATION.cff must give for it."""
+    refused_by: Mapping[str, str]
+    """Each host that would refuse these files, such as for their size, with the reason."""
 
     @property
     def root(self) -> str:
@@ -143,14 +153,17 @@ def deposit(
                 f"The deposit would have {len(copies) + 1} files, and Zenodo takes {MOST_FILES}.",
                 "Make the study with fewer added files, such as one archive of them.",
             )
-        key_ids = _key_ids(opened)
+        key_ids, lacking = _key_ids(opened), {}
+        if CITATION in copies and not copies.keys() >= set(FILE_NAMES):
+            lacking = not_written(read_citation(opened.read(copies[CITATION].path)))
         make_folders(path.parent)
         with tempfile.TemporaryFile(dir=path.parent) as packed:
             tar = reporting(opened.archive(opened.attestation), progress, "Compressing", None)
             with closing(ahead(passing_to(zstd.compress(tar), packed.write))) as written:
                 verify_container(Archive(uncompressed(written)[0]), Trust.pinned(verified.root))
+            sizes = {paths.DEPOSITED: packed.tell()} | {name: member.size for name, member in copies.items()}
             packed.seek(0)
             files = ((name, opened.stream(member.path)) for name, member in copies.items())
             publish_folder(path, chain([(paths.DEPOSITED, file_chunks(packed))], files))
     about = tuple(name for name, member in copies.items() if member.role == paths.ABOUT)
-    return Deposited(path, verified, tuple(sorted([paths.DEPOSITED, *copies])), about, key_ids)
+    return Deposited(path, verified, tuple(sorted(sizes)), about, key_ids, lacking, hosts.refusals(sizes))

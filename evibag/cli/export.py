@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +14,7 @@ import click
 import evibag
 from evibag.api.downloads import LocalSources, local_sources
 from evibag.bundle.metadata.classes import ClassTotals
-from evibag.bundle.metadata.envelope import CATALOGUE
+from evibag.bundle.metadata.envelope import CATALOGUES, Envelope
 from evibag.bundle.metadata.limitations import BY_CODE, GRAVE, count_of
 from evibag.bundle.report import words
 from evibag.bundle.report.history import history_json
@@ -253,16 +253,28 @@ def plan(
     return exit_code_of(refusals.values())
 
 
+def _files_at_facts(envelope: Envelope) -> words.Facts:
+    return [("files at", printable(envelope.files_at))] if envelope.files_at else []
+
+
+def _not_written_lines(not_written: Mapping[str, Sequence[str]]) -> list[str]:
+    return [f"Not written: {name} needs {', and '.join(needs)} in CITATION.cff." for name, needs in not_written.items()]
+
+
 def _study_lines(done: Study, output: str) -> Iterator[str]:
     included = sum(bool(row.root) for row in done.runs)
     reused = f" ({len(done.cached):,} from the store)" if done.cached else ""
     yield f"Made {shown(done.path)}: {words.counted(included, 'run')}{reused}, {words.size_in_words(done.size)}"
-    yield from words.aligned(_root_facts(done))
+    yield from words.aligned(_root_facts(done) + _files_at_facts(done.envelope))
     yield from words.study_lines(done.envelope, done.runs, done.run_limitations)
     if done.envelope.limitations:
         yield from words.limitation_lines(done.envelope.limitations, remedies=True, of_study=True)
     yield from first_few([f"Lacking: {shown(label)} {why}" for label, why in done.why_lacking.items()])
     yield from first_few([f"Passed over {shown(path)}: no sign of a run" for path in done.passed_over], 5)
+    yield from _not_written_lines(done.not_written)
+    if done.unused_dois:
+        listed = ", ".join(first_few(list(done.unused_dois), 5))
+        yield f"The catalogue has no DOI. CITATION.cff lists {listed}: give the data set's own as `doi`."
     yield from raes_option.advice([done], output, done.path != Path(output))
 
 
@@ -278,6 +290,7 @@ def _study_lines(done: Study, output: str) -> Iterator[str]:
     "--withdraw", multiple=True, nargs=2, metavar="LABEL REASON", help="Leave a run out, and say why. Repeatable."
 )
 @click.option("--drop", multiple=True, metavar="NAME", help="Leave out a source study's added file. Repeatable.")
+@click.option("--files-at", metavar="URL", help="Where the deposit's files will lie, for Croissant's addresses.")
 @options.export_flags
 def study(output: str, key: Path | None, passphrase_file: Path | None, as_json: bool, **request: Any) -> None:
     """Export a whole study to one bundle, with Parquet tables over all its runs.
@@ -300,9 +313,13 @@ def study(output: str, key: Path | None, passphrase_file: Path | None, as_json: 
         }
         for row in done.runs
     ]
+    catalogue = {"files_at": done.envelope.files_at, "not_written": done.not_written, "unused_dois": done.unused_dois}
     emit(
         as_json,
-        _exported_json(done) | history_json(done.runs, done.previous) | {"runs": runs, "passed_over": done.passed_over},
+        _exported_json(done)
+        | catalogue
+        | history_json(done.runs, done.previous)
+        | {"runs": runs, "passed_over": done.passed_over},
         _study_lines(done, output),
     )
 
@@ -310,15 +327,17 @@ def study(output: str, key: Path | None, passphrase_file: Path | None, as_json: 
 def _deposit_lines(done: Deposited) -> Iterator[str]:
     envelope = done.verified.envelope
     yield f"Wrote {shown(done.path)}: {words.counted(len(done.files), 'file')}. Nothing was uploaded."
-    facts = [("root", done.root), *_key_facts(done.key_ids), *words.class_facts(envelope)]
+    facts = [("root", done.root), *_key_facts(done.key_ids), *_files_at_facts(envelope), *words.class_facts(envelope)]
     facts += (("added", name) for name in done.about)
     if not done.verified.authenticated:
         facts.append(words.UNAUTHENTICATED_FACT)
-    if CATALOGUE not in envelope.projections:
+    if CATALOGUES.isdisjoint(envelope.projections):
         facts.append(
             ("catalogue", "none; make the study with --add CITATION.cff for a card, Croissant and Zenodo's metadata")
         )
     yield from words.aligned(facts)
+    yield from _not_written_lines(done.not_written)
+    yield from (f"Not for {host}: {reason}." for host, reason in done.refused_by.items())
 
 
 @click.command()
@@ -337,4 +356,5 @@ def deposit(bundle: Path | Url, folder: Path, trust: Trust, publish: tuple[str, 
         done = evibag.deposit(bundle, folder, trust, publish=publish, progress=shows)
     classes = [total.as_json() for total in done.verified.envelope.classes]
     value = {"path": done.path, "root": done.root, "files": done.files, "about": done.about, "classes": classes}
-    emit(as_json, value | {"key_ids": done.key_ids}, _deposit_lines(done))
+    value |= {"key_ids": done.key_ids, "not_written": done.not_written, "refused_by": done.refused_by}
+    emit(as_json, value, _deposit_lines(done))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -12,17 +14,20 @@ from evibag.bundle.evidence.documents import raes_documents, records_in
 from evibag.bundle.evidence.references import parts_at, text_at
 from evibag.bundle.metadata.limitations import OMISSIONS, Limitation
 from evibag.bundle.metadata.rows import RunRow
+from evibag.bundle.profiles import limits
 from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.explanations import Explainer
 from evibag.bundle.report.history import events_of
 from evibag.bundle.report.words import why_not_included
 from evibag.cas.base.errors import printable
-from evibag.cas.base.strict_json import Json
+from evibag.cas.base.strict_json import Json, JsonError, parse_lenient
 from evibag.page.files import Section, name_at, prose_at, traits_of
 from evibag.page.limitations import kinds_of
 from evibag.page.summary import describe_run
 
 _CRATE = paths.projection_path("catalogue", "ro-crate-metadata.json")
+_CARD = paths.projection_path("catalogue", "README.md")
+_CARD_TITLE = re.compile(rb'---\npretty_name: ("[^\n]*")\n')
 _LISTED_CODES = (*OMISSIONS, Limitation.SEAL_LIMITATION.code)
 
 
@@ -77,6 +82,15 @@ def _citation_heading(bundle: Bundle) -> Heading | None:
     return Heading(title, names("author"), released, " or ".join(names("license")), printable(doi)) if title else None
 
 
+def _card_heading(bundle: Bundle) -> Heading | None:
+    """The title on the dataset card, for a CITATION.cff that has too few fields for an RO-Crate."""
+    card = next((member for member in bundle.members("projection") if member.path == _CARD), None)
+    if card and card.size <= limits.DOCUMENT_BYTES and (found := _CARD_TITLE.match(bundle.read(_CARD))):
+        with suppress(JsonError):
+            return Heading(name_at(parse_lenient(b'{"name": %b}' % found[1]), "name"))
+    return None
+
+
 def _study_record_heading(bundle: Bundle) -> Heading:
     """A heading with the title of the added RAES study, if there is exactly one such title."""
     values = (bundle.names.value(member.digest) for member in bundle.members(paths.ABOUT))
@@ -110,7 +124,7 @@ def _run(bundle: Bundle, row: RunRow) -> Run:
 
 def study_of(bundle: Bundle) -> tuple[str, Section]:
     """The page's title, and a verified study's heading, runs, history and limitations. Opens one run at a time."""
-    heading = _citation_heading(bundle) or _study_record_heading(bundle)
+    heading = _citation_heading(bundle) or _card_heading(bundle) or _study_record_heading(bundle)
     runs = [_run(bundle, row) for row in bundle.runs()]
     kinds = kinds_of(each for limitations in bundle.verified.run_limitations.values() for each in limitations)
     (expected, included), previous = bundle.envelope.runs or (0, 0), bundle.envelope.previous

@@ -46,8 +46,8 @@ from evibag.pipeline.studies.members import Handover
 from evibag.pipeline.workers import Workers
 from evibag.sources.discovery import discover
 from evibag.stages.attest.stage import Signer
-from evibag.stages.catalogue import deposit
-from evibag.stages.catalogue.about import READ_NAMES, check_about
+from evibag.stages.catalogue import deposit, hosts
+from evibag.stages.catalogue.about import CITATION, READ_NAMES, check_about, read_citation
 from evibag.stages.project import parquet_tables
 from evibag.stages.publish.destination import Destination
 from evibag.stages.values import ports
@@ -80,6 +80,10 @@ class Study(Exported):
     """The labels of the runs for which no stage ran."""
     passed_over: tuple[Path, ...]
     """The paths in the source folders that were skipped because they do not look like runs."""
+    not_written: Mapping[str, tuple[str, ...]]
+    """Each file that the catalogue lacks, with what CITATION.cff must give for it."""
+    unused_dois: tuple[str, ...]
+    """The DOIs in CITATION.cff, if none of them is known to be the data set's own."""
 
     @property
     def previous(self) -> tuple[Digest, ...]:
@@ -107,6 +111,8 @@ class StudyJob:
     withdraw: Sequence[tuple[str, str]] = ()
     """The label of each run to withdraw, with the reason."""
     drop: Sequence[str] = ()
+    files_at: str | None = None
+    """Where the deposit's files will lie. None keeps the address of a source study."""
 
 
 def make_study(job: StudyJob, workers: Workers, progress: Progress) -> Study:
@@ -115,6 +121,7 @@ def make_study(job: StudyJob, workers: Workers, progress: Progress) -> Study:
     if not job.sources:
         raise CasCode.USAGE("A study needs at least one source.")
     store_root, withdraw = store_path(options.store), _withdrawals(job.withdraw)
+    files_at = None if job.files_at is None else hosts.folder_url(job.files_at)
     with ExitStack() as held, attempting("make the study"), workers.limited():
         discovered = discover(job.sources, [output.path, store_root])
         run_paths = [each.path for each in (*discovered.found, *discovered.unsealed)]
@@ -126,6 +133,7 @@ def make_study(job: StudyJob, workers: Workers, progress: Progress) -> Study:
         sources = Sources.open(discovered, job.trust, held, progress)
         added, handover = _added_files(job.add, sources.studies, job.drop), None
         expected = sources.expected(old, withdraw, options, held, portable=remote)
+        expected.files_at = files_at or expected.files_at
         for label in expected.unplaced:
             # The label can only name a member of the RAES study. If none was added, fail before exporting any run.
             if not any(paths.STUDY.encode() in data for data in added.values()):
@@ -191,6 +199,8 @@ def _collect_and_publish(
     graph = collection.graph(collector.added, options, incomplete=job.incomplete)
     last = export_graph.published(graph, job.signer, options.compress, Destination(path_for, progress))
 
+    citation = read_citation(collector.added[CITATION]) if CITATION in collector.added else None
+
     def study_of(made: Task) -> Study:
         root, rows = made.digest(ports.ENVELOPE), tuple(made.rows(ROSTER))
         included = [run.collected for run in collection.included]
@@ -214,6 +224,8 @@ def _collect_and_publish(
             },
             cached=frozenset(run.collected.row.label for run in collection.included if run.cached),
             passed_over=passed_over,
+            not_written=deposit.not_written(citation) if citation else {},
+            unused_dois=citation.work.other_dois if citation else (),
         )
 
     identity = digest_of("\n".join(sorted(run.label for run in expected.runs)).encode())
@@ -236,7 +248,7 @@ def _added_files(given: Iterable[Path], studies: Iterable[Bundle], drop: Sequenc
 
 
 def _read_added(path: Path) -> tuple[str, bytes]:
-    """Return a file's name in the study and its bytes. Refuse a secret, and a name that is unsafe or taken."""
+    """Return a file's name in the study and its bytes. Refuse a secret, an empty file, and an unsafe or taken name."""
     data, name = read_bounded(path, limits.DOCUMENT_BYTES), _KNOWN_NAMES.get(path.name.lower(), path.name)
     text, names = secret_files.as_ascii(data), (name, path.resolve().name)
     if secret_files.holds_key(text) or secret_files.is_secret(names, data) or secret_files.named_as_env(names):
@@ -250,4 +262,8 @@ def _read_added(path: Path) -> tuple[str, bytes]:
         )
     if name.lower() in _RESERVED_NAMES:
         raise Code.ADD_REFUSED(f"{shown(name)} is the name of a file that evibag writes beside it.", "Rename it.")
+    if not data:
+        raise Code.ADD_REFUSED(
+            f"{shown(path)} is empty, and Zenodo refuses an empty file.", "Fill it, or leave it out."
+        )
     return name, data

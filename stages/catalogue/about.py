@@ -1,7 +1,6 @@
 """Reading the two files in which the authors describe a study. The JSON Schemas in `data/` have the rules.
 
-CITATION.cff follows Citation File Format 1.2.0. Beyond CFF's own required fields it needs a date and a licence:
-RO-Crate requires both, and Zenodo would otherwise fill in today's date and CC0.
+CITATION.cff follows Citation File Format 1.2.0. Only CFF's own required fields must be there.
 
 rai.json holds the authors' own statements, under the names of Croissant's Responsible AI vocabulary. A key may be in
 any letter case, with or without its prefix.
@@ -18,6 +17,8 @@ from evibag.stages.catalogue.input_files import InputFile, load_schema, parse_js
 
 CITATION, RAI = "CITATION.cff", "rai.json"
 YES, NO = "Yes.", "No."
+UNNAMED = "Unnamed author"
+"""Stands in a list of authors for a person whom CFF allows to have no name."""
 _NORMAL_FORMS = {"#/$defs/days": identifiers.day, "#/$defs/urls": identifiers.url}
 
 
@@ -51,6 +52,8 @@ class Work:
     url: str | None
     version: str | None
     venue: str | None = None
+    other_dois: tuple[str, ...] = ()
+    """The DOIs that are listed, if none of them can be taken for the work's own."""
 
     @property
     def link(self) -> str | None:
@@ -64,9 +67,9 @@ class Citation:
 
     work: Work
     message: str
-    released: str
+    released: str | None
     licences: tuple[str, ...]
-    """SPDX identifiers, any one of which applies. Empty only if there is a `licence_url`."""
+    """SPDX identifiers, any one of which applies."""
     licence_url: str | None
     abstract: str | None
     keywords: tuple[str, ...]
@@ -92,7 +95,7 @@ def _text(fields: Json, key: str, normalise: Callable[[str], str] = _one_line) -
 def _items(fields: Json, key: str) -> list[Json]:
     """Return a field's items that are not empty. A single value counts as a list of one."""
     value = fields.get(key)
-    return [item for item in (value if isinstance(value, list) else [value]) if item or item is False]
+    return [item for item in (value if isinstance(value, list) else [value]) if item or item in (False, {})]
 
 
 def _author(fields: Json) -> Author:
@@ -102,7 +105,7 @@ def _author(fields: Json) -> Author:
     personal_name = " ".join(filter(None, (given, family, suffix))) if given or family else None
     organisation = _text(fields, "name")
     return Author(
-        name=personal_name or organisation or _text(fields, "alias") or "",
+        name=personal_name or organisation or _text(fields, "alias") or UNNAMED,
         is_person=bool(personal_name or not organisation),
         family=family,
         given=given,
@@ -113,20 +116,32 @@ def _author(fields: Json) -> Author:
     )
 
 
-def _work(fields: Json, year: str | None, venue: str | None = None) -> Work:
-    # Reversed, so that the first identifier of each type wins.
-    listed = {item["type"].lower(): item["value"] for item in reversed(_items(fields, "identifiers"))}
-    addresses = (fields.get("url"), listed.get("url"), fields.get("repository-artifact"), fields.get("repository"))
-    urls = [identifiers.url(address) for address in addresses if address]
-    doi = fields.get("doi") or listed.get("doi")
+def _identifiers(fields: Json, kind: str) -> list[str]:
+    return [item["value"] for item in _items(fields, "identifiers") if item["type"].lower() == kind]
+
+
+def _work(fields: Json, year: str | None, venue: str | None = None, paper_doi: str | None = None) -> Work:
+    """Read a work. Without a `doi` field, its DOI is the only one that it lists, unless that is the paper's."""
+    listed = list(dict.fromkeys(_identifiers(fields, "url")))
+    repositories = [*_items(fields, "repository-artifact"), *_items(fields, "repository")]
+    named = [*_identifiers(fields, "doi"), *_items(fields, "url"), *listed, *repositories]
+    # DOIs that differ only in letter case are one DOI.
+    dois = {doi.lower(): doi for doi in map(identifiers.doi_at, named) if doi}
+    own = _text(fields, "doi", identifiers.doi)
+    if not own and len(dois) == 1 and (paper_doi or "").lower() not in dois:
+        (own,) = dois.values()
+    # Likewise, neither one of several listed URLs nor the URL of another DOI is taken for its home page.
+    addresses = [*listed, *repositories] if len(listed) == 1 else repositories
+    homes = [url for url in addresses if identifiers.doi_at(url) in (None, own)]
     return Work(
         title=_one_line(fields["title"]),
         authors=tuple(map(_author, _items(fields, "authors"))),
         year=year,
-        doi=identifiers.doi(doi) if doi else identifiers.doi_among(urls),
-        url=urls[0] if urls else None,
+        doi=own,
+        url=_text(fields, "url", identifiers.url) or (identifiers.url(homes[0]) if homes else None),
         version=_text(fields, "version"),
         venue=venue,
+        other_dois=() if own else tuple(dois.values()),
     )
 
 
@@ -139,9 +154,10 @@ def _paper(fields: Json) -> Work:
 def read_citation(data: bytes) -> Citation:
     """Return the citation in the bytes of a CITATION.cff, or raise `catalogue.invalid` with all its problems."""
     fields = _fields_of(CITATION, data)
-    released, papers = identifiers.day(fields["date-released"]), _items(fields, "preferred-citation")
+    released, papers = _text(fields, "date-released", identifiers.day), _items(fields, "preferred-citation")
+    preferred = _paper(papers[0]) if papers else None
     return Citation(
-        work=_work(fields, released[:4]),
+        work=_work(fields, released and released[:4], paper_doi=preferred.doi if preferred else None),
         message=_one_line(fields["message"]),
         released=released,
         licences=tuple(dict.fromkeys(map(identifiers.licence, _items(fields, "license")))),
@@ -149,7 +165,7 @@ def read_citation(data: bytes) -> Citation:
         abstract=_text(fields, "abstract", str),
         keywords=tuple(dict.fromkeys(map(_one_line, _items(fields, "keywords")))),
         code=_text(fields, "repository-code", identifiers.url),
-        preferred=_paper(papers[0]) if papers else None,
+        preferred=preferred,
     )
 
 

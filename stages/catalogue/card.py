@@ -9,7 +9,7 @@ from evibag.bundle.metadata.limitations import Limitation
 from evibag.bundle.metadata.rows import INCLUDED
 from evibag.cas.base.strict_json import Json
 from evibag.stages.catalogue.about import Author, Citation, Work
-from evibag.stages.catalogue.deposit import ARCHIVE, ARCHIVE_MEANING, CRATE, CROISSANT, ZENODO, Deposit, Table
+from evibag.stages.catalogue.deposit import ARCHIVE, ARCHIVE_MEANING, CARD, Deposit, Table
 from evibag.stages.catalogue.identifiers import hub_name, spdx_url
 from evibag.stages.catalogue.markup import bibtex, json_text, markdown, present
 
@@ -40,6 +40,8 @@ Runs may share an ID, so join tables on `label`. `data/dictionary.json` in the s
 
 def _licence_fields(citation: Citation) -> dict[str, Json]:
     """Return the front matter's licence keys. A licence that the Hub does not list is `other`, with a link."""
+    if not citation.licence_links:
+        return {}
     names = list(dict.fromkeys(hub_name(name) or "other" for name in citation.licences)) or ["other"]
     fields: dict[str, Json] = {"license": names[0] if len(names) == 1 else names}
     if unlisted := [name for name in citation.licences if not hub_name(name)]:
@@ -149,8 +151,9 @@ def _contents_section(deposit: Deposit) -> Iterator[str]:
     files = [
         (_link(ARCHIVE, ARCHIVE), ARCHIVE_MEANING),
         *((_link(file.name, file.url), "Added by the authors.") for file in deposit.about),
-        (", ".join(_link(name, name) for name in (CROISSANT, CRATE, ZENODO)), "This description, for catalogues."),
     ]
+    if others := [_link(name, name) for name in deposit.written if name != CARD]:
+        files.append((", ".join(others), "This description, for catalogues."))
     yield _markdown_table(("File", "What it is"), files)
 
 

@@ -15,12 +15,10 @@ from evibag.bundle.metadata.rows import INCLUDED, REPEATED, WITHDRAWN
 from evibag.bundle.report.history import events_of
 from evibag.bundle.report.words import counted
 from evibag.cas.base.digest import Blob, hex_of
-from evibag.stages.catalogue.about import CITATION, RAI, read_citation, read_rai
+from evibag.stages.catalogue.about import CITATION, RAI, UNNAMED, Citation, read_citation, read_rai
 from evibag.stages.values import ports, study
 from evibag.stages.values.rows import Row
 from evibag.stages.values.task import Task
-
-MAPPING = "catalogue@1"
 
 CARD, CROISSANT, CRATE, ZENODO = "README.md", "croissant.json", "ro-crate-metadata.json", "zenodo.json"
 FILE_NAMES = (CARD, CROISSANT, CRATE, ZENODO)
@@ -45,6 +43,24 @@ _TABLE_MEANINGS = {
     "study_runs": "Each run that the study expects: its state, status and condition.",
     "tool_calls": "Each event in the runs' OCSF logs: its command, tool, technique and outcome.",
 }
+
+
+def not_written(citation: Citation) -> dict[str, tuple[str, ...]]:
+    """Map each file of the catalogue that cannot be written to the fields that it needs and CITATION.cff lacks."""
+    work = citation.work
+    date = () if citation.released else ("date-released",)
+    licence = () if citation.licence_links else ("license or license-url",)
+    refused_by_zenodo = {
+        "a name for each author": any(author.name == UNNAMED for author in work.authors),
+        "a title of at least 3 characters": len(work.title) < 3,
+        "a version of at most 191 characters": len(work.version or "") > 191,
+    }
+    needs = {
+        CROISSANT: date + licence,
+        CRATE: date + licence,
+        ZENODO: date + tuple(need for need, is_lacking in refused_by_zenodo.items() if is_lacking),
+    }
+    return {name: fields for name, fields in needs.items() if fields}
 
 
 @dataclass(frozen=True)
@@ -115,7 +131,10 @@ class Deposit:
         """The files that the authors added."""
         self.tables = sorted(_tables(task), key=lambda table: table.name)
         rows = list(task.rows(study.ROSTER))
-        self.previous = task.value(study.VERSION).previous
+        version = task.value(study.VERSION)
+        self.previous, self.files_at = version.previous, version.files_at
+        self.written = [name for name in FILE_NAMES if name not in not_written(self.citation)]
+        """The catalogue's files for which CITATION.cff has all that is needed."""
         self.events = events_of(rows, self.previous)
         """Each withdrawal, and each change since the previous version."""
         self.runs = Counter((row.state, row.status, row.outcome) for row in rows)
@@ -127,6 +146,10 @@ class Deposit:
             classes.add_all(collected.classes)
             self.limitations.update(collected.limitations.keys())
         self.classes = classes.totals()
+
+    def address(self, relative_url: str) -> str:
+        """A file's absolute URL if the publisher said where the files will lie, and otherwise its relative one."""
+        return f"{self.files_at or ''}{relative_url}"
 
     @property
     def description(self) -> str:

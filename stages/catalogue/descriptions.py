@@ -1,20 +1,18 @@
-"""Writing the three JSON descriptions of a deposit.
+"""Writing the two JSON-LD descriptions of a deposit.
 
 - croissant.json (Croissant 1.1) has a record set for each table, and a field for each leaf column. A leaf column under
   lists is an array field, with one dimension for each list. Croissant's transforms reach into the items of one list
   and no further, so a column of a struct under two lists has no field.
 - ro-crate-metadata.json (RO-Crate 1.3) describes the deposit folder and each file in it.
-- zenodo.json is the body of a request that creates or updates a deposition through Zenodo's REST API.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from html import escape
 
 from evibag.bundle.report.words import counted
 from evibag.cas.base.strict_json import Json
-from evibag.stages.catalogue.about import YES, Author, Citation, Statement, Work
+from evibag.stages.catalogue.about import YES, Author, Statement, Work
 from evibag.stages.catalogue.deposit import ARCHIVE, ARCHIVE_MEANING, ARCHIVE_TYPE, CRATE, Deposit, File, Leaf, Table
 from evibag.stages.catalogue.markup import bibtex, present
 from evibag.stages.values.rows import media_type_of
@@ -72,12 +70,12 @@ def _statement_value(statement: Statement) -> Json:
     return texts[0] if len(texts) == 1 else texts
 
 
-def _file_object(identifier: str, file: File, encoding: str) -> Json:
+def _file_object(deposit: Deposit, identifier: str, file: File, encoding: str) -> Json:
     return {
         "@type": "cr:FileObject",
         "@id": identifier,
         "name": file.name,
-        "contentUrl": file.url,
+        "contentUrl": deposit.address(file.url),
         "contentSize": f"{file.blob.size} B",
         "encodingFormat": encoding,
         "sha256": file.sha256,
@@ -133,7 +131,7 @@ def croissant(deposit: Deposit) -> Json:
             "datePublished": citation.released,
             "version": work.version,
             "license": list(citation.licence_links),
-            "url": work.url or work.link or citation.code,
+            "url": work.url or work.link or citation.code or deposit.files_at,
             "identifier": work.link if work.doi else None,
             "keywords": citation.keywords,
             "citeAs": bibtex(work),
@@ -143,12 +141,12 @@ def croissant(deposit: Deposit) -> Json:
                 "@type": "sc:DataDownload",
                 "name": ARCHIVE,
                 "description": ARCHIVE_MEANING,
-                "contentUrl": ARCHIVE,
+                "contentUrl": deposit.address(ARCHIVE),
                 "encodingFormat": ARCHIVE_TYPE,
             },
             "distribution": [
-                *(_file_object(table.file.name, table.file, _PARQUET) for table in deposit.tables),
-                *(_file_object(f"about/{file.url}", file, media_type_of(file.name)) for file in deposit.about),
+                *(_file_object(deposit, table.file.name, table.file, _PARQUET) for table in deposit.tables),
+                *(_file_object(deposit, f"about/{file.url}", file, media_type_of(file.name)) for file in deposit.about),
             ],
             "recordSet": [_record_set(table) for table in deposit.tables],
         }
@@ -229,45 +227,3 @@ def crate(deposit: Deposit, siblings: Mapping[File, str]) -> Json:
     }
     descriptor = {"@id": CRATE, "@type": "CreativeWork", "conformsTo": {"@id": _RO_CRATE}, "about": {"@id": "./"}}
     return {"@context": f"{_RO_CRATE}/context", "@graph": [descriptor, present(root), *graph.entities.values()]}
-
-
-# The DOI prefixes of Zenodo and its sandbox. The `doi` field is only for DOIs from other publishers.
-_OWN_DOIS = ("10.5281/", "10.5072/")
-
-
-def _html(text: str) -> str:
-    return "".join(f"<p>{escape(paragraph, quote=False)}</p>" for paragraph in text.split("\n\n") if paragraph)
-
-
-def _zenodo_creator(author: Author) -> Json:
-    given = " ".join(filter(None, (author.given, author.suffix)))
-    name = f"{author.family}, {given}" if author.family and author.given else author.name
-    return present({"name": name, "affiliation": author.affiliation, "orcid": author.orcid})
-
-
-def _access_fields(citation: Citation) -> dict[str, Json]:
-    """Return the licence and access fields. Zenodo takes one licence, and gives CC0 to open data without one."""
-    if not citation.licences:
-        return {"access_right": "restricted", "access_conditions": _html(f"The licence is at {citation.licence_url}")}
-    choice = _html(f"Licensed under {' or '.join(citation.licences)}.") if len(citation.licences) > 1 else None
-    return {"access_right": "open", "license": citation.licences[0].lower(), "notes": choice}
-
-
-def zenodo(deposit: Deposit) -> Json:
-    """Return the deposition's metadata."""
-    citation, work = deposit.citation, deposit.citation.work
-    paper = citation.preferred and (citation.preferred.doi or citation.preferred.url)
-    related = {"isSupplementTo": paper, "isSupplementedBy": citation.code}
-    metadata = {
-        "upload_type": "dataset",
-        "title": work.title,
-        "creators": [_zenodo_creator(author) for author in work.authors],
-        "description": _html(deposit.description),
-        "publication_date": citation.released,
-        "version": work.version,
-        "keywords": citation.keywords,
-        "doi": work.doi if work.doi and not work.doi.startswith(_OWN_DOIS) else None,
-        **_access_fields(citation),
-        "related_identifiers": [{"relation": how, "identifier": what} for how, what in related.items() if what],
-    }
-    return {"metadata": present(metadata)}

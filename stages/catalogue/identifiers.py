@@ -1,14 +1,14 @@
 """Dates, DOIs, ORCIDs, URLs and SPDX licence identifiers, as people type them.
 
 `day`, `doi`, `orcid`, `url` and `licence` return the standard spelling. They raise `ValueError` with words that
-complete "which is not ...". SPDX's list is checked in, so that no library's release decides the output.
+complete "which is not ...".
+SPDX's list and Zenodo's are checked in, so that no library's release decides the output.
 """
 
 from __future__ import annotations
 
 import pkgutil
 import re
-from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date
 from functools import cache
@@ -24,8 +24,9 @@ _SAME_ON_THE_HUB = """
     afl-3.0 agpl-3.0 apache-2.0 artistic-2.0 bsd-2-clause bsd-3-clause bsd-3-clause-clear bsl-1.0 cc-by-2.0
     cc-by-2.5 cc-by-3.0 cc-by-4.0 cc-by-nc-2.0 cc-by-nc-3.0 cc-by-nc-4.0 cc-by-nc-nd-3.0 cc-by-nc-nd-4.0
     cc-by-nc-sa-2.0 cc-by-nc-sa-3.0 cc-by-nc-sa-4.0 cc-by-nd-4.0 cc-by-sa-3.0 cc-by-sa-4.0 cc0-1.0
-    cdla-permissive-1.0 cdla-permissive-2.0 cdla-sharing-1.0 ecl-2.0 epl-1.0 epl-2.0 etalab-2.0 eupl-1.1 gpl-2.0
-    gpl-3.0 isc lgpl-2.1 lgpl-3.0 lppl-1.3c mit mpl-2.0 ms-pl ncsa ofl-1.1 osl-3.0 postgresql unlicense wtfpl zlib
+    cdla-permissive-1.0 cdla-permissive-2.0 cdla-sharing-1.0 ecl-2.0 epl-1.0 epl-2.0 etalab-2.0 eupl-1.1 eupl-1.2
+    gpl-2.0 gpl-3.0 isc lgpl-2.1 lgpl-3.0 lppl-1.3c mit mpl-2.0 ms-pl ncsa ofl-1.1 osl-3.0 postgresql unlicense wtfpl
+    zlib
 """
 _ON_THE_HUB = {name: name for name in _SAME_ON_THE_HUB.split()} | {
     "c-uda-1.0": "c-uda",
@@ -52,11 +53,10 @@ def doi(text: str) -> str:
     return match[1]
 
 
-def doi_among(urls: Iterable[str]) -> str | None:
-    """Return the DOI of the first URL at doi.org, if there is one."""
-    for each in urls:
-        with suppress(ValueError):
-            return doi(each)
+def doi_at(address: str) -> str | None:
+    """Return the DOI that a URL at doi.org resolves, or None for any other URL."""
+    with suppress(ValueError):
+        return doi(address)
     return None
 
 
@@ -86,10 +86,14 @@ def url(text: str) -> str:
 
 
 @cache
+def _listed(owner: str) -> dict[str, str]:
+    listed = pkgutil.get_data("evibag.stages.catalogue", f"data/identifiers.{owner}.txt") or b""
+    return {name.lower(): name for name in listed.decode().split()}
+
+
 def spdx_licences() -> dict[str, str]:
     """Map the lower case of each SPDX identifier to its standard spelling."""
-    listed = pkgutil.get_data("evibag.stages.catalogue", "data/identifiers.spdx.txt") or b""
-    return {name.lower(): name for name in listed.decode().split()}
+    return _listed("spdx")
 
 
 def licence(text: str) -> str:
@@ -97,6 +101,12 @@ def licence(text: str) -> str:
     if identifier := spdx_licences().get(text.strip().lower()):
         return identifier
     raise ValueError("an SPDX identifier, which license must be (for other terms, give license-url instead)")
+
+
+def licences_among(text: str) -> list[str]:
+    """Return the SPDX identifiers that are words of `text`, such as both of `MIT OR Apache-2.0`."""
+    known = spdx_licences()
+    return list(dict.fromkeys(known[word] for word in re.findall(r"[\w.+-]+", text.lower()) if word in known))
 
 
 def spdx_url(identifier: str) -> str:
@@ -107,3 +117,8 @@ def spdx_url(identifier: str) -> str:
 def hub_name(identifier: str) -> str | None:
     """Return Hugging Face's name for an SPDX licence, or None if the Hub does not list it."""
     return _ON_THE_HUB.get(identifier.lower().removesuffix("-only").removesuffix("-or-later"))
+
+
+def zenodo_name(identifier: str) -> str | None:
+    """Return Zenodo's ID for an SPDX licence, or None if its vocabulary lacks the licence."""
+    return _listed("zenodo").get(identifier.lower())

@@ -162,7 +162,7 @@ class InputFile:
             line = self.lines.get(place) or self.lines.get(place[:1])  # JSON has lines for its top-level keys only.
             name, message = _dotted(place), error.schema.get("errorMessage", "")
             match error.validator, error.validator_value:
-                case ("required", [key]) | ("anyOf", [{"required": [key]}, *_]):
+                case "required", [key]:
                     field = (*place, key)
                     self.report(self.lines.get(field, line), f"{_dotted(field)} is missing. {message}".rstrip())
                 case "additionalProperties", _:
@@ -170,6 +170,12 @@ class InputFile:
                     for key in error.instance:
                         if key not in known:
                             self.report_unknown(self.lines.get((*place, key)), key, expected, known)
+                case "format", "spdx" if len(several := identifiers.licences_among(error.instance)) > 1:
+                    self.report(
+                        line,
+                        f"{name} names several licences in one text. If any one of them applies, give a list: "
+                        f"license: [{', '.join(several)}]. If they apply together, give a license-url instead.",
+                    )
                 case "format", "spdx":
                     self.report_unknown(line, error.instance, str(error.cause), identifiers.spdx_licences().values())
                 case "format", "text":

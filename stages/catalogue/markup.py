@@ -55,6 +55,7 @@ def _bibtex_name(author: Author) -> str:
 def bibtex(work: Work) -> str:
     """Return a `@misc` entry for the work, with one field on each line."""
     words = re.findall("[A-Za-z0-9]+", work.title)[:3] or ["study"]
+    key = "_".join([*words, *re.findall("[0-9]+", work.year or "")]).lower()
     fields = {
         "author": " and ".join(map(_bibtex_name, work.authors)),
         "title": f"{{{tex(work.title)}}}",
@@ -65,4 +66,4 @@ def bibtex(work: Work) -> str:
         "url": work.link,
     }
     lines = [f"  {name} = {{{value}}}," for name, value in fields.items() if value]
-    return "\n".join([f"@misc{{{'_'.join(words).lower()}_{work.year},", *lines, "}"])
+    return "\n".join([f"@misc{{{key},", *lines, "}"])

@@ -82,6 +82,26 @@ def test_a_doi_is_found_wherever_it_is_given(given):
     assert read_citation(cff(**given)).work.doi == "10.1234/a(b)"
 
 
+TWO_DOIS = "[{type: doi, value: 10.1234/a}, {type: doi, value: 10.1234/b}]"
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"identifiers": TWO_DOIS},
+        {"identifiers": "[{type: doi, value: 10.1234/a}, {type: url, value: 'https://doi.org/10.1234/b'}]"},
+        {"identifiers": "[{type: url, value: 'https://a.example'}, {type: url, value: 'https://b.example'}]"},
+        {
+            "identifiers": "[{type: doi, value: 10.1234/a}]",
+            "preferred_citation": "{title: Paper, authors: [name: L], doi: 10.1234/A}",
+        },
+    ],
+)
+def test_no_identifier_is_guessed_to_be_the_data_sets_own(given):
+    work = read_citation(cff(**given)).work
+    assert (work.doi, work.link) == (None, None)
+
+
 def test_every_problem_of_both_files_is_named_at_once_with_its_line():
     citation = b"""\
 cff-version: 1.2.0
@@ -101,9 +121,7 @@ version: 2
     rai = b'{\n"dataBias": "x",\n"dataCollection": ["a", "b"],\n"hasSyntheticData": "no"}'
     expected = [
         "CITATION.cff: title is missing",
-        "CITATION.cff: license is missing",
         r"line 5: authors\[1\].orcid .* check digit",
-        r"line 6: authors\[2\].name is missing",
         r"line 7: authors\[3\] must have fields",
         "line 8: date-released is '09/03/2026'.*YYYY-MM-DD",
         "line 9: 'licence' .* Did you mean license",
@@ -118,7 +136,7 @@ version: 2
         assert re.search(pattern, line)
 
 
-@pytest.mark.parametrize("key", LEAST)
+@pytest.mark.parametrize("key", ["cff-version", "message", "title", "authors"])
 @pytest.mark.parametrize("value", [None, "", "' '", "[]"])
 def test_a_required_field_that_is_absent_or_empty(key, value):
     (line,) = problems(cff(**{key: value}))
@@ -146,6 +164,10 @@ REFUSED = {
     "line 5: it has a tab": cff(authors="\n\t- name: x"),
     "line 5: date-released is '2026-02-30'": cff(date_released="2026-02-30"),
     "line 6: 'CC BY 4.0' .* Did you mean CC-BY-4.0": cff(license="CC BY 4.0"),
+    r"line 6: .* give a list: license: \[MIT, Apache-2.0\]": cff(license="MIT OR Apache-2.0"),
+    r"give a list: license: \[MIT, 0BSD\]": cff(license="mit, 0bsd"),
+    r"license\[2\] names several": cff(license="[ISC, MIT/0BSD]"),
+    "apply together, give a license-url": cff(license="(MIT AND CC-BY-4.0)"),
     "line 8: a second YAML document": cff() + b"---\ntitle: Other\n",
     "Markdown fence": b"```yaml\n" + cff() + b"```\n",
     "an escape": cff(title=r'"\UFFFFFFFF"'),

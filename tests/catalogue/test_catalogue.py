@@ -11,7 +11,8 @@ from markdown_it import MarkdownIt
 
 from evibag.bundle.metadata.rows import RunRow
 from evibag.cas.base.digest import digest_of
-from evibag.stages.catalogue.deposit import FILE_NAMES
+from evibag.stages.catalogue.about import read_citation
+from evibag.stages.catalogue.deposit import FILE_NAMES, not_written
 from evibag.stages.catalogue.identifiers import hub_name
 from evibag.stages.catalogue.markup import markdown
 from evibag.stages.values import ports, study
@@ -54,7 +55,7 @@ def test_the_stage_declares_each_file_that_it_adds():
     done = run_stage()
     members, entry = list(done.rows(ports.MEMBERS)), json.loads(done.read(ports.DICTIONARY_ENTRY))
     paths = [f"data/projections/catalogue/{name}" for name in FILE_NAMES]
-    assert [(row.path, row.role, row.mapping) for row in members] == [(p, "projection", "catalogue@1") for p in paths]
+    assert [(row.path, row.role, row.mapping) for row in members] == [(p, "projection", "catalogue@2") for p in paths]
     assert [table["path"] for table in entry["tables"]] == paths
     assert list(done.rows(ports.FINDINGS)) == []
     schema = json.loads((REPO / "bundle/profiles/data/study_v2.dictionary.schema.json").read_text())
@@ -130,14 +131,21 @@ def test_the_crate_is_flat_and_has_every_file_of_the_deposit():
 
 
 def test_zenodo_gets_creators_in_its_form_and_only_another_publishers_doi():
-    metadata = written()[4]["metadata"]
-    assert metadata["creators"] == [
-        {"name": "van No, Given Jr.", "affiliation": "Example Laboratory", "orcid": "0000-0000-0000-0001"},
-        {"name": "Example Laboratory"},
+    record = written(cited(b"  - name: Example Laboratory", b"  - alias: gatekeeper\n  - name: Canal Labs, Inc."))[4]
+    orcid = [{"scheme": "orcid", "identifier": "0000-0000-0000-0001"}]
+    person = {"type": "personal", "family_name": "van No", "given_name": "Given Jr.", "identifiers": orcid}
+    assert record["metadata"]["creators"] == [
+        {"person_or_org": person, "affiliations": [{"name": "Example Laboratory"}]},
+        {"person_or_org": {"type": "personal", "family_name": "gatekeeper"}},
+        {"person_or_org": {"type": "organizational", "name": "Canal Labs, Inc."}},
     ]
-    assert [metadata[key] for key in ("doi", "license", "version")] == ["10.1234/gates", "cc-by-4.0", "1.10"]
+    assert record["pids"] == {"doi": {"identifier": "10.1234/gates", "provider": "external"}}
+    assert record["metadata"]["related_identifiers"] == [
+        {"relation_type": {"id": "issupplementto"}, "scheme": "doi", "identifier": "10.1234/paper"},
+        {"relation_type": {"id": "issupplementedby"}, "scheme": "url", "identifier": "https://code.example/gates"},
+    ]
     _, body, croissant, _, zenodo = written(cited(b"10.1234/gates", b"10.5281/zenodo.1"))
-    assert "doi" not in zenodo["metadata"]
+    assert "pids" not in zenodo
     assert "doi = {10.5281/zenodo.1}" in body and croissant["url"] == "https://doi.org/10.5281/zenodo.1"
 
 
@@ -145,12 +153,47 @@ def test_terms_of_ones_own_never_become_an_open_licence():
     url = "https://lab.example/terms"
     front, _, croissant, _, zenodo = written(cited(b"license: [CC-BY-4.0, MIT]", b"license-url: " + url.encode()))
     assert (front["license"], front["license_link"], croissant["license"]) == ("other", url, [url])
-    assert zenodo["metadata"]["access_right"] == "restricted" and "license" not in zenodo["metadata"]
+    assert zenodo["metadata"]["rights"] == [{"title": {"en": url}, "link": url}]
     assert [hub_name(name) for name in ("ODbL-1.0", "GPL-3.0-only", "0BSD")] == ["odbl", "gpl-3.0", None]
 
 
+def test_each_hub_is_given_by_id_only_the_licences_that_it_lists():
+    front, *_, zenodo = written(cited(b"[CC-BY-4.0, MIT]", b"[EUPL-1.2, CDLA-Permissive-2.0]"))
+    assert front["license"] == ["eupl-1.2", "cdla-permissive-2.0"]
+    assert zenodo["metadata"]["rights"] == [
+        {"id": "eupl-1.2"},
+        {"title": {"en": "CDLA-Permissive-2.0"}, "link": "https://spdx.org/licenses/CDLA-Permissive-2.0.html"},
+    ]
+    assert "EUPL-1.2 or CDLA-Permissive-2.0" in zenodo["metadata"]["additional_descriptions"][0]["description"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "need", "left_out"),
+    [
+        (b"date-released: 2026-03-09", b"", "date-released", FILE_NAMES[1:]),
+        (b"license: [CC-BY-4.0, MIT]", b"", "license or license-url", FILE_NAMES[1:3]),
+        (b"version: 1.10", b"version: " + b"v" * 192, "a version of at most 191 characters", ["zenodo.json"]),
+        (b"Gates & locks", b"Go", "a title of at least 3 characters", ["zenodo.json"]),
+        (b"- name: Example Laboratory", b"- email: a@lab.example", "a name for each author", ["zenodo.json"]),
+        (b"  - &first", b"  - {}\n  - &first", "a name for each author", ["zenodo.json"]),
+    ],
+)
+def test_a_description_that_needs_a_missing_field_is_neither_written_nor_mentioned(old, new, need, left_out):
+    files = catalogue(about := cited(old, new), ENTRIES, FILES)
+    assert not_written(read_citation(about["CITATION.cff"])) == dict.fromkeys(left_out, (need,))
+    assert set(files) == set(FILE_NAMES) - set(left_out)
+    text = "".join(files.values())
+    assert [word for word in (*left_out, "None", "null") if word in text] == []
+
+
+def test_the_example_has_each_field_that_neurips_asks_for():
+    asked = {"dataLimitations", "dataBiases", "personalSensitiveInformation", "dataUseCases", "dataSocialImpact"}
+    asked = {f"rai:{name}" for name in (*asked, "hasSyntheticData")} | {"prov:wasDerivedFrom", "prov:wasGeneratedBy"}
+    assert asked <= set(written(ABOUT)[2])
+
+
 def test_what_was_not_given_is_not_said():
-    least = b"{cff-version: 1.2.0, message: M, title: T, authors: [name: L], date-released: 2001-02-03, license: MIT}"
+    least = b"{cff-version: 1.2.0, message: M, title: Ten, authors: [name: L], date-released: 2001-02-03, license: MIT}"
     front, body, croissant, crate, zenodo = written({"CITATION.cff": least})
     for described in (front, croissant, crate["@graph"][1], zenodo["metadata"]):
         assert {"version", "url", "doi", "identifier", "keywords", "tags", "citation"}.isdisjoint(described)
@@ -194,8 +237,8 @@ def test_any_lines_render_as_one_paragraph_of_the_same_text():
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_the_bytes_of_catalogue_1_are_fixed(order):
+def test_the_bytes_of_catalogue_2_are_fixed(order):
     """A change here changes the roots of published studies, and needs a new version of the mapping."""
     runs = [study.Collected(run.row, classes=run.classes) for run in RUNS]
     files = catalogue(dict(list(FULL.items())[::order]), ENTRIES[::order], FILES, runs=runs[::order])
-    assert digest_of("".join(files.values()).encode())[:23] == "sha256:c067f23d0da4bb4b"
+    assert digest_of("".join(files.values()).encode())[:23] == "sha256:5740df3a1e86fe8c"

@@ -181,7 +181,7 @@ def runs():
 
 def test_a_study_has_the_table_unasked_and_deposits_and_describes_it(runs):
     done = evibag.study("runs", "s.tar", runs, add=CITATION, jobs=1)
-    assert done.envelope.projections == ("catalogue@1", "ocsf@2", "parquet@2")
+    assert done.envelope.projections == ("catalogue@2", "ocsf@2", "parquet@2")
     assert counts(done)["projection.no-ocsf"] == 1
     assert evibag.study("runs", "asked.tar", runs, add=CITATION, projections="ocsf", jobs=1).root == done.root
     assert [(row["label"], row["command"]) for row in tool_calls("s.tar")] == [

@@ -54,7 +54,7 @@ def test_a_study_has_every_run_its_tables_and_its_catalogue(make, cli):
         ("low-tide/1", "completed"),
     ]
     with evibag.open("study.tar", Trust.of(pin=said["root"]), trust_source="key.pub") as study:
-        assert study.verified.envelope.projections == ("catalogue@1", "parquet@2")
+        assert study.verified.envelope.projections == ("catalogue@2", "parquet@2")
         assert study.table("study_runs")["condition"].to_pylist() == ["high-tide"] * 3 + ["low-tide"] * 3
         assert study.read("data/about/CITATION.cff") == CITATION.read_bytes()
         with study.run("low-tide/2") as run:
@@ -235,7 +235,7 @@ def test_the_same_label_twice_and_a_study_of_nothing_are_refused(make):
         ("my protocol.md", b"", "safe on every system"),
         ("Readme.md", b"", "evibag writes"),
         ("runs.parquet", b"", "evibag writes"),
-        ("other/STUDY.json", b"", "Two added files"),
+        ("other/STUDY.json", b"{}", "Two added files"),
         ("citation.cff", b"cff-version: 1.2.0\n", "title"),
     ],
 )
