@@ -7,9 +7,11 @@ the server that it starts on loopback.
 import hashlib
 import io
 import json
+import re
 import sys
 import tempfile
 import threading
+from contextlib import chdir
 from datetime import datetime
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -130,7 +132,12 @@ def check_card(folder: Path, tables: dict[str, pyarrow.Table]) -> str:
         loaded = datasets.load_dataset(str(folder), name, split="train").with_format("arrow")[:]
         expect(loaded.to_pylist() == tables[name].to_pylist(), f"datasets misreads {name}.")
     expect(len(datasets.load_dataset(str(folder), split="train")), "The default config has no rows.")
-    return f"datasets: {len(names)} configs load, and their rows are the tables'"
+    [example] = re.findall("^```python\n(.*?)^```", (folder / "README.md").read_text("utf-8"), re.DOTALL | re.MULTILINE)
+    with chdir(folder):
+        exec(example, made := {})
+    printed = made["rows"].with_format("arrow")[:].to_pylist()
+    expect(printed == tables["study_runs"].to_pylist(), "The card's example does not load study_runs.")
+    return f"datasets: the card's example and {len(names)} configs load, and their rows are the tables'"
 
 
 class PackagedContext(requests.adapters.HTTPAdapter):

@@ -18,23 +18,26 @@ _CLASS_MEANINGS = {
     UNDECLARED: "No document says who may see it.",
 }
 _VERIFY = """Install evibag, and get the publisher's public key or the study's root from somewhere other than this
-folder. Then, in this folder, run one of:
+folder. Save the key here as `publisher.pub`, or put the root in place of `ROOT`. Then, in this folder, run one of:
 
 ```sh
 evibag verify . --trust publisher.pub
 evibag verify . --pin ROOT
 ```
 
-That checks every run against its seal, and every file here against the study. It needs no network."""
+That checks every run against its seal, and the deposit's files against the study. It needs no network."""
+# The example names a file because `datasets` refuses the path ".", and caches a folder's configs by the folder's name,
+# so that another version of the deposit would load this one's rows.
 _LOAD = """Each table is one Parquet file, which DuckDB, pandas, Polars and Spark read as it is. In this folder:
 
 ```python
 from datasets import load_dataset
 
-rows = load_dataset(".", "{name}", split="train")
+rows = load_dataset("parquet", data_files="{name}", split="train")
 ```
 
-Each table that has rows is a config. `train` is only the usual name for a whole table: nothing is split.
+On the Hugging Face Hub, each table that has rows is a config.
+`train` is only the usual name for a whole table: nothing is split.
 Runs may share an ID, so join tables on `label`. `data/dictionary.json` in the study describes every column."""
 
 
@@ -193,5 +196,5 @@ def card(deposit: Deposit) -> str:
         _VERIFY,
     ]
     if tables := _loadable(deposit):
-        blocks += ["## Load", _LOAD.format(name=tables[0].name)]
+        blocks += ["## Load", _LOAD.format(name=tables[0].file.name)]
     return "\n\n".join([*blocks, *_statements_section(deposit), *_cite_section(deposit.citation)])

@@ -162,3 +162,5 @@ def test_the_cards_commands_work_as_printed(forms, cli, monkeypatch):
         program, *arguments = shlex.split(command.replace("ROOT", root))
         assert program == "evibag"
         cli(*arguments)
+    # tools/check_deposit.py runs the Python example, which needs `datasets`.
+    assert os.path.isfile(re.search('data_files="(.+?)"', Path("README.md").read_text())[1])
