@@ -154,4 +154,5 @@ class ReceivedFolder(NamedTuple):
 def refusal(heading: str, differences: list[Difference], remedy: str) -> EvibagError:
     """Return the error that lists `differences`, with each cause's remedy, and `remedy` if one shows no cause."""
     remedies = dict.fromkeys(each.accident.remedy if each.accident else remedy for each in differences)
-    return Code.BUNDLE_DAMAGED("\n  ".join([heading, *first_few(list(map(str, differences)))]), " ".join(remedies))
+    lines = [heading, *first_few([str(each) for each in differences])]
+    return Code.BUNDLE_DAMAGED("\n  ".join(lines), "\n  ".join(remedies))

@@ -293,7 +293,9 @@ def find(names: Names, name: str) -> Found:
         candidates = candidates or _in_deposit(bundle, path) or [*_in_documents(bundle, name, path), *fitting]
     if found := _only_match(names, name, candidates):
         return found
-    if bundle.envelope.runs:
+    if bundle.envelope.runs and path == paths.DEPOSITED:
+        hint = "In a deposit, that file is the study itself. `evibag unpack` writes out what it holds."
+    elif bundle.envelope.runs:
         hint = "For a file of one of the study's runs, give its label with --run. `evibag ls` lists them."
     else:
         hint = "`evibag ls` lists the files, with their paths in the run and their IDs."

@@ -150,6 +150,8 @@ def test_cat_knows_a_deposits_files_by_their_names_there(forms):
     for name in set(os.listdir("public")) - {"study.tar.zst"}:
         for study in ("public", "study.tar"):
             assert b"".join(evibag.cat(study, name, ANYONE)) == Path("public", name).read_bytes()
+    with refused("bundle.no-such-member", "the study itself"):
+        next(evibag.cat("public", "study.tar.zst", ANYONE))
 
 
 def test_the_cards_commands_work_as_printed(forms, cli, monkeypatch):
