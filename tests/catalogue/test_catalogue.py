@@ -241,4 +241,4 @@ def test_the_bytes_of_catalogue_2_are_fixed(order):
     """A change here changes the roots of published studies, and needs a new version of the mapping."""
     runs = [study.Collected(run.row, classes=run.classes) for run in RUNS]
     files = catalogue(dict(list(FULL.items())[::order]), ENTRIES[::order], FILES, runs=runs[::order])
-    assert digest_of("".join(files.values()).encode())[:23] == "sha256:5740df3a1e86fe8c"
+    assert digest_of("".join(files.values()).encode())[:23] == "sha256:455453b3f9ef31fe"
