@@ -11,6 +11,7 @@ import evibag
 from evibag import Trust
 from tests.bundles import ANYONE, refused, stored_bytes
 from tests.conftest import REPO
+from tools.producer_builder import adapters_study
 from tools.run_builder import RunBuilder
 from tools.study_builder import study_run
 
@@ -234,3 +235,17 @@ def test_whatever_may_hold_a_run_is_read_by_its_bytes_or_stops_the_study(small):
         "f": "absent",
         "g/1": "absent",
     }
+
+
+@pytest.mark.parametrize("list_markers", [True, False])
+def test_a_run_that_its_container_still_lists_is_one_absent_run_or_is_withdrawn(list_markers):
+    adapters_study(Path("runs"), list_markers=list_markers)
+    old = evibag.study("runs", "old.tar", ANYONE, jobs=1, withheld="include")
+    label, count = old.runs[0].label, len(old.runs)
+    shutil.rmtree(f"runs/{label}")
+    pins = Trust.of(pin=[row.seal for row in old.runs])
+    done = evibag.study("runs", "short.tar", pins, jobs=1, withheld="include", incomplete=True)
+    assert (done.envelope.runs, done.runs[0].seal) == ((count, count - 1), old.runs[0].seal)
+    asked = {"follows": "old.tar", "withdraw": {label: "Lost"}, "withheld": "include"}
+    new = evibag.study("runs", "new.tar", ANYONE, jobs=1, **asked)
+    assert (new.envelope.runs, new.changes) == ((count, count - 1), ((), (label,), ()))
