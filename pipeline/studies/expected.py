@@ -28,7 +28,7 @@ from evibag.pipeline.options import Options
 from evibag.pipeline.origins import bundle_origin, open_origin
 from evibag.pipeline.studies import earlier
 from evibag.sources.discovery import Discovered, Found, Pins, claimed_seals, own_name, peek, require_distinct_labels
-from evibag.sources.matching import ABSENT, ATTESTATIONS, FOUND, Sighting, pinned
+from evibag.sources.matching import ABSENT, ATTESTATIONS, FOUND, REPEATED, Sighting, pinned
 from evibag.sources.producer_lists import claimed_run_id
 from evibag.stages.values.settings import Choices
 from evibag.stages.verify_seal.origin import Origin
@@ -168,9 +168,7 @@ class Sources:
         """Yield each run that is missing or unusable, though a folder, container, attestation, link or pin names it."""
         for found in map(_normalized, (*self.discovered.expected, *self.discovered.unsealed)):
             error = found.error or Code.SEAL_ABSENT("It has no marker and no attestation.")
-            lacking = refused(found.label, found.path, error, None if found.path.exists() else ABSENT)
-            row = replace(lacking.sighting.row, seal=lacking.sighting.row.seal or found.marker)
-            yield lacking._replace(sighting=lacking.sighting._replace(row=row))
+            yield refused(found.label, found.path, error, None if found.path.exists() else ABSENT)
         for found in map(_normalized, self.discovered.lost):
             assert found.error
             row = RunRow(found.label, ABSENT, seal=found.marker, reason=found.error.code)
@@ -194,7 +192,7 @@ class Sources:
                         "That reason stays. Leave out this --withdraw.",
                     )
                 continue
-            if row and row.state == "repeated":
+            if row and row.state == REPEATED:
                 raise CasCode.USAGE(f"{shown(label)} is a copy of a run.", "Remove the copy, or withdraw the run.")
             seal = row.seal if row and row.seal not in row.names else None
             if label in found and not (seal and label in carried):
