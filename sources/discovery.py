@@ -36,7 +36,9 @@ from evibag.sources.run_files import ATTESTATION_SUFFIX, attestation_beside, is_
 
 _ARCHIVE = re.compile(r"(?<=[^/])\.(?:tar(?:\.gz|\.zst)?|tgz)\Z", re.IGNORECASE)
 _UNREAD_ARCHIVE = re.compile(r"\.(?:zip|7z|rar|t[xb]z2?|tar\.\w+)\Z", re.IGNORECASE)
-_ARCHIVE_BYTES = re.compile(rb"\x1f\x8b|\x28\xb5\x2f\xfd|PK\x03\x04|BZh|\xfd7zXZ|.{257}ustar", re.DOTALL)
+_ARCHIVE_BYTES = re.compile(
+    rb"(?P<many_files>PK\x03\x04|7z\xbc\xaf|Rar!\x1a)|\x1f\x8b|\x28\xb5\x2f\xfd|BZh|\xfd7zXZ|.{257}ustar", re.DOTALL
+)
 _FILES_OF_A_RUN = {*RECORDS, "outcome.json", "attempt-intent.json", "provenance.json", "checksums.sha256"}
 _MAX_DEPTH = 64
 
@@ -252,13 +254,14 @@ class _Search:
                 return Discovered(passed_over=[path])  # The run is reported as lost through its attestation.
             cause = "It cannot be read" if os.path.exists(path) else "It is a link to nothing"
             return self._lost(path, f"{cause}, and may hold runs.", "Make it readable, or move it away.")
-        elif not (is_named or _begins_as_an_archive(path)):
+        elif not ((start := _start_of_an_archive(path)) or is_named):
             return Discovered()
         elif is_run_archive(path):
             is_tried = is_attested or may_hold_a_run(path)
         else:
             # The export of a foreign archive fails, and says how to unpack it.
-            is_tried = bool(peek(path)) or foreign_may_hold_a_run(path, if_unreadable=is_named)
+            holds_files = is_named or bool(start and start["many_files"])
+            is_tried = bool(peek(path)) or foreign_may_hold_a_run(path, if_unreadable=holds_files)
             if not (is_tried or is_named):
                 return Discovered()
         return Discovered([self._found(path)]) if is_tried else Discovered(passed_over=[path])
@@ -276,13 +279,13 @@ def _attested_seals(attestation: Path) -> list[Digest | None]:
     return []
 
 
-def _begins_as_an_archive(path: Path) -> bool:
-    """True for a regular file that begins as a tar, a zip or a compressed file does."""
+def _start_of_an_archive(path: Path) -> re.Match[bytes] | None:
+    """Match a regular file that begins as an archive or a compressed file does."""
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
-                return bool(_ARCHIVE_BYTES.match(file.read(262)))
-    return False
+                return _ARCHIVE_BYTES.match(file.read(262))
+    return None
 
 
 def discover(sources: Sequence[Path], outside: Iterable[Path] = (), *, to_seal: bool = False) -> Discovered:

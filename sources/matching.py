@@ -20,7 +20,7 @@ from functools import partial
 from itertools import count
 from typing import NamedTuple
 
-from evibag.bundle.metadata.history import replaced_label, yielded_label
+from evibag.bundle.metadata.history import replaced_label, was_counted, yielded_label
 from evibag.bundle.metadata.rows import INCLUDED, WITHDRAWN, RunRow
 from evibag.cas.base.digest import Digest
 
@@ -119,11 +119,8 @@ class _Run:
         }
 
     def _is_sure_of_its_seal(self) -> bool:
-        """True if the run has a seal that is final. A refused run's or a stray attestation's may yet be replaced."""
-        return any(
-            each.row.seal and each.source != ATTESTATIONS and each.row.state not in ("refused", "unsealed")
-            for each in self.sightings
-        )
+        """True if the run has a seal that is final. Mending or sealing a refused run may change it."""
+        return any(each.row.seal and each.row.state not in ("refused", "unsealed") for each in self.sightings)
 
     def may_be(self, other: _Run) -> bool:
         """True if nothing tells the two apart, given that they share a label or a run ID."""
@@ -227,6 +224,17 @@ def _joined(seekers: Sequence[_Run], holders: Sequence[_Run], keys: Callable[[_R
     return [run for run in seekers if run not in pairs]
 
 
+def _opened(seekers: Sequence[_Run], holders: Sequence[_Run]) -> list[_Run]:
+    """Join each folder that an earlier study could not read to the first run now found in it. Return the others."""
+    folders = {run: run.labels() for run in seekers if not (run.seal or run.run_id or run.first.note)}
+    return _joined(seekers, holders, lambda run: folders.get(run) or _folders_above(run)) if folders else list(seekers)
+
+
+def _folders_above(run: _Run) -> list[str]:
+    parts = run.first.label.split("/") if run.sightings[0].source == FOUND else []
+    return ["/".join(parts[:depth]) for depth in range(1, len(parts))]
+
+
 def _by_name(runs: Sequence[_Run]) -> list[_Run]:
     """Merge the runs of each list into those of the lists before it, matching by label and then by run ID."""
     by_source = defaultdict(list)
@@ -236,6 +244,7 @@ def _by_name(runs: Sequence[_Run]) -> list[_Run]:
     for source in sorted(by_source, key=lambda source: (source != FOUND, source == MEMBERS)):
         holders = [run for run in known if source != MEMBERS or run.first.state != INCLUDED]
         left = _joined(by_source[source], holders, _Run.labels)
+        left = left if source == ATTESTATIONS else _opened(left, holders)
         # Replicates may share an ID, so a labelled run is matched by ID only if just one known run has that ID.
         sharing = Counter(run.run_id for run in holders)
         vague = {run for run in left if run.seal or not run.run_id or (run.is_placed and sharing[run.run_id] > 1)}
@@ -268,8 +277,13 @@ def _by_count(runs: Sequence[_Run]) -> list[_Run]:
     return [run for run in runs if run not in pairs]
 
 
+def _is_rerun(holder: RunRow, of: RunRow) -> bool:
+    """False if the previous version counted the row that has the label as a run of its own, or `of` had another."""
+    return not was_counted(holder) and (not of.was or any(before.label == of.label for before in of.was))
+
+
 def _with_distinct_labels(matches: Iterable[Match]) -> list[Match]:
-    """Make labels unique. An included run keeps its own; a withdrawn one becomes `LABEL@DIGITS`, others `LABEL#2`."""
+    """Make labels unique. An included run keeps its own, a replaced one becomes `LABEL@DIGITS`, others `LABEL#2`."""
     by_label: dict[str, Match] = {}
     displaced = []
     for each in sorted(matches, key=lambda each: (each.row.state == WITHDRAWN, _RANK[each.row.state])):
@@ -277,7 +291,8 @@ def _with_distinct_labels(matches: Iterable[Match]) -> list[Match]:
             displaced.append(each)
     numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(2))
     for row, sightings in displaced:
-        label = replaced_label(row) if row.state == WITHDRAWN else row.label
+        is_replaced = row.state == WITHDRAWN and _is_rerun(by_label[row.label].row, of=row)
+        label = replaced_label(row) if is_replaced else row.label
         while label in by_label:
             label = f"{row.label}#{next(numbers[row.label])}"
         by_label[label] = Match(replace(row, label=label), sightings)

@@ -65,6 +65,11 @@ def run_count(rows: Sequence[RunRow]) -> RunCount:
     return RunCount(expected, sum(row.state == INCLUDED for row in rows))
 
 
+def was_counted(row: RunRow) -> bool:
+    """True if the previous version counted this row as a run, so that it cannot be a new attempt at another."""
+    return any(before.state != REPEATED for before in row.was)
+
+
 def change_of(row: RunRow) -> str | None:
     """Return the field of `Changes` that lists this row of a later version, or None if it is in none."""
     if row.state not in (INCLUDED, WITHDRAWN):
@@ -93,9 +98,9 @@ def check_rows(rows: Sequence[RunRow], previous: Sequence[Digest]) -> None:
         raise Code.BUNDLE_MALFORMED(f"The earlier versions in {paths.ENVELOPE} do not agree with {paths.RUNS}.")
     seals = Counter(row.seal for row in rows if row.seal and row.state in (INCLUDED, WITHDRAWN))
     continued = Counter(before.label for row in rows for before in row.was)
-    labels = {row.label for row in rows if row.state != REPEATED}
+    new_labels = {row.label for row in rows if row.state != REPEATED and not was_counted(row)}
     for row in rows:
-        if fault := _fault_in(row, seals, continued) or _false_rerun(row, labels):
+        if fault := _fault_in(row, seals, continued) or _false_rerun(row, new_labels):
             raise Code.BUNDLE_MALFORMED(f"In {paths.RUNS}, the run {shown(row.label)} {fault}.")
 
 
@@ -116,29 +121,36 @@ def _fault_in(row: RunRow, seals: Counter[Digest], continued: Counter[str]) -> s
             return "was withdrawn, and is no longer withdrawn for that reason"
         if before.seal != row.seal and (before.state == INCLUDED or (before.state == WITHDRAWN and before.seal)):
             return "had another seal in the previous version"
+    if row.state == REPEATED and was_counted(row):
+        return "was a run, and is now said to be a copy"
     return None
 
 
-def _false_rerun(row: RunRow, labels: Container[str]) -> str | None:
+def _false_rerun(row: RunRow, new_labels: Container[str]) -> str | None:
     """Return the fault if a row is newly named `LABEL@…` but never had LABEL, or has no rerun: that can hide a run."""
     yielded, had = yielded_label(row), {before.label for before in row.was}
     if yielded is None or not had or row.label in had:
         return None
     if yielded not in had:
         return f"never had the label {shown(yielded)}"
-    return None if yielded in labels else f"gave up the label {shown(yielded)}, which no run has taken"
+    return None if yielded in new_labels else f"gave up the label {shown(yielded)}, which no new run has taken"
 
 
 def check_follows(rows: Sequence[RunRow], old_rows: Sequence[RunRow]) -> None:
     """Raise `history.misstated` unless the `was` of `rows` are exactly `old_rows`, the rows of the previous version."""
     claims = {before.label: (before, row) for row in rows for before in row.was}
-    faults = []
+    faults, placed = [], dict[str, RunRow]()
     for old in old_rows:
         before, row = claims.pop(old.label, (None, None))
         if before is None or row is None:
             faults.append(f"{shown(old.label)} was {old.state} there, and no row accounts for it")
         elif fields := _misstated(old, before, row):
             faults.append(f"{shown(old.label)} had another {' and '.join(fields)} there")
+        elif old.state != REPEATED and old.reason not in ("pin", "study"):
+            # Only their seals can prove that two places among the sources held one run.
+            other = placed.setdefault(row.label, old)
+            if other is not old and not (old.seal and other.seal):
+                faults.append(f"{shown(other.label)} and {shown(old.label)} were two runs there, and now have one row")
     faults += (f"{shown(label)} is said to have been there, and was not" for label in claims)
     if faults:
         raise Code.HISTORY_FALSE("\n  ".join(["The study misstates its previous version:", *first_few(faults)]))

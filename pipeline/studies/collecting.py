@@ -154,6 +154,8 @@ def _was_included(row: RunRow) -> str | None:
 
 def _disclosed_as(row: RunRow) -> list[tuple[str, str]]:
     """The labels and states that a disclosed row may have now: a pin or a member in its names may get its own row."""
+    if row.state == ABSENT and not row.reason:  # The earlier study included it, and so disclosed nothing.
+        return []
     return [(row.label, row.state), *((name, ABSENT) for name in row.names)]
 
 

@@ -8,24 +8,34 @@ from itertools import chain
 
 from evibag.bundle import paths
 from evibag.bundle.metadata.classes import UNDECLARED, WITHHELD, Ground, is_stricter, strictest_class
-from evibag.bundle.metadata.history import former
+from evibag.bundle.metadata.history import former, yielded_label
 from evibag.bundle.metadata.rows import INCLUDED, LimitationRow, Member, RunRow
 from evibag.bundle.reader.bundle import Bundle
-from evibag.cas.base.digest import Digest
+from evibag.cas.base.digest import Digest, digest_of
 from evibag.cas.base.errors import CasCode, shown
 from evibag.sources.matching import ABSENT, Sighting
 from evibag.stages.verify_seal.classes.across_runs import Survey
 
 
+def _identity(study: Bundle, row: RunRow) -> tuple[Digest, ...]:
+    """A digest for a row that is not included, by which it is known as one run under any label, even with no seal."""
+    return () if row.root else (digest_of(f"{study.root} {row.label}".encode()),)
+
+
 def rows_of_source(study: Bundle, prefix: str = "", *, keep_history: bool = True) -> Iterator[Sighting]:
     """Yield a source study's rows. An included run's row keeps only its names and history: its export adds the rest."""
+    yielded = set(map(yielded_label, study.runs()))
     for row in study.runs():
+        digests = _identity(study, row)
         if row.root:
             row = RunRow(row.label, ABSENT, row.run_id, seal=row.seal, names=row.names, was=row.was)
         # Entries of one list never match by name. So colliding studies share a list, which keeps their runs apart.
-        sighting = Sighting(row if keep_history else replace(row, was=()), "merged" if prefix else study.root)
+        source = "merged" if prefix else study.root
+        sighting = Sighting(row if keep_history else replace(row, was=()), source, digests)
         if prefix and sighting.is_placed:
-            renamed = replace(sighting.row, label=prefix + row.label, names=(*row.names, row.label))
+            # A rerun goes on counting as one with the withdrawn run whose label it once took.
+            names = (*row.names, row.label, *(prefix + name for name in row.names if name in yielded))
+            renamed = replace(sighting.row, label=prefix + row.label, names=names)
             sighting = sighting._replace(row=renamed)
         yield sighting
 
@@ -34,7 +44,8 @@ def rows_of_previous(old: Bundle) -> Iterator[Sighting]:
     """Yield the previous version's rows, each with itself as its `was`. An included run is absent until it is found."""
     for row in old.rows_to_follow():
         state = ABSENT if row.state == INCLUDED else row.state
-        yield Sighting(replace(row, state=state, root=None, shipped=None, was=(former(row),)), "previous version")
+        carried = replace(row, state=state, root=None, shipped=None, was=(former(row),))
+        yield Sighting(carried, "previous version", _identity(old, row))
 
 
 def colliding(studies: Sequence[Bundle], withdrawn: Container[Digest]) -> set[Bundle]:

@@ -142,11 +142,12 @@ class Sources:
             expected.previous = (old.root, *old.envelope.previous)
         elif only:
             expected.previous = only.envelope.previous
-        expected.files_at = only.envelope.files_at if only else None
+        expected.files_at = only.envelope.files_at if only and not (old and old.root == only.root) else None
         expected.lacking += self._unusable(old)
         self._withdraw(expected, withdraw)
         places = [Found(each.path, each.sighting.row.label) for each in expected.lacking if each.path]
         supplied = self._add_found(expected, places, options, held, portable)
+        _refuse_to_withdraw_a_copy(expected, withdraw)
         for study in self.studies:
             self._add_runs_of(study, prefixes.get(study, ""), expected, places, supplied, options.choices)
         require_distinct_labels(places)
@@ -180,27 +181,29 @@ class Sources:
     def _withdraw(self, expected: Expected, withdraw: Mapping[str, str]) -> None:
         """Add a sighting for each withdrawal. A label names an earlier study's sealed run before any source."""
         named = [*expected.carried, *(each.sighting for each in expected.lacking)]
-        rows = {each.row.label: each.row for each in sorted(named, key=lambda each: not each.row.seal)[::-1]}
+        by_label = {each.row.label: each for each in sorted(named, key=lambda each: not each.row.seal)[::-1]}
+        by_seal = {each.row.seal: each.row for each in reversed(expected.carried) if each.row.seal}
         found = {each.label: each.path for each, _, _ in self.found}
         carried = {each.row.label for each in expected.carried if each.row.seal}
         for label, reason in withdraw.items():
-            row = rows.get(label)
-            if row and row.state == WITHDRAWN:
-                if row.note != reason:
-                    raise CasCode.USAGE(
-                        f"{shown(label)} was withdrawn in an earlier version, for the reason {shown(row.note or '')}.",
-                        "That reason stays. Leave out this --withdraw.",
-                    )
-                continue
+            row, _, digests = by_label.get(label, (None, "", ()))
             if row and row.state == REPEATED:
-                raise CasCode.USAGE(f"{shown(label)} is a copy of a run.", "Remove the copy, or withdraw the run.")
+                raise _is_a_copy(label)
             seal = row.seal if row and row.seal not in row.names else None
-            if label in found and not (seal and label in carried):
+            if label in found and not (row and row.state == WITHDRAWN) and not (seal and label in carried):
                 seal = next(iter(claimed_seals(found[label])), None)
+                if seal in by_seal:  # An earlier study had this run under another label.
+                    row, digests = by_seal[seal], ()
             elif not row:
                 expected.unplaced.append(label)
-            withdrawal = RunRow(label, WITHDRAWN, seal=seal, note=reason)
-            expected.lacking.append(Lacking(Sighting(withdrawal, _WITHDRAWALS)))
+            if not (row and row.state == WITHDRAWN):
+                withdrawal = RunRow(label, WITHDRAWN, seal=seal, note=reason)
+                expected.lacking.append(Lacking(Sighting(withdrawal, _WITHDRAWALS, digests)))
+            elif row.note != reason:
+                raise CasCode.USAGE(
+                    f"{shown(label)} was withdrawn in an earlier version, for the reason {shown(row.note or '')}.",
+                    "That reason stays. Leave out this --withdraw.",
+                )
         for each in (*expected.carried, *(each.sighting for each in expected.lacking)):
             if each.row.state == WITHDRAWN and each.row.seal:
                 expected.withdrawn.add(each.row.seal)
@@ -245,6 +248,21 @@ class Sources:
         supplied.update(row.seal for row in taken if row.seal)
         if len(taken) < len(included):
             expected.earlier.append(study)
+
+
+def _is_a_copy(label: str) -> EvibagError:
+    return CasCode.USAGE(
+        f"{shown(label)} is a copy of a run, which would be withdrawn with it.", "Remove the copy, or withdraw the run."
+    )
+
+
+def _refuse_to_withdraw_a_copy(expected: Expected, withdraw: Mapping[str, str]) -> None:
+    """Of the sources with one seal, the run is the one that an earlier study names, or else the first by label."""
+    known, runs = {each.row.label for each in expected.carried}, dict[Digest, str]()
+    rows = (each.sighting.row for each in expected.lacking if each.path)
+    for row in sorted(rows, key=lambda row: (row.label not in known, row.label)):
+        if row.seal and runs.setdefault(row.seal, row.label) not in withdraw and row.label in withdraw:
+            raise _is_a_copy(row.label)
 
 
 def _normalized(found: Found) -> Found:

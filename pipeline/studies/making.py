@@ -129,7 +129,7 @@ def make_study(job: StudyJob, workers: Workers, progress: Progress) -> Study:
         if is_within(store_root, *run_paths):
             raise CasCode.STORE_UNSAFE("The store would be inside a run, which is never written to.")
         remote = bool(workers.scheduler)
-        old = held.enter_context(_open_previous(job.follows, job.trust)) if job.follows is not None else None
+        old = held.enter_context(_open_previous(job.follows, job.trust, progress)) if job.follows is not None else None
         sources = Sources.open(discovered, job.trust, held, progress)
         added, handover = _added_files(job.add, sources.studies, job.drop), None
         expected = sources.expected(old, withdraw, options, held, portable=remote)
@@ -153,10 +153,10 @@ def make_study(job: StudyJob, workers: Workers, progress: Progress) -> Study:
         return attempt()
 
 
-def _open_previous(old: StrPath, trust: Trust) -> Bundle:
+def _open_previous(old: StrPath, trust: Trust, progress: Progress) -> Bundle:
     """Open the version that the study follows. It is opened lazily, so only the parts that are read are checked."""
     try:
-        opened = open_bundle(old, trust, lazy=True)
+        opened = open_bundle(old, trust, lazy=True, progress=progress)
     except EvibagError as refusal:
         raise refusal.about(f"--follows {shown(old)}") from None
     if not opened.envelope.runs:

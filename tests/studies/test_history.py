@@ -179,6 +179,7 @@ FORGERIES = [
     (4, "not the only one", lambda s: s.runs["new"].update(was=s.runs["lost"]["was"])),
     (5, "neither included nor withdrawn", lambda s: s.lose("kept", state="absent")),
     (5, "neither included nor withdrawn", lambda s: s.lose("kept", state="repeated")),
+    (5, "said to be a copy", lambda s: s.runs["lost"].update(state="repeated")),
     (6, "no longer withdrawn", lambda s: s.runs["early"].update(note="A nicer reason.")),
     (6, "no longer withdrawn", lambda s: take_over(s.runs, "new", "early")),
     (7, "another seal", lambda s: take_over(s.runs, "bad", "bad@")),
@@ -186,7 +187,8 @@ FORGERIES = [
     (7, "another seal", lambda s: s.runs["early"].pop("seal")),
     (7, "another seal", lambda s: s.runs["kept"]["was"][0].pop("seal")),
     (8, "never had the label", lambda s: s.runs["early"].update(label=f"new@{s.runs['early']['seal'][7:15]}")),
-    (8, "no run has taken", lambda s: (s.runs.pop("bad"), s.runs["kept"].update(names=["bad"]))),
+    (8, "no new run has taken", lambda s: (s.runs.pop("bad"), s.runs["kept"].update(names=["bad"]))),
+    (8, "no new run has taken", lambda s: (s.runs.pop("bad"), s.runs["lost"].update(label="bad"))),
     (9, "follows no other", disown),
     (9, f"follows {OTHER}", lambda s: s.envelope["previous"].__setitem__(slice(1), [OTHER])),
     (9, "2 versions back", lambda s: s.envelope["previous"].reverse()),
@@ -201,6 +203,7 @@ FORGERIES = [
     (11, "'new-name' is said to have been", lambda s: s.runs["new-name"]["was"][0].update(label="new-name")),
     (11, "'new' is said", lambda s: s.runs["new"].update(was=[{"label": "new", "state": "absent"}])),
     (11, "another seal", lambda s: take_over(s.runs, "bad", "bad@", seal=s.runs["bad"]["seal"])),
+    (11, "were two runs", lambda s: s.runs["kept"]["was"].extend(s.runs.pop("lost")["was"])),
     (11, "another note", lambda s: alter(s.runs["early"], note="A nicer reason.")),
     (11, "another condition", lambda s: alter(s.runs["kept"], condition="low")),
     (11, "another shipped", lambda s: s.runs["kept"]["was"][0].update(shipped=OTHER)),
@@ -239,11 +242,11 @@ def test_the_expected_count_cannot_leave_out_a_withdrawn_run(versions):
 
 
 def test_a_lacking_run_that_is_folded_into_another_row_is_shown(versions, key, cli):
-    """No rule can tell whether two rows were one run, so the reader is told."""
+    """Without the previous version, no rule can tell whether two rows were one run, so the reader is told."""
     for label, words in (("kept", "changed     'kept': "), ("early", "relisted    'early': is withdrawn; ")):
         study = Forgery(versions[2].path)
         study.runs[label]["was"] += study.runs.pop("lost")["was"]
-        said = cli("verify", study.signed(), "--trust", "key.pub", "--follows", versions[1].path).out
+        said = cli("verify", study.signed(), "--trust", "key.pub").out
         assert f"{words}was also listed as 'lost' (unsealed)" in said
 
 

@@ -249,3 +249,86 @@ def test_a_run_that_its_container_still_lists_is_one_absent_run_or_is_withdrawn(
     asked = {"follows": "old.tar", "withdraw": {label: "Lost"}, "withheld": "include"}
     new = evibag.study("runs", "new.tar", ANYONE, jobs=1, **asked)
     assert (new.envelope.runs, new.changes) == ((count, count - 1), ((), (label,), ()))
+
+
+def move(old, new):
+    os.renames(old, new), os.renames(f"{old}.dsse.json", f"{new}.dsse.json")
+
+
+def unsealed(label):
+    os.mkdir(f"runs/{label}"), Path(f"runs/{label}/log.txt").write_text("crashed")
+
+
+def test_a_run_that_is_renumbered_to_a_withdrawn_label_is_no_rerun(small):
+    small("1.tar")
+    remove("a"), move("runs/b", "runs/a")
+    second = small("2.tar", follows="1.tar", withdraw={"a": "Spoilt"})
+    assert (states(second), second.envelope.runs) == ({"a": "included", "a#2": "withdrawn"}, (2, 1))
+    evibag.verify("2.tar", signed(), follows="1.tar")
+    assert small("3.tar", follows="2.tar").envelope.runs == (2, 1)
+
+
+def test_withdrawing_a_copy_does_not_withdraw_the_run(small):
+    shutil.copytree("runs/b", "runs/b-copy"), shutil.copy("runs/b.dsse.json", "runs/b-copy.dsse.json")
+    with refused("usage", "'b-copy' is a copy"):
+        small("1.tar", withdraw={"b-copy": "A duplicate"})
+    assert states(small("1.tar", withdraw={"b": "Spoilt"})) == {"a": "included", "b": "withdrawn"}
+
+
+def test_a_withdrawn_run_gets_no_other_reason_under_another_label(small):
+    small("1.tar", withdraw={"b": "A pilot"})
+    move("runs/b", "runs/pilot")
+    with refused("usage", "A pilot"):
+        small("2.tar", follows="1.tar", withdraw={"pilot": "Another story"})
+
+
+def test_a_run_that_was_unsealed_and_is_sealed_and_withdrawn_has_one_row(small):
+    unsealed("c"), small("1.tar", incomplete=True)
+    shutil.rmtree("runs/c"), run_with("runs/c")
+    second = small("2.tar", follows="1.tar", withdraw={"c": "It crashed"})
+    assert states(second) == {"a": "included", "b": "included", "c": "withdrawn"}
+
+
+def test_a_broken_link_is_no_further_run_once_the_runs_behind_it_arrive(small):
+    os.symlink("../disk", "runs/more")
+    small("1.tar", incomplete=True)
+    run_with("disk/c"), run_with("disk/d")
+    assert small("2.tar", follows="1.tar").envelope.runs == (4, 4)
+    evibag.verify("2.tar", signed(), follows="1.tar")
+
+
+def test_a_new_absence_is_not_disclosed_by_a_label_that_an_included_run_had(small):
+    small("1.tar")
+    move("runs/b", "runs/z"), run_with("runs/b", b"another"), shutil.rmtree("runs/b")
+    with refused("study.incomplete", "'b'"):
+        small("2.tar", follows="1.tar")
+
+
+def test_a_merge_that_follows_one_of_its_sources_counts_what_that_lacks_once(small):
+    unsealed("c"), run_with("west/a")
+    small("east.tar", incomplete=True), small("west.tar", "west")
+    assert small("both.tar", ["east.tar", "west.tar"], follows="east.tar").envelope.runs == (4, 3)
+    evibag.verify("both.tar", signed(), follows="east.tar")
+
+
+def test_a_merge_counts_a_renamed_rerun_with_its_first_attempt(small):
+    small("1.tar"), remove("b"), run_with("runs/b", b"again")
+    small("2.tar", follows="1.tar", withdraw={"b": "Run again"})
+    move("runs/b", "runs/c"), run_with("west/a")
+    small("east.tar", follows="2.tar"), small("west.tar", "west")
+    assert small("both.tar", ["east.tar", "west.tar"]).envelope.runs == (3, 3)
+
+
+def test_what_one_study_withholds_does_not_ship_from_another_in_their_merge(small):
+    run_with("runs/keeper", SECRET, redaction_state="withheld"), run_with("west/leaker", SECRET)
+    small("east.tar", withheld="omit"), small("west.tar", "west")
+    for name, withdraw in (("both.tar", {}), ("less.tar", {"keeper": "Consent was withdrawn"})):
+        small(name, ["east.tar", "west.tar"], withheld="omit", withdraw=withdraw)
+        assert SECRET not in Path(name).read_bytes()
+
+
+@pytest.mark.parametrize("start", [b"7z\xbc\xaf\x27\x1c", b"Rar!\x1a\x07", b"PK\x03\x04"])
+def test_an_archive_that_cannot_be_read_stops_the_study_whatever_its_name(small, start):
+    Path("runs/c.part").write_bytes(start + bytes(40))
+    with refused("study.incomplete", "c.part"):
+        small("study.tar")
