@@ -25,12 +25,12 @@ def require_publishable(envelope: Envelope, publish: Collection[str], what: str)
     if unnamed and not envelope.profile.classes:
         raise Code.PUBLISH_UNDECIDED(
             f"{what} would make public a bundle of format 1, which does not say who may see its files.",
-            "`evibag export BUNDLE TRUST -o NEW` classes them.",
+            "`evibag export BUNDLE TRUST -o NEW` gives each file a class.",
         )
     if unnamed:
         counts = ", ".join(f"{total.name} ({total.files:,})" for total in envelope.classes if total.name in unnamed)
         raise Code.PUBLISH_UNDECIDED(
-            f"{what} would make public files of these classes: {counts}.",
+            f"{what} would publish files of these classes: {counts}.",
             f"To publish them, add {' '.join(f'--publish {name}' for name in unnamed)}. "
             "Otherwise make an edition without them, with --omit CLASS.",
         )
