@@ -21,10 +21,10 @@ from itertools import count
 from typing import NamedTuple
 
 from evibag.bundle.metadata.history import replaced_label, was_counted, yielded_label
-from evibag.bundle.metadata.rows import INCLUDED, WITHDRAWN, RunRow
+from evibag.bundle.metadata.rows import INCLUDED, REPEATED, WITHDRAWN, RunRow
 from evibag.cas.base.digest import Digest
 
-ABSENT, REPEATED = "absent", "repeated"
+ABSENT = "absent"
 FOUND, ATTESTATIONS, PINS, MEMBERS = "found", "attestations", "pins", "members"
 """Values of `Sighting.source`: the runs that the sources hold or list, attestations whose run is gone, unmatched pins,
 and the RAES study's members that match no included run. An earlier study's rows are a list of their own."""

@@ -22,7 +22,7 @@ from msgspec import structs
 from evibag.bundle.codes import Code
 from evibag.bundle.metadata.classes import WITHHELD
 from evibag.bundle.metadata.history import run_count
-from evibag.bundle.metadata.rows import INCLUDED, WITHDRAWN, RunRow
+from evibag.bundle.metadata.rows import INCLUDED, REPEATED, WITHDRAWN, RunRow
 from evibag.bundle.report.words import counted
 from evibag.cas import gc, results
 from evibag.cas.base.digest import Digest, digest_of
@@ -47,7 +47,7 @@ from evibag.pipeline.studies.members import (
 )
 from evibag.pipeline.studies.summaries import ExportedRun
 from evibag.pipeline.workers import Workers
-from evibag.sources.matching import ABSENT, FOUND, REPEATED, Sighting, match
+from evibag.sources.matching import ABSENT, FOUND, Sighting, match
 from evibag.stages.collect.about import Added
 from evibag.stages.collect.runs import Runs
 from evibag.stages.values import ports

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from evibag.bundle import paths
 from evibag.bundle.codes import Code
-from evibag.bundle.metadata.rows import WITHDRAWN, RunRow
+from evibag.bundle.metadata.rows import REPEATED, WITHDRAWN, RunRow
 from evibag.bundle.profiles.registry import RULES
 from evibag.bundle.reader.bundle import Bundle
 from evibag.bundle.reader.opening import open_bundle
@@ -28,7 +28,7 @@ from evibag.pipeline.options import Options
 from evibag.pipeline.origins import bundle_origin, open_origin
 from evibag.pipeline.studies import earlier
 from evibag.sources.discovery import Discovered, Found, Pins, claimed_seals, own_name, peek, require_distinct_labels
-from evibag.sources.matching import ABSENT, ATTESTATIONS, FOUND, REPEATED, Sighting, pinned
+from evibag.sources.matching import ABSENT, ATTESTATIONS, FOUND, Sighting, pinned
 from evibag.sources.producer_lists import claimed_run_id
 from evibag.stages.values.settings import Choices
 from evibag.stages.verify_seal.origin import Origin
