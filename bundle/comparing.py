@@ -15,7 +15,7 @@ from evibag.bundle.reader.opening import open_bundle
 from evibag.bundle.report.words import account_in_words
 from evibag.bundle.trust import dsse
 from evibag.bundle.trust.rules import INTEGRITY_ONLY, Trust
-from evibag.cas.base.arguments import StrPath
+from evibag.cas.base.arguments import StrPath, path_or_url
 from evibag.cas.base.digest import Digest
 from evibag.cas.base.errors import EvibagError, shown
 from evibag.cas.base.streams import Progress, silent
@@ -144,6 +144,7 @@ def _format(envelope: Envelope) -> dict[str, str]:
 
 def _open(bundle: StrPath, trust: Trust, progress: Progress) -> Bundle:
     """Verify and open one of the two bundles. An error says which."""
+    bundle = path_or_url(bundle)
     try:
         return open_bundle(bundle, trust, progress=progress)
     except EvibagError as error:

@@ -18,8 +18,8 @@ from evibag.cas.base.arguments import StrPath, path_or_url, screen, unplaced
 from evibag.cas.base.errors import CasCode, EvibagError, error_lines, exit_code_of, reader_left, shown, unforeseen
 from evibag.cas.base.streams import Progress, silent
 
-_SWITCHES = ("--unauthenticated", "--deep", "--json", "--strict", "--")
-"""The flags that take no value, so that a bundle may follow them."""
+_BEFORE_A_BUNDLE = ("--unauthenticated", "--deep", "--json", "--strict", "--follows", "--", "-")
+"""The words with a leading dash that a bundle's URL may follow."""
 
 
 def verify_each(
@@ -96,7 +96,7 @@ def main() -> None:
     """Run the standalone verifier on `sys.argv`, and exit."""
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        screen(sys.argv[1:], lambda word: not word.startswith("-") or word in _SWITCHES)
+        screen(sys.argv[1:], lambda word: not word.startswith("-") or word in _BEFORE_A_BUNDLE)
         given, extra = _parser().parse_known_args()
         if extra:
             raise CasCode.USAGE(unplaced(extra))

@@ -210,6 +210,8 @@ class HttpFile:
 
     def _is_same_file(self, answer: _Answer) -> bool:
         first = self._first or answer
+        if answer.response.status_code == 200 and _is_page(answer.response) and not _is_page(first.response):
+            return False
         pairs = (first.size, answer.size), (first.version, answer.version)
         return all(None in pair or pair[0] == pair[1] for pair in pairs)
 
@@ -240,6 +242,17 @@ class HttpFile:
             if wanted := chunk[max(start - position, 0) : None if end is None else end - position]:
                 yield wanted
             position += len(chunk)
+
+    def tail(self, size: int) -> bytes:
+        """Return the last `size` bytes of the file, or none if the server does not send them as a range."""
+        import httpx2
+
+        start = max((self.size or 0) - size, 0)
+        with suppress(EvibagError, httpx2.TransportError):
+            if start and isinstance(answer := self._request(start, self.size), _Answer):
+                with closing(answer.response):
+                    return b"".join(self._body(answer, start, self.size)) if answer.start == start else b""
+        return b""
 
     def read(self, offset: int, size: int | None = None) -> Iterator[bytes]:
         """Yield `size` bytes from `offset`, or fewer if the file ends first. Without a `size`, read to its end."""

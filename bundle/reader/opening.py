@@ -100,8 +100,9 @@ def _open_ranges(file: Ranges, size: int, trust: Trust, held: ExitStack, *, is_r
     again = None if is_remote else expanded
     if (table := zstd.read_seek_table(file.read, size)) is None:
         return _open_stream(file.read(0, size), trust, held, is_remote=is_remote, again=again)
-    tar = Slice.of(SeekableTar(file, table, StreamedTar(expanded(), again, held), held), held)
-    return Bundle(tar.head(table.tar_bytes, trust), tar, held, None, True)
+    seekable = SeekableTar(file, table, StreamedTar(expanded(), again, held), held)
+    tar = Slice.of(seekable, held)
+    return Bundle(tar.head(table.tar_bytes, trust, seekable.tail), tar, held, None, True)
 
 
 def _open_stream(

@@ -175,7 +175,8 @@ class SeekableTar:
 
     def __init__(self, file: Ranges, table: zstd.SeekTable, in_order: Ranges, held: ExitStack) -> None:
         self._file, self._table, self._in_order = file, table, in_order
-        self._tar: Ranges = Blocks(self._frames, table.frame_bytes, table.tar_bytes, held)
+        self._blocks = Blocks(self._frames, table.frame_bytes, table.tar_bytes, held)
+        self._tar: Ranges = self._blocks
 
     def _frames(self, numbers: range) -> Iterator[bytes]:
         starts, frame_bytes, tar_bytes = self._table
@@ -183,6 +184,12 @@ class SeekableTar:
             if (data := zstd.expand_frame(frame, min(frame_bytes, tar_bytes - number * frame_bytes))) is None:
                 raise _WrongTable
             yield data
+
+    def tail(self, size: int) -> bytes:
+        """Return the last `size` bytes, or none if the table is wrong: it may put them terabytes into the stream."""
+        with suppress(_WrongTable):
+            return b"".join(self._blocks.read(max(self._table.tar_bytes - size, 0), size))
+        return b""
 
     def read(self, offset: int, size: int) -> Iterator[bytes]:
         end = offset + size

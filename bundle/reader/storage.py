@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -107,20 +107,25 @@ class Slice(NamedTuple):
         self.shared.hold(held)
         return self._replace(start=self.start + offset)
 
-    def head(self, size: int, trust: Trust) -> Head:
-        """Read the first three files of this tar of `size` bytes, and check its root against `trust`."""
-        return read_head(_SliceStart(self, size), trust)
+    def head(self, size: int, trust: Trust, tail: Callable[[int], bytes] | None = None) -> Head:
+        """Read the first three files of this tar of `size` bytes, and check its root against `trust`.
+
+        `tail`, if given, is used to read the tar's last bytes, which explain a failure.
+        """
+        return read_head(_SliceStart(self, size, tail), trust)
 
 
 class _SliceStart(Archive):
     """The start of a tar that allows random access, so that explaining a failure does not read all of it."""
 
-    def __init__(self, tar: Slice, size: int) -> None:
-        self._tar, self._size = tar, size
+    def __init__(self, tar: Slice, size: int, tail: Callable[[int], bytes] | None) -> None:
+        self._tar, self._size, self._tail = tar, size, tail
         steps = (tar.read("", at, min(_STEP, size - at)) for at in range(0, min(size, HEAD_BYTES), _STEP))
         super().__init__(chain.from_iterable(steps))
 
     def last_bytes(self) -> bytes:
+        if self._tail:
+            return self._tail(_TAIL_BYTES)
         return b"".join(self._tar.read("", max(self._size - _TAIL_BYTES, 0), min(self._size, _TAIL_BYTES)))
 
 
@@ -128,6 +133,14 @@ class Download(Archive):
     """A tar that is arriving from a URL. After a wrong key or pin, little more is downloaded to explain the error."""
 
     skimmed_bytes = 64 << 20
+
+    def __init__(self, tar: Iterator[bytes], remote: HttpFile | None = None) -> None:
+        """`remote`, if given, is asked for the end of a tar that is too long to skim."""
+        self._remote = remote
+        super().__init__(tar)
+
+    def last_bytes(self) -> bytes:
+        return super().last_bytes() or (self._remote.tail(_TAIL_BYTES) if self._remote else b"")
 
 
 CLOSED = Slice(FileRanges(-1), 0, _Shared(ExitStack()))
@@ -162,14 +175,14 @@ def verify_stored(
     """
     copy = Temporary(held)
 
-    def verified_stream(tar: Iterator[bytes]) -> Verified:
+    def verified_stream(tar: Iterator[bytes], remote: HttpFile | None = None) -> Verified:
         kept = passing_to(tar, partial(copy.write, None)) if keep else tar
-        return verify_container(Download(kept) if isinstance(path, Url) else Archive(kept), trust, source_keys)
+        return verify_container(Download(kept, remote) if remote else Archive(kept), trust, source_keys)
 
     if isinstance(path, Url):
         with open_url(path, progress, whole=True) as remote:
             chunks, compressed = uncompressed(reporting(remote.read(0), progress, "Verifying", remote.size))
-            return verified_stream(chunks), Slice.of(copy, held), compressed
+            return verified_stream(chunks, remote), Slice.of(copy, held), compressed
     if is_unpacked(path):
         folder = Folder(held.enter_context(Tree(path, links=True)), path)
         verified = verify_container(folder, trust, source_keys)

@@ -52,7 +52,7 @@ def verify(
         raise CasCode.USAGE("Standard input can give only one of the two versions.", "Give the other as a file.")
     verified = _verify_bytes(bundle, trust.with_signers(signers), trust_source, deep, progress)
     if follows is not None:
-        verified = _prove_history(verified, follows, progress)
+        verified = _prove_history(verified, path_or_url(follows), progress)
     if met := not_allowed(chain(verified.envelope.limitations, *verified.run_limitations.values()), allowed):
         raise Code.STRICT(
             f"The bundle is intact, but has limitations that are not allowed: {met}.",

@@ -67,6 +67,8 @@ def path_or_url(given: StrPath) -> Path | Url:
         return given
     if not (isinstance(given, str) and (found := _HTTP.match(given))):
         return Path(given)
+    if "/" not in found[2] and "@" in given[found.end() :]:  # What looks like the host may be part of a password.
+        raise CasCode.USAGE("The URL's credentials seem to hold a ? or #.", "Write those as %3F and %23.")
     refuse_secret(public := found[1] + found[2].rstrip(), "The URL")
     return Url(public, given.strip())
 
@@ -109,7 +111,7 @@ def screen(arguments: Sequence[str], takes_url: Callable[[str], bool]) -> None:
             refuse_secret(argument[2:], what)
         if flag == "--passphrase-file":
             _require_passphrase_file(value)
-        previous = argument
+        previous = argument if value == argument else ""  # `--flag=value` says nothing about the next word.
 
 
 def unplaced(arguments: Sequence[str]) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import unquote
 
-from evibag.cas.base.arguments import StrPath, Url, paths_or_urls
+from evibag.cas.base.arguments import StrPath, Url, pasteable, paths_or_urls
 from evibag.cas.base.errors import EvibagError, attempting, shown
 from evibag.cas.base.files import private_folder
 from evibag.cas.base.streams import Progress, reporting
@@ -40,9 +40,25 @@ class LocalSources:
     urls: dict[Path, Url]
     """The URL of each downloaded source, by its local path."""
 
+    def _with_urls(self, text: str) -> str:
+        for path, url in self.urls.items():
+            text = text.replace(shown(path), shown(url)).replace(pasteable([str(path)]), pasteable([url.public]))
+        return text
+
+    def reword(self, error: EvibagError) -> None:
+        """Make an error name the URL of each downloaded source, and not its temporary file."""
+        error.message, error.hint = self._with_urls(error.message), self._with_urls(error.hint)
+
     def renamed(self, result: Result) -> Result:
-        """Return an export's result, failure or plan with the URL as its `source`, if that was downloaded."""
-        source = self.urls.get(vars(result)["source"])
+        """Return an export's or a study's result, a failure or a plan, with URLs in place of the temporary files."""
+        fields = vars(result)
+        if error := fields.get("error") or fields.get("refusal"):
+            self.reword(error)
+        if lacking := fields.get("why_lacking"):
+            result = replace(result, why_lacking={label: self._with_urls(why) for label, why in lacking.items()})
+        if passed := fields.get("passed_over"):
+            result = replace(result, passed_over=tuple(self.urls.get(path, path) for path in passed))
+        source = self.urls.get(fields["source"])
         return replace(result, source=source) if source else result
 
 
@@ -60,6 +76,5 @@ def local_sources(sources: StrPath | Iterable[StrPath], progress: Progress) -> I
         try:
             yield local
         except EvibagError as error:
-            for path, url in local.urls.items():
-                error.message = error.message.replace(shown(path), shown(url))
+            local.reword(error)
             raise

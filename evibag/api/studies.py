@@ -22,7 +22,7 @@ from evibag.bundle.trust.keys import Passphrase
 from evibag.bundle.trust.rules import Trust
 from evibag.bundle.verifier.deposit_check import deposited_name
 from evibag.bundle.verifier.one_pass import Verified, verify_container
-from evibag.cas.base.arguments import StrPath, one_or_many, words_in
+from evibag.cas.base.arguments import StrPath, one_or_many, path_or_url, words_in
 from evibag.cas.base.create_once import check_destination, publish_folder, require_free
 from evibag.cas.base.errors import CasCode, attempting, shown
 from evibag.cas.base.files import make_folders
@@ -79,6 +79,7 @@ def study(
     added, asked, signer = list(map(Path, one_or_many(add))), Options.of(**options), signer_for(key, passphrase)
     withdrawals = list(withdraw.items() if isinstance(withdraw, Mapping) else withdraw)
     dropped = [drop] if isinstance(drop, str) else list(drop)
+    follows = None if follows is None else path_or_url(follows)
     with local_sources(sources, progress) as local:
         job = StudyJob(local.paths, Output.of(output), trust, asked, added, incomplete, signer)
         job = replace(job, follows=follows, withdraw=withdrawals, drop=dropped, files_at=files_at)
@@ -132,7 +133,7 @@ def deposit(
 
     Returns a `Deposited`. Raises `EvibagError`, having created no folder.
     """
-    path, named = Path(folder), words_in(publish)
+    study, path, named = path_or_url(study), Path(folder), words_in(publish)
     check_classes(named)
     require_free(path)
     check_destination(path, [Path(study)])

@@ -232,7 +232,7 @@ def plan(
     runs = [each.path for each in discovered.found]
     with progress() as shows:
         plans = list(map(local.renamed, plan_many(runs, output, trust, asked, bool(key), shows)))
-    plans += (Plan(each.path, (), each.error) for each in discovered.expected if each.error)
+    plans += (local.renamed(Plan(each.path, (), each.error)) for each in discovered.expected if each.error)
     is_alone = runs == local.paths[:1] and len(plans) == 1
     if is_alone and plans[0].refusal and not plans[0].stages:
         raise plans[0].refusal

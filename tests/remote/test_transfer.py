@@ -8,6 +8,7 @@ from pathlib import Path
 import evibag
 from evibag.cas.base.digest import digest_of
 from tests.conftest import REPO
+from tools.file_server import serving
 from tools.run_builder import example
 
 TRUST = ("--trust", "key.pub")
@@ -156,3 +157,14 @@ def test_a_bundle_of_format_1_goes_only_to_a_private_bucket(cli, remote):
     remote.make_public()
     said = cli("push", old, f"{remote.url}/b", "--unauthenticated", "--publish", "withheld", code=2).err
     assert "format 1" in said and len(remote.names()) == 1
+
+
+def test_a_bundle_is_pushed_from_its_url(cli, bundle, remote, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    data = Path("bundle.tar").read_bytes()
+    with serving({"/good.tar": data, "/bad.tar": flipped(data)}) as server:
+        failed = cli("push", f"{server.url}/bad.tar?key=invented", remote.url, *TRUST, code=1)
+        assert not remote.names() and "invented" not in failed.err and "/.evibag" not in failed.err
+        pushed = cli("push", f"{server.url}/good.tar?key=invented", remote.url, *TRUST, "--json").json
+    assert pushed["path"] == f"{server.url}/good.tar"
+    assert [remote.get(name) for name in remote.names()] == [data]

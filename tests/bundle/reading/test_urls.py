@@ -3,6 +3,9 @@
 import base64
 import random
 import socket
+import struct
+import subprocess
+import sys
 import tempfile
 import time
 import traceback
@@ -15,7 +18,9 @@ import evibag
 from evibag.bundle import paths
 from evibag.bundle.archive import zstd
 from evibag.bundle.reader import http, storage
+from evibag.bundle.reader.ranges import Temporary
 from tests.bundles import ANYONE, export, refused, sha256
+from tools import build_verifier
 from tools.file_server import serving
 from tools.run_builder import RunBuilder
 
@@ -219,3 +224,79 @@ def test_the_wrong_pin_is_found_without_the_whole_download(server, monkeypatch, 
     with refused("trust.pin"):
         evibag.open(f"{server.url}/run.tar", wrong, lazy=lazy, progress=lambda _, done, total: arrived.append(done))
     assert max(arrived) < 3 << 20
+
+
+def test_a_damaged_head_is_damage_though_the_file_is_too_long_to_skim(server, trust, monkeypatch):
+    monkeypatch.setattr(storage.Download, "skimmed_bytes", 1 << 20)
+    server.files["/run.tar"] = server.files["/run.tar"].replace(b"evibag.bundle/v2", b"evibag.bundle/v7", 1)
+    with refused("bundle.damaged", paths.ENVELOPE):
+        evibag.verify(f"{server.url}/run.tar", trust)
+
+
+def test_a_wrong_seek_table_does_not_expand_an_untrusted_file(server, monkeypatch):
+    first = next(zstd.compress([server.files["/run.tar"]]))
+    frames = [first, *[next(zstd.compress([bytes(zstd.FRAME_BYTES)]))] * 30, b"no frame"]
+    table = b"".join(struct.pack("<II", len(frame), zstd.FRAME_BYTES) for frame in frames)
+    table += struct.pack("<IBI", len(frames), 0, 0x8F92EAB1)
+    server.files["/wrong"] = b"".join(frames) + struct.pack("<II", 0x184D2A5E, len(table)) + table
+    monkeypatch.setattr(Temporary, "write", lambda *_: pytest.fail("The file was expanded."))
+    with refused("trust.pin"):
+        evibag.ls(f"{server.url}/wrong", evibag.Trust.of(pin=sha256(b"another")))
+
+
+def test_an_expired_redirect_may_answer_with_a_page_of_no_stated_size(server, trust):
+    def answer(request):
+        if request.path == "/link":
+            request.reply(302, headers={"Location": f"/run.tar.zst?{len(server.requests)}"})
+        elif server.requests.count(request.path) > 2:
+            request.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\nConnection: close\r\n\r\n" + PAGE[0])
+            request.close_connection = True
+        else:
+            request.send_file()
+
+    server.answer = answer
+    read_every_way(f"{server.url}/link", trust)
+
+
+@pytest.mark.parametrize("mark", "?#")
+def test_a_password_with_a_bare_delimiter_is_not_repeated(server, trust, mark):
+    with refused("usage", "? or #"):
+        evibag.verify(f"{server.url}{mark}invented@127.0.0.1/run.tar", trust)
+    assert not server.requests
+
+
+def test_python_calls_name_a_url_without_its_query(server, bundle):
+    url, trust = f"{server.url}/run.tar?invented", evibag.Trust.of(keys="key.pub")
+    for call in (
+        lambda: evibag.verify("bundle.tar", trust, follows=url),
+        lambda: evibag.diff("bundle.tar", url, trust),
+        lambda: evibag.deposit(url, "public", ANYONE),
+        lambda: evibag.study("bundle.tar", "study.tar", trust, follows=url, jobs=1),
+    ):
+        with pytest.raises(evibag.EvibagError) as caught:
+            call()
+        assert f"'{server.url}/run.tar'" in caught.value.message and "invented" not in str(caught.value)
+
+
+def test_the_standalone_verifier_takes_a_url_after_any_flag(server, made):
+    build_verifier.build(Path("verify.pyz"))
+    url = f"{server.url}/run.tar.zst{QUERY}"
+    line = [sys.executable, "-I", "verify.pyz", f"--pin={made[0]}", url, "--follows", url]
+    done = subprocess.run(line, capture_output=True, text=True)
+    assert done.returncode == 1 and "only a study has versions" in done.stderr and "invented" not in done.stderr
+
+
+@pytest.mark.parametrize("fault", ["text", "zeros", "cut", "untrusted"])
+def test_no_message_names_the_temporary_file(server, bundle, cli, fault):
+    tar = server.files["/run.tar"]
+    server.files["/b.tar"] = {"text": b"no bundle", "zeros": bytes(10240), "cut": tar[:700], "untrusted": tar}[fault]
+    url = f"{server.url}/b.tar"
+    for line in (
+        ("export", url, "-o", "one.tar"),
+        ("export", url, "bundle.tar", "-o", "many/", "--json"),
+        ("plan", url, "bundle.tar"),
+        ("study", url, "bundle.tar", "-o", "whole.tar"),
+        ("study", url, "bundle.tar", "-o", "part.tar", "--incomplete"),
+    ):
+        done = cli(*line, "--trust", "key.pub", "--jobs", "1", code=None)
+        assert (done.code or "Lacking" in done.out) and "/.evibag" not in done.out + done.err, line
