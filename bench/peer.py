@@ -70,7 +70,7 @@ def last_release(home: Path) -> Evibag:
         remedy = f"evibag 2.0.0 is commit {LAST_RELEASE}. Use a clone with its history: git fetch --unshallow"
         raise CannotMeasure(f"{error}{remedy}") from None
     execute(["tar", "xf", archive, "-C", source])
-    _install(environment, source / "locks/product.txt", source)
+    _install(environment, source / "locks/dev.txt", source)  # As in this checkout; `push` needs its boto3.
     remove(source, archive)
     return Evibag(environment / "bin", _APART)
 
