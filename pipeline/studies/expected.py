@@ -142,7 +142,7 @@ class Sources:
             expected.previous = (old.root, *old.envelope.previous)
         elif only:
             expected.previous = only.envelope.previous
-        expected.files_at = only.envelope.files_at if only and not (old and old.root == only.root) else None
+        expected.files_at = only.envelope.files_at if only else None
         expected.lacking += self._unusable(old)
         self._withdraw(expected, withdraw)
         places = [Found(each.path, each.sighting.row.label) for each in expected.lacking if each.path]

@@ -151,7 +151,7 @@ def test_many_bundles_give_a_line_each(tar, cli):
 
     listed = cli("ls", *given, "--unauthenticated", "--json", code=1).json
     row = {"state": "included", "run_id": "harbour-02", "status": "completed", "outcome": "failed", "root": done.root}
-    assert listed["runs"][1] == {"label": "other.tar"} | row and listed["failed"][0]["path"] == "junk.tar"
+    assert listed["runs"][1] == {"label": "other.tar", "note": None} | row and listed["failed"][0]["path"] == "junk.tar"
     assert len(cli("ls", tar, "other.tar", "--unauthenticated").out.splitlines()) == 3
     for command in (("verify", "--unauthenticated"), ("inspect",)):
         lines = cli(*command, *given, code=1).out.splitlines()
