@@ -95,9 +95,13 @@ def foreign_may_hold_a_run(path: Path, *, if_unreadable: bool) -> bool:
 
 
 class RunArchive:
-    """An open archive of one run. Use it in a `with` block."""
+    """An open archive of one run. Use it in a `with` block.
 
-    def __init__(self, path: Path) -> None:
+    With `salvage`, a damaged archive has the files that come before the damage. That is only for finding their classes.
+    """
+
+    def __init__(self, path: Path, *, salvage: bool = False) -> None:
+        self._salvage = salvage
         now = time.time_ns()
         self._path = path
         self._file = open_named(path)
@@ -130,7 +134,13 @@ class RunArchive:
     def _index(self) -> dict[str, TarMember]:
         """List the members, and keep those in the run's folder. Refuse a bundle that was archived again."""
         self._stream = tar_stream(self._file.fileno())  # An earlier pass may have ended in a refusal.
-        found = {member.name: member for member in tar_members(self._stream)}
+        found: dict[str, TarMember] = {}
+        try:
+            found.update((member.name, member) for member in tar_members(self._stream))
+        except EvibagError:
+            if not self._salvage:
+                raise
+            found = {name: each for name, each in found.items() if each.offset + each.size <= self._stream.position}
         shared = _shared_folder(found)
         if shared + NAMES[0] not in found and any(shared + name in found for name in _BUNDLE_FILES):
             raise diagnose(b"".join(self._stream.read(0, min(1 << 16, self._stream.position))))

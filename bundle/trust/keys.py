@@ -1,8 +1,8 @@
 """Reading Ed25519 keys in OpenSSH and PEM form. No message quotes a key.
 
 A file of public keys may hold PEM blocks, and lines as in `authorized_keys` or `allowed_signers`. Keys that are
-revoked, expired, certificate authorities or of another type are skipped. A damaged Ed25519 key is an error, because
-skipping it would make its owner's bundles look forged.
+revoked, expired, limited to other namespaces, certificate authorities or of another type are skipped. A damaged
+Ed25519 key is an error, because skipping it would make its owner's bundles look forged.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from evibag.bundle.codes import Code
@@ -141,6 +142,7 @@ _FIELD = re.compile(rb'(?:[^\s"]|"(?:\\.|[^"\\])*+"?)+')
 _QUOTED = re.compile(rb'"(?:\\.|[^"\\])*+"')
 _SSH_TYPE = re.compile(rb"(?:sk-)?(?:ssh|ecdsa)-[\w.@-]+")
 _DATED = re.compile(rb'(?:^|[ ,])(valid-after|valid-before|expiry-time)="?([^", ]*)', re.IGNORECASE)
+_NAMESPACES = re.compile(rb'(?:^|[ ,])namespaces=(?:"([^"]*)"|([^ ,]*))', re.IGNORECASE)
 _REVOKED = "a revoked key"
 
 
@@ -189,6 +191,16 @@ def _ssh_time(stamp: str) -> datetime:
     return moment.astimezone() if digits == stamp else moment.replace(tzinfo=UTC)
 
 
+def _allows_files(namespaces: bytes) -> bool:
+    """True if an OpenSSH pattern list admits `file` or `evibag`, and negates neither. Only `*` and `?` are special."""
+    matching = [
+        pattern
+        for pattern in namespaces.replace(b"[", b"[[]").split(b",")
+        if any(fnmatchcase(name, pattern.removeprefix(b"!")) for name in (b"file", b"evibag"))
+    ]
+    return bool(matching) and not any(pattern.startswith(b"!") for pattern in matching)
+
+
 def _objection(options: bytes) -> str | None:
     """Why the options before an OpenSSH key rule it out, or None if they do not."""
     words = re.split(rb"[ ,]", _QUOTED.sub(b"", options).lower())
@@ -196,6 +208,8 @@ def _objection(options: bytes) -> str | None:
         return _REVOKED
     if b"cert-authority" in words or b"@cert-authority" in words:
         return "a certificate authority's key"
+    if not all(_allows_files(quoted or bare) for quoted, bare in _NAMESPACES.findall(options)):
+        return "a key whose namespaces include neither file nor evibag"
     for option, stamp in _DATED.findall(options):
         reached = _ssh_time(stamp.decode()) <= datetime.now(UTC)
         if reached != (option.lower() == b"valid-after"):

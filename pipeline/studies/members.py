@@ -34,7 +34,8 @@ from evibag.pipeline.options import Options
 from evibag.pipeline.origins import bundle_origin
 from evibag.pipeline.studies.expected import Run
 from evibag.pipeline.studies.summaries import ExportedRun, Summaries, Summary, exported_run
-from evibag.sources.run_files import is_bundle, open_run
+from evibag.sources.run_archive import RunArchive
+from evibag.sources.run_files import is_bundle
 from evibag.stages.values import ports
 from evibag.stages.values.rows import encode
 from evibag.stages.values.settings import Choices, Surveying
@@ -240,6 +241,6 @@ def _survey_of_files(path: Path | None, asked: Surveying) -> Survey:
                     {checksum: row.file_class for checksum, row in bundle.by_checksum.items() if row.file_class}
                 )
         if path:
-            with Tree(path, links=True) if path.is_dir() else open_run(path) as files:
+            with Tree(path, links=True) if path.is_dir() else RunArchive(path, salvage=True) as files:
                 return survey_unchecked(files, path, asked)
     return Survey({})

@@ -108,6 +108,9 @@ def test_a_list_gives_the_keys_that_it_vouches_for(team):
         "{ec} {b}\n# {b}\n{a}": "a",
         "{b}\n@revoked * {b}\n{a}": "a",
         "*@example.org cert-authority {b}\n{a}": "a",
+        'one namespaces="git" {a}\ntwo NAMESPACES="git,evi*" {b}': "b",
+        'one namespaces="*,!file" {a}\ntwo valid-after="20200101",namespaces="*,!git" {b}': "b",
+        'one namespaces="" {a}\ntwo namespaces="[f]ile" {a}\nthree namespaces=git {a}\n{b}': "b",
         'x valid-before="20200101" {b}\nx valid-after="20200101Z",valid-before="29990101" {a}': "a",
         'x VALID-AFTER="299901011200" {b}\nexpiry-time="20200101" {b}\n{a}': "a",
     }

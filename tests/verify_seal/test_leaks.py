@@ -325,6 +325,19 @@ def test_a_refused_run_withholds_what_its_seal_or_its_paths_show(fault):
     assert TRUTH not in Path("out.tar").read_bytes()
 
 
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+def test_an_archive_that_is_cut_short_withholds_what_comes_before_the_cut(mode):
+    a, b = map(new_run, "ab")
+    a.record(TRUTH, redaction_state="withheld"), a.write("zz", random.Random(0).randbytes(300_000))
+    b.write("notes", TRUTH)
+    trust = pins(a, b)
+    with tarfile.open("runs/a.tar", mode) as archive:
+        archive.add(Path("runs/a").rename("a"))
+    os.truncate("runs/a.tar", os.path.getsize("runs/a.tar") - 20_000)
+    evibag.study("runs", "out.tar", trust, withheld="omit", incomplete=True, jobs=1)
+    assert grades("out.tar", TRUTH) == {"b": ("withheld", "another-run")}
+
+
 @pytest.mark.parametrize("fault", ["in an archive", "of an unsealed run", "from the source study"])
 def test_an_added_file_cannot_ship_what_the_study_omits(fault):
     a, b = map(new_run, "ab")
