@@ -217,7 +217,7 @@ class Collector:
             classes = StudyClasses(lambda: chain(surveys(), inherited))
         unshipped = set(choices.omit) if choices.withheld == "include" else {*choices.omit, WITHHELD}
         kept_out = {checksum: name for checksum, name in classes.classes.items() if name in unshipped}
-        for checksum in sorted(kept_out.keys() & self._added_names.keys()):
+        if checksum := min(kept_out.keys() & self._added_names.keys(), default=None):
             raise added_but_omitted(self._added_names[checksum], kept_out[checksum])
         decided, to_forget, shipping = {}, set[Digest](), {run.label for run in expected.runs}
         for label, survey in zip(stored, surveys(), strict=True):
